@@ -1,0 +1,103 @@
+"""Every metric's name, direction and one definition. docs/metrics.md is checked against this."""
+
+from typing import NamedTuple
+
+# Raise this when a formula changes: baselines made with another version are stale.
+FORMULA_VERSION = 1
+
+
+class Definition(NamedTuple):
+    better: str  # "higher", "lower", or "" for a fact with no direction
+    unit: str
+    formula: str
+    peers: str = ""
+
+
+def _up(unit: str, formula: str, peers: str = "") -> Definition:
+    return Definition("higher", unit, formula, peers)
+
+
+def _down(unit: str, formula: str, peers: str = "") -> Definition:
+    return Definition("lower", unit, formula, peers)
+
+
+METRICS = {
+    "decode_tps": _up("tok/s", "1000 / mean `tpot_ms`: one stream's rate after its first token", "chat-c1-v1 `decode_tps`"),
+    "output_tps": _up("tok/s", "Output tokens of all streams / wall time", "vllm bench `output_throughput`; guidellm `output_tokens_per_second`; aiperf `output_token_throughput`"),
+    "total_tps": _up("tok/s", "Prompt and output tokens / wall time", "vllm bench `total_token_throughput`"),
+    "e2e_tps": _up("tok/s", "Sum of output tokens / sum of request times", "chat-c1-v1 `e2e_tps`; Genesis `wall_TPS`"),
+    "prefill_tps": _up("tok/s", "Sum of uncached prompt tokens / sum of times from send to first token", "chat-c1-v1 `prefill_tps`"),
+    "first100_tps": _up("tok/s", "99 / (time of token 100 - time of token 1); median of the class medians", "b70 headline rate"),
+    "request_rps": _up("req/s", "Requests / wall time", "vllm bench `request_throughput`"),
+    "ttft_ms": _down("ms", "Arrival to the first output on any channel, reasoning included", "vllm bench `ttft`; llama-benchy `e2e_ttft`"),
+    "first_answer_ms": _down("ms", "Arrival to the first output that is not reasoning", "guidellm `time_to_first_output_token_ms`"),
+    "tpot_ms": _down("ms", "(Last token - first token) / (output tokens - 1)", "vllm bench `tpot`; guidellm and aiperf `inter_token_latency`"),
+    "chunk_gap_ms": _down("ms", "Gap between chunks that carry output; a chunk may hold several tokens", "vllm bench `itl`"),
+    "e2e_ms": _down("ms", "Arrival to the end of the response", "vllm bench `e2el`"),
+    "queue_ms": _down("ms", "Scheduled arrival to send, in an open loop"),
+    "output_tokens": Definition("", "tok", "Mean output tokens, by the server's count", "chat-c1-v1 `out_tokens_mean`"),
+    "tokens_per_chunk": Definition("", "tok", "Output tokens / chunks that carry output"),
+    "pp_tps": _up("tok/s", "Sum of prompt tokens / (latest first token - earliest send); `pp_req_tps` for one stream", "llama-benchy pp t/s (total)"),
+    "pp_req_tps": _up("tok/s", "Prompt tokens / `est_ppt_ms`, per request", "llama-benchy pp t/s (req)"),
+    "tg_tps": _up("tok/s", "Sum of tokens after each first chunk / (latest last - earliest first token); `tg_req_tps` for one stream", "llama-benchy tg t/s (total)"),
+    "tg_req_tps": _up("tok/s", "Tokens after the first chunk / (last - first token), per request", "llama-benchy tg t/s (req)"),
+    "peak_tps": _up("tok/s", "Most tokens in any one second, a chunk's tokens spread since the chunk before", "llama-benchy peak t/s"),
+    "peak_req_tps": _up("tok/s", "The same, per request", "llama-benchy peak t/s (req)"),
+    "ttfr_ms": _down("ms", "Send to the first chunk with `choices`, even an empty one", "llama-benchy `ttfr`"),
+    "est_ppt_ms": _down("ms", "`ttfr_ms` less the mean of three round trips to `/models`", "llama-benchy `est_ppt`"),
+    "ctx_pp_tps": _up("tok/s", "`pp_tps` of the request that loads a context into the cache", "llama-benchy `ctx_pp`"),
+    "ctx_tg_tps": _up("tok/s", "`tg_tps` of that request", "llama-benchy `ctx_tg`"),
+    "goodput_rps": _up("req/s", "Requests within every latency limit / wall time", "vllm bench `request_goodput`"),
+    "goodput_share": _up("", "Share of requests within every latency limit"),
+    "max_rate_rps": _up("req/s", "Highest arrival rate found at which `goodput_share` meets its target"),
+    "cache_hit_rate": _up("", "Prefix-cache hits / queries from `/metrics`, else cached / prompt tokens from usage"),
+    "speed_retention": _up("", "`decode_tps` in the last third of a soak / in the first third", "Genesis TPS retention"),
+    "vram_growth_mib": _down("MiB", "Peak VRAM in the last round of a soak - in the first"),
+    "rss_growth_mib": _down("MiB", "The same for the server's resident memory"),
+    "acceptance_rate": _up("", "Accepted / drafted tokens", "vllm bench `spec_decode_acceptance_rate`, there in percent"),
+    "acceptance_length": _up("tok/step", "1 + accepted tokens / drafts", "vllm bench `spec_decode_acceptance_length`"),
+    "acceptance_at": _up("", "`acceptance_at.N`: tokens accepted at draft position N / drafts", "vllm bench `spec_decode_per_position_acceptance_rates`"),
+    "recall": _up("", "Share of needle cells in which every code was found"),
+    "canary_pass_rate": _up("", "Share of canaries answered correctly"),
+    "tool_pass_rate": _up("", "Share of tool-call cases with the right names and valid arguments"),
+    "structured_pass_rate": _up("", "Share of structured outputs that match their schema"),
+    "check_pass_rate": _up("", "Share of your own checks that passed"),
+    "consistency_rate": _up("", "Share of answers that are equal both ways, or part at a near tie"),
+    "stable_share": _up("", "Share of prompts whose text was the same on every repeat"),
+    "top1_agreement": _up("", "Share of the baseline's positions at which the most likely token is unchanged"),
+    "logprob_change": _down("nat", "Mean absolute change in the logprob of the baseline's tokens"),
+    "boot_s": _down("s", "Launch to the first completion"),
+    "load_s": _down("s", "Model loading, from the log", "chat-c1-v1 `weights_load_s`"),
+    "compile_s": _down("s", "Sum of torch.compile times, from the log"),
+    "capture_s": _down("s", "Graph capture, from the log"),
+    "init_s": _down("s", "Engine start (profile, KV cache, warm-up), from the log"),
+    "kv_tokens": _up("tok", "KV cache capacity"),
+    "energy_j": _down("J", "Energy used by the server's GPUs"),
+    "power_w": _down("W", "Energy / time", "chat-c1-v1 `gpu_w_avg`"),
+    "peak_power_w": _down("W", "Highest sampled power"),
+    "tokens_per_joule": _up("tok/J", "Output tokens / energy", "chat-c1-v1 `tokens_per_joule`"),
+    "vram_peak_mib": _down("MiB", "Peak VRAM above the level before the boot", "chat-c1-v1 `vram_peak_mb`"),
+    "ram_peak_mib": _down("MiB", "Peak memory in use on the host"),
+    "rss_peak_mib": _down("MiB", "Peak resident memory of the server's processes"),
+    "temperature_c": _down("C", "Highest GPU temperature"),
+    "clock_mhz": _up("MHz", "Mean GPU clock"),
+    "power_capped_share": _down("", "Share of samples held back by the power limit"),
+    "throttled_share": _down("", "Share of samples held back by heat or a hardware brake"),
+    "oom_kills": _down("", "Processes ended by the kernel for lack of memory"),
+    "bandwidth_share": _up("", "Decode steps per second x active weight size / memory bandwidth, for one stream"),
+    "client_cpu_share": _down("", "CPU time of the busiest client process / wall time"),
+    "client_lag_ms": _down("ms", "p99 lateness of a 20 ms timer in the client's loop"),
+}  # fmt: skip
+
+HEADLINE = ("decode_tps", "output_tps", "ttft_ms", "acceptance_length", "goodput_rps")
+STATISTICS = ("p50", "p95", "p99")
+
+
+def definition(name: str) -> Definition | None:
+    """Names may have a suffix: a prompt class, a draft position or a percentile."""
+    return METRICS.get(name.partition(".")[0])
+
+
+def lower_is_better(name: str) -> bool:
+    found = definition(name)
+    return found.better == "lower" if found else name.endswith("_ms")

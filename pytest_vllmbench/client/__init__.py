@@ -1,0 +1,1 @@
+"""Timed streams, control calls and /metrics."""

@@ -1,0 +1,113 @@
+"""Untimed calls: health, models, tokens, /metrics. httpx errors end here."""
+
+import json
+import ssl
+import time
+from contextlib import suppress
+from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from ..errors import ServerError
+from ..files import MIB
+from ..records import Endpoint
+from .scrape import Scrape, parse_scrape
+from .stream import error_message
+from .wire import RESPONSE_LIMIT
+
+SCRAPE_LIMIT = 16 * MIB
+RETRIES = 5
+LONGEST_RETRY_WAIT = 120.0
+QUICK = 10.0
+
+
+class Refused(ServerError):
+    def __init__(self, url: str, status: int, body: bytes) -> None:
+        hint = "; set client.api_key to ${VARIABLE}, or export VLLM_API_KEY" if status == 401 else ""
+        super().__init__(f"{url} answered HTTP {status}: {error_message(body)}{hint}")
+        self.status = status
+
+
+def retry_wait(header: str | None, attempt: int) -> float:
+    """Seconds to wait after a 429. Retry-After holds a number or a date."""
+    wait = 2.0**attempt
+    try:
+        wait = float(header or wait)
+    except ValueError:
+        with suppress(ValueError, TypeError):
+            wait = (parsedate_to_datetime(header or "") - datetime.now(timezone.utc)).total_seconds()
+    return min(wait, LONGEST_RETRY_WAIT) if wait > 0 else 0.0
+
+
+class Control:
+    def __init__(self, endpoint: Endpoint) -> None:
+        parts = urlsplit(endpoint.url)
+        self.api = parts._replace(query="").geturl().rstrip("/")
+        self.root = self.api.removesuffix("/v1")
+        self._deadline = endpoint.deadline
+        self._http = httpx.Client(
+            headers=endpoint.headers,
+            params=parts.query,
+            trust_env=False,  # like the timed client, never go through a proxy
+            verify=parts.scheme == "https" and ssl.create_default_context(cafile=endpoint.ca_file),
+            limits=httpx.Limits(keepalive_expiry=2.0),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def fetch(self, url: str, body: object = None, timeout: float | None = None, limit: int = RESPONSE_LIMIT) -> bytes:
+        for attempt in range(RETRIES + 1):
+            data = bytearray()
+            try:
+                method = "GET" if body is None else "POST"
+                with self._http.stream(method, url, json=body, timeout=timeout or self._deadline) as response:
+                    for piece in response.iter_bytes():
+                        data += piece
+                        if len(data) > limit:
+                            raise ServerError(f"{url} sent more than the limit of {limit // MIB} MiB")
+            except httpx.HTTPError as error:
+                raise ServerError(f"{url} did not answer: {error or type(error).__name__}") from None
+            if response.status_code != 429 or attempt == RETRIES:
+                break
+            time.sleep(retry_wait(response.headers.get("retry-after"), attempt))
+        if response.status_code != 200:
+            raise Refused(url, response.status_code, bytes(data))
+        return bytes(data)
+
+    def call(self, url: str, body: object = None, timeout: float | None = None) -> dict[str, Any]:
+        try:
+            answer = json.loads(self.fetch(url, body, timeout))
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict):
+            raise ServerError(f"{url} did not answer with a JSON object; is this an OpenAI-compatible API?")
+        return answer
+
+    def optional(self, route: str, body: object = None) -> dict[str, Any]:
+        """A route beside /v1 that only some servers have."""
+        try:
+            return self.call(f"{self.root}/{route}", body, QUICK)
+        except ServerError:
+            return {}
+
+    def models(self) -> list[dict[str, Any]]:
+        listed = self.call(f"{self.api}/models", timeout=QUICK).get("data")
+        return [model for model in listed or [] if isinstance(model, dict) and "id" in model]
+
+    def round_trip(self) -> float:
+        started = time.perf_counter()
+        for _ in range(3):
+            self.fetch(f"{self.api}/models", timeout=QUICK)
+        return (time.perf_counter() - started) / 3
+
+    def scrape(self) -> Scrape:
+        """Empty when /metrics is missing, broken or too large; inference may work all the same."""
+        try:
+            text = self.fetch(f"{self.root}/metrics", timeout=QUICK, limit=SCRAPE_LIMIT)
+        except ServerError:
+            return Scrape()
+        return parse_scrape(text.decode(errors="replace"))

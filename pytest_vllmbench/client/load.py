@@ -1,0 +1,182 @@
+"""Sending a batch from one process, in a closed loop or on a schedule."""
+
+import asyncio
+import gc
+import resource
+import ssl
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter, process_time
+from urllib.parse import urlsplit
+
+import uvloop
+
+from ..errors import InvalidMeasurement
+from ..files import MIB
+from ..records import Batch, ClientLoad, Endpoint, Reply, Request
+from .stream import parse
+from .wire import Connection, Exchange, encode
+
+IDLE_LIMIT = 2.5  # uvicorn closes an idle socket after 5 s
+TICK = 0.02
+UNPARSED_LIMIT = 16 * MIB  # past this, finished responses are parsed during the run
+SPARE_FILES = 256
+
+
+def raise_file_limit(connections: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = connections + SPARE_FILES
+    if 0 <= soft < wanted:
+        if 0 <= hard < wanted:
+            raise InvalidMeasurement(
+                f"{connections} streams need {wanted} open files, and the hard limit is {hard}; "
+                "raise it with `ulimit -Hn`, or set client.processes"
+            )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+class _Load:
+    def __init__(self, endpoint: Endpoint, requests: list[Request], concurrency: int | None) -> None:
+        self.endpoint, self.requests, self.concurrency = endpoint, requests, concurrency
+        self.payloads = [encode(endpoint, request) for request in requests]
+        parts = urlsplit(endpoint.url)
+        self.tls = ssl.create_default_context(cafile=endpoint.ca_file) if parts.scheme == "https" else None
+        self.host, self.port = parts.hostname or "", parts.port or (443 if self.tls else 80)
+        self.connections: set[Connection] = set()
+        self.idle: list[Connection] = []
+        self.results: dict[int, Exchange | Reply] = {}
+        self.lags: list[float] = []
+        self.unparsed = self.retries = 0
+        self.gave_up: str | None = None
+
+    async def connect(self) -> Connection:
+        opening = asyncio.get_running_loop().create_connection(Connection, self.host, self.port, ssl=self.tls)
+        _, connection = await asyncio.wait_for(opening, self.endpoint.stall)
+        self.connections.add(connection)
+        return connection
+
+    async def open_ahead(self, count: int) -> None:
+        # In waves, to stay inside the server's accept queue. A failure shows up again on sending.
+        for done in range(0, count, 128):
+            wave = [self.connect() for _ in range(min(128, count - done))]
+            opened = await asyncio.gather(*wave, return_exceptions=True)
+            self.idle += [found for found in opened if isinstance(found, Connection)]
+        for connection in self.idle:
+            connection.idle_since = perf_counter()
+
+    def reuse(self) -> Connection | None:
+        while self.idle:
+            connection = self.idle.pop()
+            if connection.open and perf_counter() - connection.idle_since < IDLE_LIMIT:
+                return connection
+            connection.abort()
+            self.connections.discard(connection)
+        return None
+
+    async def send(self, index: int, scheduled: float | None) -> None:
+        exchange = Exchange(scheduled)
+        if self.gave_up:
+            exchange.error = f"not sent: {self.gave_up}"
+        else:
+            connection = self.reuse()
+            if connection is not None:
+                await connection.send(self.payloads[index], exchange)
+                if not exchange.size and not exchange.timed_out:  # closed under us while idle
+                    self.retries += 1
+                    connection, exchange = None, Exchange(scheduled)
+            try:
+                if connection is None:
+                    connection = await self.connect()
+                    await connection.send(self.payloads[index], exchange)
+                self.idle.append(connection)
+            except (OSError, asyncio.TimeoutError) as error:
+                exchange.error = f"cannot connect to {self.host}:{self.port}: {error or 'timed out'}"
+        self.unparsed += exchange.size
+        self.results[index] = parse(exchange) if self.unparsed > UNPARSED_LIMIT else exchange
+
+    async def keep_one_in_flight(self, indices: Iterator[int]) -> None:
+        for index in indices:
+            await self.send(index, None)
+
+    async def follow_schedule(self, started: float) -> None:
+        slots = asyncio.Semaphore(self.concurrency or len(self.requests))
+
+        async def arrive(index: int, scheduled: float) -> None:
+            async with slots:
+                await self.send(index, scheduled)
+
+        tasks = []
+        for index, request in enumerate(self.requests):
+            scheduled = started + (request.prompt.at or 0.0)
+            while (wait := scheduled - perf_counter()) > 0 and not self.gave_up:
+                await asyncio.sleep(min(wait, 1.0))
+            tasks.append(asyncio.create_task(arrive(index, scheduled)))
+        await asyncio.gather(*tasks)
+
+    async def watch(self) -> None:
+        while True:
+            due = perf_counter() + TICK
+            await asyncio.sleep(TICK)
+            now = perf_counter()
+            self.lags.append(max(0.0, now - due))
+            if len(self.lags) % 10 == 0:
+                self.enforce_deadlines(now)
+
+    def enforce_deadlines(self, now: float) -> None:
+        stall, deadline = self.endpoint.stall, self.endpoint.deadline
+        for connection in self.connections:
+            exchange = connection.exchange
+            if not connection.busy or now - exchange.sent < min(stall, deadline):
+                continue
+            if now - exchange.last_progress() > stall:
+                reason = f"the stream stalled for {stall:g} s (timeouts.stall)"
+            elif now - exchange.sent > deadline:
+                reason = f"the request ran past its deadline of {deadline:g} s (timeouts.request)"
+            else:
+                continue
+            exchange.timed_out, self.gave_up = True, "an earlier request timed out"
+            connection.abort(reason)
+
+    async def run(self, wait_for_start: Callable[[], float]) -> tuple[float, ClientLoad]:
+        scheduled = self.requests[0].prompt.at is not None
+        streams = min(self.concurrency or 64, len(self.requests))
+        await self.open_ahead(streams)
+        started, cpu = wait_for_start(), process_time()
+        watcher = asyncio.create_task(self.watch())
+        try:
+            if scheduled:
+                await self.follow_schedule(started)
+            else:
+                indices = iter(range(len(self.requests)))
+                await asyncio.gather(*(self.keep_one_in_flight(indices) for _ in range(streams)))
+        finally:
+            watcher.cancel()
+            for connection in self.connections:
+                connection.abort("interrupted")
+        share = (process_time() - cpu) / max(perf_counter() - started, TICK)
+        lag = sorted(self.lags)[int(0.99 * (len(self.lags) - 1))] if self.lags else 0.0
+        return started, ClientLoad(share, lag * 1000, self.retries)
+
+
+def send_batch(
+    endpoint: Endpoint,
+    requests: list[Request],
+    concurrency: int | None,
+    wait_for_start: Callable[[], float] = perf_counter,
+) -> Batch:
+    """Prompts with an `at` arrive then, and `concurrency` only caps them."""
+    if asyncio._get_running_loop():  # an async test's loop cannot be nested
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(send_batch, endpoint, requests, concurrency).result()
+    raise_file_limit(min(concurrency or 4096, len(requests)))
+    load = _Load(endpoint, requests, concurrency)
+    collecting = gc.isenabled()
+    gc.disable()  # a full collection in a pytest process pauses the loop for tens of ms
+    try:
+        started, client = uvloop.run(load.run(wait_for_start))
+        found = (load.results.pop(index) for index in range(len(requests)))
+        replies = [parse(item) if isinstance(item, Exchange) else item for item in found]
+    finally:
+        if collecting:
+            gc.enable()
+    return Batch(requests, replies, started, concurrency, client=client)

@@ -1,0 +1,181 @@
+"""A live model: builds requests in its engine's dialect, and sends them between two scrapes."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..errors import InvalidMeasurement, NotApplicable, ServerError
+from ..records import Batch, Endpoint, Engine, Message, Prompt, Reply, Request, digest
+from .control import RETRIES, Control, Refused, retry_wait
+from .processes import send_spread
+from .scrape import Scrape
+
+IDLE_POLLS = 3
+SETTLE_LIMIT = 3.0
+STREAMS_PER_PROCESS = 1024
+BUSY_SHARE = 0.7
+
+
+@dataclass
+class Session:
+    endpoint: Endpoint
+    control: Control
+    model: str
+    engine: Engine = "vllm"
+    context_limit: int | None = None
+    sampling: dict[str, Any] = field(default_factory=dict)
+    thinking: bool | None = False
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    processes: int | None = None  # None grows with the load
+    on_batch: Callable[[Batch], None] = lambda batch: None
+    _grown: int = 1
+
+    @property
+    def greedy(self) -> bool:
+        return not self.sampling.get("temperature")
+
+    def _template_options(self) -> dict[str, Any]:
+        options = {} if self.thinking is None else {"enable_thinking": self.thinking, "thinking": self.thinking}
+        options |= self.extra_body.get("chat_template_kwargs", {})
+        return {"chat_template_kwargs": options} if options and self.engine != "openai" else {}
+
+    def request(
+        self,
+        prompt: Prompt,
+        output_tokens: int,
+        *,
+        api: str = "chat",
+        force: bool = False,
+        salt: str | None = None,
+        ids: bool = False,
+        **fields: Any,
+    ) -> Request:
+        """A streamed request. It is cold unless it shares a `salt` with an earlier one."""
+        length = prompt.output_tokens or output_tokens
+        force = force and self.engine != "openai"
+        body: dict[str, Any] = {"model": self.model, "max_tokens": length, "stream": True}
+        body["stream_options"] = {"include_usage": True}
+        if self.engine == "vllm":
+            # Stated outright, so that the model's generation_config.json cannot fill them in.
+            body |= {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+            body["stream_options"]["continuous_usage_stats"] = True
+            body["cache_salt"] = salt or secrets.token_hex(12)
+            if ids:
+                body["return_token_ids"] = True
+            if force:
+                body["skip_special_tokens"] = False  # shows where the model wanted to stop
+        elif self.engine == "llama.cpp":
+            body["cache_prompt"] = salt is not None
+        if force:
+            body["ignore_eos"] = True
+        body |= self.sampling | self.extra_body
+        if api == "chat":
+            body |= {"messages": prompt.messages, **self._template_options()}
+        else:
+            body["prompt"] = prompt.text
+        route = "chat/completions" if api == "chat" else "completions"
+        return Request(route, body | fields, prompt, length if force else None)
+
+    def wait_until_idle(self, limit: float, interval: float) -> bool:
+        """False when the server has no gauges to tell by."""
+        deadline, quiet = time.monotonic() + limit, 0
+        while (in_flight := self.scrape().in_flight) is not None:
+            quiet = 0 if in_flight else quiet + 1
+            if quiet == IDLE_POLLS:
+                return True
+            if in_flight and time.monotonic() > deadline:
+                raise InvalidMeasurement(
+                    f"busy_server: {in_flight:g} other requests were still running or waiting after "
+                    f"{limit:g} s; stop the other client, or raise timeouts.idle"
+                )
+            time.sleep(interval)
+        return False
+
+    def scrape(self) -> Scrape:
+        return Scrape() if self.engine == "openai" else self.control.scrape()
+
+    def measure(self, requests: list[Request], concurrency: int | None, label: str = "", cold: bool = True) -> Batch:
+        before = self.scrape()
+        batch = send_spread(self.endpoint, requests, concurrency, self._process_count(concurrency))
+        if batch.client.cpu_share > BUSY_SHARE and batch.duration > 1:
+            self._grown = 2 * batch.client.processes
+        after = self._settled(before, batch)
+        batch.label, batch.cold = label, cold
+        batch.counters, batch.restarted = after.since(before), after.restarted_since(before)
+        batch.left_running = after.in_flight
+        self.on_batch(batch)
+        return batch
+
+    def _process_count(self, concurrency: int | None) -> int:
+        wanted = max(self._grown, -(-(concurrency or 1) // STREAMS_PER_PROCESS))
+        return self.processes or max(1, min(wanted, (os.cpu_count() or 1) // 2))
+
+    def _settled(self, before: Scrape, batch: Batch) -> Scrape:
+        """The counters trail the last chunk by an engine step."""
+        deadline = time.monotonic() + SETTLE_LIMIT
+        while True:
+            after = self.scrape()
+            counted = after.since(before).get("finished", len(batch.replies)) >= len(batch.replies)
+            broken = after.restarted_since(before) or any(reply.error for reply in batch.replies)
+            if (counted and not after.in_flight) or broken or time.monotonic() > deadline:
+                return after
+            time.sleep(0.02)
+
+    def ask(self, requests: list[Request], concurrency: int = 1) -> list[Reply]:
+        """Untimed requests. A 429 is retried; any other failure is raised."""
+        replies: dict[int, Reply] = {}
+        pending = list(range(len(requests)))
+        for attempt in range(RETRIES + 1):
+            batch = send_spread(self.endpoint, [requests[index] for index in pending], concurrency, 1)
+            self.on_batch(batch)
+            replies.update(zip(pending, batch.replies, strict=True))
+            pending = [index for index in pending if replies[index].status == 429]
+            if not pending or attempt == RETRIES:
+                break
+            time.sleep(max(retry_wait(replies[index].retry_after, attempt) for index in pending))
+        for reply in replies.values():
+            if reply.error:
+                raise InvalidMeasurement(f"failed_request: {reply.error}")
+        return list(replies.values())
+
+    def ask_whole(self, request: Request) -> dict[str, Any]:
+        """The first choice of a response that is not streamed."""
+        body = {name: value for name, value in request.body.items() if not name.startswith("stream")}
+        choices = self.control.call(f"{self.control.api}/{request.route}", body).get("choices")
+        if not choices:
+            raise InvalidMeasurement("failed_request: the response has no choices")
+        return dict(choices[0])
+
+    def tokenize(self, prompt: list[Message] | str) -> list[int]:
+        """The token ids that the model would see: messages go through the chat template."""
+        url = f"{self.control.root}/tokenize"
+        if self.engine == "openai":
+            raise NotApplicable("a hosted endpoint has no /tokenize, so prompts cannot be sized; pass prompts=")
+        body: dict[str, Any] = {"model": self.model, "prompt": prompt}
+        if not isinstance(prompt, str):
+            body = {"model": self.model, "messages": prompt, **self._template_options()}
+        try:
+            if self.engine == "llama.cpp":
+                if "messages" in body:
+                    body = self.control.call(f"{self.control.root}/apply-template", body)
+                body = {"content": body["prompt"], "add_special": True}
+            return list(self.control.call(url, body)["tokens"])
+        except Refused as refusal:
+            if refusal.status == 404:
+                raise NotApplicable(f"{url} is not served, so prompts cannot be sized") from None
+            raise
+
+    def require_room(self, tokens: int) -> None:
+        if self.context_limit is not None and tokens > self.context_limit:
+            raise NotApplicable(f"needs {tokens} tokens of context, and the server's limit is {self.context_limit}")
+
+    @cached_property
+    def tokenizer_digest(self) -> str:
+        try:
+            return digest(self.tokenize("A tokenizer's fingerprint: 12,345 naïve 語 x_y = [0.5]"))
+        except (NotApplicable, ServerError):
+            return "unknown"

@@ -1,0 +1,213 @@
+"""Turning the stamped bytes of an event stream into a reply."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ..files import MIB
+from ..records import Reply, ToolCall
+from .wire import Exchange
+
+EVENT_LIMIT = 16 * MIB
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _ToolDelta(Struct, gc=False):
+    index: int = 0
+    function: _Function | None = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_ToolDelta] | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+    token_ids: list[int] | None = None
+    prompt_token_ids: list[int] | None = None
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+
+
+class _Event(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    prompt_token_ids: list[int] | None = None
+    error: Any = None
+
+
+class _Broken(Exception):
+    pass
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+def error_message(body: object) -> str:
+    """The server's own words from an error body, whichever shape it has."""
+    if isinstance(body, bytes):
+        try:
+            body = msgspec.json.decode(body)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            body = body.decode(errors="replace") if isinstance(body, bytes) else body
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+        body = inner
+    return " ".join(str(body).split())[:500] or "no message"
+
+
+def _events(exchange: Exchange) -> Iterator[tuple[float, bytes]]:
+    """Each data line, with the time at which its last byte arrived."""
+    pending = bytearray()
+    for stamp, piece in zip(exchange.stamps, exchange.pieces, strict=True):
+        lines = piece.splitlines()  # on bytes this splits at CR and LF only
+        tail = lines.pop() if piece and piece[-1] not in b"\r\n" else b""
+        if pending and lines:
+            lines[0] = bytes(pending) + lines[0]
+            pending.clear()
+        if tail:
+            pending += tail
+        for line in lines:
+            if len(line) > EVENT_LIMIT:
+                raise _Broken(f"an event is over the limit of {EVENT_LIMIT // MIB} MiB")
+            if line[:5] == b"data:":
+                yield stamp, line[5:]
+            elif line[:6] == b"error:":  # llama.cpp
+                raise _Broken(f"the stream reported an error: {error_message(line[6:])}")
+    if pending[:5] == b"data:" and pending[5:].strip() == b"[DONE]":
+        yield exchange.ended, b"[DONE]"
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.first_response: float | None = None
+        self.first_answer: float | None = None
+        self.times: list[float] = []
+        self.tokens: list[int] = []
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.calls: dict[int, ToolCall] = {}
+        self.token_ids: list[int] = []
+        self.prompt_ids: list[int] = []
+        self.usage = _Usage()
+        self.finish_reason: str | None = None
+        self.done = False
+
+    def read(self, exchange: Exchange) -> None:
+        counted = 0
+        for stamp, data in _events(exchange):
+            try:
+                event = _decode(data)
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                if data.strip() not in (b"[DONE]", b""):
+                    raise _Broken(f"an event is not valid ({error}): {data[:80]!r}") from None
+                self.done = self.done or bool(data.strip())
+                continue
+            if event.error:
+                raise _Broken(f"the stream reported an error: {error_message(event.error)}")
+            if event.usage is not None:
+                self.usage = event.usage
+            if not event.choices:
+                continue
+            choice = event.choices[0]
+            if self.first_response is None:
+                self.first_response = stamp
+                self.prompt_ids = event.prompt_token_ids or choice.prompt_token_ids or []
+            new = len(choice.token_ids or ())
+            if event.usage is not None and event.usage.completion_tokens is not None:
+                new, counted = event.usage.completion_tokens - counted, event.usage.completion_tokens
+            if self._take(choice, stamp) or new > 0:
+                self.times.append(stamp)
+                self.tokens.append(new)
+
+    def _take(self, choice: _Choice, stamp: float) -> bool:
+        """Keeps the choice's output, and says whether it had any."""
+        text, thought, calls = choice.text, None, None
+        if (delta := choice.delta) is not None:
+            text, thought, calls = delta.content, delta.reasoning or delta.reasoning_content, delta.tool_calls
+        if text:
+            self.text.append(text)
+        if thought:
+            self.reasoning.append(thought)
+        for part in calls or ():
+            call = self.calls.setdefault(part.index, ToolCall())
+            if part.function is not None:
+                call.name += part.function.name or ""
+                call.arguments += part.function.arguments or ""
+        if choice.token_ids:
+            self.token_ids += choice.token_ids
+        if choice.finish_reason:
+            self.finish_reason = choice.finish_reason
+        if self.first_answer is None and (text or calls):
+            self.first_answer = stamp
+        return bool(text or thought or calls)
+
+    def shortfall(self) -> str | None:
+        if self.finish_reason is None:
+            return "the stream was cut before a finish reason"
+        if self.finish_reason in ("abort", "error"):
+            return f"the server ended the request with '{self.finish_reason}'"
+        if not self.done:
+            return "the stream was cut before [DONE]"
+        if self.usage.completion_tokens is None or self.usage.prompt_tokens is None:
+            return "the server sent no usage, so its tokens cannot be counted"
+        if self.usage.completion_tokens < 1:
+            return "the server generated no token"
+        return None
+
+
+def parse(exchange: Exchange) -> Reply:
+    reader, error = _Reader(), exchange.error
+    if exchange.status not in (200, None):
+        error = f"HTTP {exchange.status}: {error_message(b''.join(exchange.pieces)[:MIB])}"
+    else:
+        try:
+            reader.read(exchange)
+            error = error or reader.shortfall()
+        except _Broken as broken:
+            error = str(broken)
+    usage, times = reader.usage, reader.times
+    details = usage.prompt_tokens_details
+    counted_per_chunk = sum(reader.tokens) == usage.completion_tokens and reader.tokens[:1] != [0]
+    return Reply(
+        sent=exchange.sent,
+        ended=exchange.ended,
+        scheduled=exchange.scheduled,
+        first_response=reader.first_response,
+        first_token=times[0] if times else None,
+        first_answer=reader.first_answer,
+        last_token=times[-1] if times else None,
+        prompt_tokens=usage.prompt_tokens,
+        output_tokens=usage.completion_tokens,
+        cached_tokens=details.cached_tokens if details else None,
+        chunk_times=times,
+        chunk_tokens=reader.tokens if counted_per_chunk else [],
+        text="".join(reader.text),
+        reasoning="".join(reader.reasoning),
+        tool_calls=list(reader.calls.values()),
+        token_ids=reader.token_ids if len(reader.token_ids) == usage.completion_tokens else [],
+        prompt_token_ids=reader.prompt_ids,
+        finish_reason=reader.finish_reason,
+        status=exchange.status,
+        retry_after=exchange.retry_after,
+        error=error,
+        timed_out=exchange.timed_out,
+    )

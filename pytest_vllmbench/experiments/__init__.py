@@ -1,0 +1,1 @@
+"""A/B, sweep, bisect and their log."""

@@ -1,0 +1,1 @@
+"""The preset schema, its layers, importers and lint."""

@@ -1,0 +1,46 @@
+"""The `expect` section: thresholds on metrics."""
+
+import operator
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from ..catalog import METRICS, definition
+from ..errors import suggest
+
+_OPERATORS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
+_CONDITION = re.compile(r"\s*(>=|<=|==|>|<)\s*(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\s*(%?)\s*")
+
+
+@dataclass(frozen=True)
+class Expectation:
+    name: str  # as written: METRIC, or METRIC @ PATTERN to name some of the tests
+    metric: str
+    tests: str
+    operator: str
+    limit: float
+
+    def covers(self, key: str) -> bool:
+        return self.tests in key or fnmatchcase(key, f"*{self.tests}*")
+
+    def holds(self, value: float) -> bool:
+        return bool(_OPERATORS[self.operator](value, self.limit))
+
+
+def check_metric(name: str) -> str:
+    if definition(name) is None:
+        raise ValueError(f"unknown metric '{name}'; {suggest(name, METRICS)}")
+    return name
+
+
+def parse_expectations(section: Mapping[str, object]) -> list[Expectation]:
+    expectations = []
+    for name, conditions in section.items():
+        metric, _, tests = (part.strip() for part in name.partition("@"))
+        for condition in str(conditions).replace("≥", ">=").replace("≤", "<=").split(","):
+            if not (match := _CONDITION.fullmatch(condition)):
+                raise ValueError(f"{name}: '{conditions}' is not a threshold; write it as \">= 50\", in quotes")
+            limit = float(match[2]) / (100 if match[3] else 1)
+            expectations.append(Expectation(name, check_metric(metric), tests, match[1], limit))
+    return expectations

@@ -1,0 +1,172 @@
+"""Server flags in one canonical form, from any spelling, and back to a command line."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import InputError
+
+# vLLM has no --no-NAME for these, so false means leaving them out.
+_BARE_ONLY = {
+    "aggregate-engine-logging",
+    "data-parallel-multi-port-external-lb",
+    "disable-log-stats",
+    "grpc",
+    "headless",
+}
+_SIZES = {"max-model-len", "max-num-batched-tokens", "kv-cache-memory-bytes", "kv-cache-memory"}
+_TEXT = re.compile(r"revision$|^served-model-name$|^api-key$|^hf-token$|^model$|^alias$")
+_LISTS = re.compile(
+    r"^(served-model-name|api-key|lora-(target-)?modules|allowed-media-domains|logits-processors"
+    r"|ignore-patterns|numa-bind-\w+|collect-detailed-traces)$|-(layers|sizes|params|names)$"
+)
+_SWITCHES = re.compile(
+    r"^(no-|enable-|disable-|skip-|enforce-eager$|trust-remote-code$|async-scheduling$|language-model-only$)"
+)
+_SHORT = {
+    "tp": "tensor-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "dp": "data-parallel-size",
+    "ep": "enable-expert-parallel",
+    "dcp": "decode-context-parallel-size",
+    "asc": "api-server-count",
+    "q": "quantization",
+    "sc": "speculative-config",
+    "cc": "compilation-config",
+    "ac": "attention-config",
+    "O": "optimization-level",
+    "m": "model",
+}
+
+
+def words_of(key: str) -> list[str]:
+    """maxModelLen, MAX_MODEL_LEN, `max model len` and --max-model-len are one name."""
+    return re.split(r"[-_\s]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "-", key.strip(" -")).lower())
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Maps merge, anything else is replaced, and null removes the key."""
+    merged = dict(base)
+    for key, value in over.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = merge(merged[key] if isinstance(merged.get(key), dict) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def nest(path: Sequence[str], value: Any) -> Any:
+    return {path[0]: nest(path[1:], value)} if path else value
+
+
+def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in data.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value}
+    return flat
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _value(flag: str, value: Any) -> Any:
+    if isinstance(value, list) and value and not any(isinstance(item, (dict, list)) for item in value):
+        items = [_value(flag, item) for item in value]
+        numbers = all(isinstance(item, (int, float)) for item in items)
+        return items[0] if len(items) == 1 else items if numbers else [as_text(item) for item in value]
+    if not isinstance(value, str) or _TEXT.search(flag):
+        return value
+    text = value.strip()
+    if flag in _SIZES and (size := re.fullmatch(r"(\d+(?:\.\d+)?)([kmgtKMGT])", text)):
+        base = 1024 if size[2].isupper() else 1000
+        return round(float(size[1]) * base ** ("kmgt".index(size[2].lower()) + 1))
+    if text.lower() in ("true", "false") or (_SWITCHES.match(flag) and text.lower() in ("yes", "no", "on", "off")):
+        return text.lower() in ("true", "yes", "on")
+    parsed = _json_or_text(text)
+    if flag.endswith("-config") and text.startswith("{") and isinstance(parsed, str) and "${" not in text:
+        raise InputError(f"server.{flag}: is not valid JSON; check its quotes, or write it as a YAML map")
+    # A list written as JSON is one word to vLLM, and stays so.
+    return parsed if isinstance(parsed, (dict, int, float)) else value
+
+
+def normalise(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Dashed names, parsed JSON and sizes, nested dotted keys, and `no-x: true` as `x: false`."""
+    clean: dict[str, Any] = {}
+    for key, value in flags.items():
+        head, *inner = str(key).split(".")
+        flag = head if re.fullmatch(r"-[a-zA-Z]+", head) else "-".join(words_of(head))
+        if inner:
+            value = nest(inner, value)
+        else:
+            value = _value(flag, value)
+            if flag.startswith("no-") and isinstance(value, bool):
+                flag, value = flag[3:], not value
+        if isinstance(value, dict) and isinstance(clean.get(flag), dict):
+            value = merge(clean[flag], value)
+        elif flag in clean and clean[flag] != value:
+            raise InputError(f"server.{flag}: is set twice, in two spellings; keep one")
+        clean[flag] = value
+    return clean
+
+
+def to_argv(flags: Mapping[str, Any]) -> list[str]:
+    argv: list[str] = []
+    for flag, value in flags.items():
+        option = flag if flag.startswith("-") else f"--{flag}"
+        if value is False:
+            argv += [] if flag in _BARE_ONLY else [f"--no-{flag}"]
+        elif value is True:
+            argv.append(option)
+        elif isinstance(value, list):
+            argv += [option, *map(as_text, value)] if value else []
+        elif re.match(r"-\D", text := as_text(value)):
+            argv.append(f"{option}={text}")
+        else:
+            argv += [option, text]
+    return argv
+
+
+def _is_option(word: str) -> bool:
+    return bool(re.match(r"--?[A-Za-z]", word))
+
+
+def from_argv(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The flags and the positional words of a command line. A repeated flag's last value wins."""
+    flags: dict[str, Any] = {}
+    dotted: dict[str, Any] = {}
+    positional: list[str] = []
+    index = 0
+    while index < len(argv):
+        word, index = argv[index], index + 1
+        if not _is_option(word):
+            positional.append(word)
+            continue
+        name, equals, attached = re.sub(r"^-O(\d)$", r"-O=\1", word).partition("=")
+        head, *inner = name.split(".")
+        flag = "-".join(words_of(head)) if head.startswith("--") else _SHORT.get(head[1:], head)
+        values = [attached] if equals else []
+        most = 0 if equals or (_SWITCHES.match(flag) and not inner) else len(argv) if _LISTS.search(flag) else 1
+        while len(values) < most and index < len(argv) and not _is_option(argv[index]):
+            values.append(argv[index])
+            index += 1
+        if inner and inner[-1].endswith("+"):
+            path = [flag, *inner[:-1], inner[-1][:-1]]
+            earlier = flatten(dotted).get(".".join(path))
+            added = [item for value in values for item in value.split(",")]
+            dotted = merge(dotted, nest(path, [*(earlier if isinstance(earlier, list) else []), *added]))
+        elif inner:
+            dotted = merge(dotted, nest([flag, *inner], _json_or_text(values[0]) if values else True))
+        else:
+            flags |= normalise({flag: values or True})
+    return flags | dotted, positional  # as in vLLM, dotted flags replace a whole object

@@ -1,0 +1,334 @@
+"""What a preset may hold. docs/presets.md describes each key."""
+
+import re
+import shlex
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from ..records import Engine
+from .expectations import check_metric, parse_expectations
+from .flags import as_text, to_argv
+
+LAUNCH_KINDS = ("command", "requirements", "image", "url")
+Tier = Literal["experimental", "candidate", "validated", "production"]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _split(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _fraction(value: Any) -> Any:
+    return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
+
+
+def _regex(pattern: str) -> str:
+    try:
+        re.compile(pattern.removeprefix("re:") if pattern.startswith("re:") else "")
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return pattern
+
+
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+Words = Annotated[list[Annotated[str, BeforeValidator(as_text)]], BeforeValidator(_split), Field(min_length=1)]
+Counts = Annotated[list[PositiveInt], BeforeValidator(_listed)]
+Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
+MetricName = Annotated[str, AfterValidator(check_metric)]
+TextMap = dict[str, Annotated[str, BeforeValidator(as_text)]]
+Patterns = Annotated[list[Annotated[str, AfterValidator(_regex)]], BeforeValidator(_listed)]
+Policy = Annotated[Literal["fail", "warn", "off"], BeforeValidator(lambda v: "off" if v is False else v)]
+Adjustable = Literal[
+    "foreign_traffic", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
+    "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared",
+]  # fmt: skip
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+class Launch(Section):
+    command: Words | None = None
+    requirements: Texts | None = None
+    image: str | None = None
+    url: str | None = None
+    pass_flags: bool = True
+    python: str | None = None
+    extra_index: str | None = None
+    exclude: Texts = []
+    entrypoint: Words | None = None
+    port: PositiveInt = 8000
+    gpu_access: Literal["auto", "nvidia", "nvidia-runtime", "cdi", "amd", "intel", "none"] = "auto"
+    ipc: str | None = None
+    shm_size: Annotated[str, BeforeValidator(as_text)] | None = None
+    network: str | None = None
+    privileged: bool = False
+    user: Annotated[str, BeforeValidator(as_text)] | None = None
+    volumes: Texts = []
+    devices: Texts = []
+    group_add: Annotated[list[Annotated[str, BeforeValidator(as_text)]], BeforeValidator(_listed)] = []
+    ulimits: dict[str, int] = {}
+    mount_caches: bool = True
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Launch":
+        if len(chosen := [kind for kind in LAUNCH_KINDS if getattr(self, kind)]) > 1:
+            raise ValueError(f"has both {' and '.join(chosen)}; keep one")
+        return self
+
+    @field_validator("url")
+    @classmethod
+    def _http(cls, url: str | None) -> str | None:
+        if url and "${" not in url:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError("must look like http://127.0.0.1:8000/v1")
+            if parts.username or parts.password:
+                raise ValueError("must not hold a password; use client.api_key or client.headers")
+        return url
+
+    @property
+    def kind(self) -> str:
+        return next((kind for kind in LAUNCH_KINDS if getattr(self, kind)), "command")
+
+
+class Timeouts(Section):
+    boot: PositiveFloat = 3600
+    stall: PositiveFloat = 300
+    request: PositiveFloat = 1800
+    idle: PositiveFloat = 300
+    idle_poll: PositiveFloat = 0.1
+    lock: PositiveFloat = 14400
+    memory: PositiveFloat = 120
+    cool: PositiveFloat = 600
+    hook: PositiveFloat = 600
+    stop: PositiveFloat = 20
+
+
+class Sampling(Section):
+    temperature: Annotated[float, Field(ge=0)] = 0
+    top_p: Share = 1
+    seed: int | None = 0
+    top_k: int | None = None
+    min_p: Share | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: PositiveFloat | None = None
+    max_tokens: PositiveInt | None = None
+    thinking: bool | Literal["default"] = False
+
+
+class Client(Section):
+    api_key: str | None = None
+    headers: TextMap = {}
+    extra_body: dict[str, Any] = {}
+    ca_file: str | None = None
+    processes: PositiveInt | None = None
+
+    @field_validator("headers")
+    @classmethod
+    def _single_lines(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not (re.fullmatch(r"[\w-]+", name) and (name + value).isascii() and value.isprintable()):
+                raise ValueError(f"{name!r} must be a plain name with one line of ASCII text")
+        return headers
+
+
+class Workload(Section):
+    rounds: PositiveInt = 5
+    record_rounds: PositiveInt | None = None
+    warmup: NonNegativeInt = 1
+    seed: int = 0
+    api: Literal["chat", "completions"] = "chat"
+    ignore_eos: bool = True
+    text: str | None = None
+    prompt_tokens: PositiveInt = 2048
+    output_tokens: PositiveInt = 128
+    depths: Annotated[list[NonNegativeInt], BeforeValidator(_listed)] = [0]
+    concurrency: Counts = [1, 4]
+    cached_depths: Counts = []
+    realistic_tokens: PositiveInt = 256
+    prompts_per_class: Annotated[int, Field(ge=1, le=2)] = 2
+    chat_cohorts: Annotated[list[Literal["greedy", "sampled"]], BeforeValidator(_listed)] = []
+    prompt_files: Texts = []
+    rates: Annotated[list[PositiveFloat], BeforeValidator(_listed)] = []
+    arrival: Literal["constant", "poisson", "gamma"] = "poisson"
+    burstiness: PositiveFloat = 1
+    arrivals: PositiveInt = 64
+    traces: Texts = []
+    limits: dict[Literal["ttft_ms", "tpot_ms", "e2e_ms"], PositiveFloat] = {}
+    search_rates: Annotated[list[PositiveFloat], BeforeValidator(_listed)] = []
+    turns: Counts = []
+    shared_prefixes: Counts = []
+    soak_seconds: Annotated[list[PositiveFloat], BeforeValidator(_listed)] = []
+
+    @property
+    def full_rounds(self) -> int:
+        """Rounds in a recorded boot, and for a test under suspicion."""
+        return max(self.rounds, self.record_rounds or 3 * self.rounds)
+
+
+class Collapse(Section):
+    enabled: bool = True
+    short_repeats: Annotated[int, Field(ge=2)] = 8
+    long_repeats: Annotated[int, Field(ge=2)] = 4
+    allow: Patterns = []
+
+
+class Quality(Section):
+    prompts: Texts = []
+    output_tokens: PositiveInt = 128
+    repeats: Annotated[int, Field(ge=2)] = 3
+    needle_lengths: Counts = [1024, 8192, 32768]
+    needle_depths: Annotated[list[Share], BeforeValidator(_listed)] = [0.1, 0.5, 0.9]
+    needles: Annotated[int, Field(ge=1, le=6)] = 1
+    decoys: Annotated[int, Field(ge=0, le=6)] = 0
+    needle_load: NonNegativeInt = 0
+    min_recall: Share = 1
+    min_pass_rate: Share = 0.9
+    canaries: Annotated[list[Literal["copy", "arithmetic", "json"]], BeforeValidator(_listed)] = [
+        "copy",
+        "arithmetic",
+        "json",
+    ]
+    tools: bool | None = None
+    structured: bool = True
+    consistency: Annotated[list[Literal["batched", "cached"]], BeforeValidator(_listed)] = ["batched", "cached"]
+    reference: str | None = None
+    checks: Texts = []
+    judge: str | None = None
+    min_agreement: Share = 0.9
+    max_logprob_change: PositiveFloat = 0.1
+    near_tie: PositiveFloat = 0.3
+    min_acceptance: Share = 0.02
+    collapse: Collapse = Field(default_factory=Collapse)
+
+
+class Gate(Section):
+    metrics: Annotated[list[MetricName], BeforeValidator(_listed)] | None = None
+    tolerance: Share = 0.03
+    tolerances: dict[MetricName, Share] = {}
+    directions: dict[MetricName, Literal["higher", "lower"]] = {}
+    drift: Share = 0.01
+    confirm: bool = False
+    reference: str | None = None
+    outputs: Policy = "fail"
+    validity: dict[Adjustable, Literal["fail", "void", "mark"]] = {}
+
+
+class Log(Section):
+    forbid: Patterns = []
+    require: Patterns = []
+
+
+class Hardware(Section):
+    gpus: NonNegativeInt | None = None
+    gpu: str | None = None
+    memory_gb: PositiveFloat | None = None
+    bandwidth_gbs: PositiveFloat | None = None
+    active_weights_gb: PositiveFloat | None = None
+    cool_below_c: PositiveFloat | None = None
+    max_power_w: PositiveFloat | None = None
+
+
+class Host(Section):
+    ssh: str | None = None
+    hardware: Hardware = Field(default_factory=Hardware)
+    notes: str = ""
+
+
+class Preset(Section):
+    name: str = ""
+    extends: Texts = []
+    model: str | None = None
+    base_model: str | None = None
+    engine: Engine | None = None
+    server: dict[str, Any] = {}
+    env: TextMap = {}
+    launch: Launch = Field(default_factory=Launch)
+    before: Texts = []
+    after: Texts = []
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    client: Client = Field(default_factory=Client)
+    sampling: Sampling = Field(default_factory=Sampling)
+    workload: Workload = Field(default_factory=Workload)
+    quality: Quality = Field(default_factory=Quality)
+    gate: Gate = Field(default_factory=Gate)
+    expect: TextMap = {}
+    log: Log = Field(default_factory=Log)
+    hardware: Hardware = Field(default_factory=Hardware)
+    host: str | None = None
+    requires: dict[str, Texts] = {}
+    conflicts: list[list[str]] = []
+    aliases: Texts = []
+    tier: Tier = "experimental"
+    family: str | None = None
+    workloads: Texts = []
+    notes: str = ""
+
+    @field_validator("expect")
+    @classmethod
+    def _thresholds(cls, section: dict[str, str]) -> dict[str, str]:
+        parse_expectations(section)
+        return section
+
+    @field_validator("env")
+    @classmethod
+    def _variable_names(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            if not re.fullmatch(r"[\w.-]+", name) or "\0" in value:
+                raise ValueError(f"{name!r} is not a usable variable; write NAME: value")
+        return env
+
+    @property
+    def program(self) -> list[str]:
+        default = ["llama-server"] if self.engine == "llama.cpp" else ["vllm", "serve"]
+        return (self.launch.entrypoint if self.launch.image else self.launch.command) or default
+
+    @property
+    def arguments(self) -> list[str]:
+        """What follows the program, before --host and --port."""
+        model = [self.model] if self.model else []
+        if not self.launch.pass_flags:
+            return []
+        if self.engine == "llama.cpp":
+            source = "--model" if (self.model or "").endswith(".gguf") else "--hf-repo"
+            return [source, *model, *to_argv({"metrics": True} | self.server)]
+        return [*model, *to_argv(self.server)]
+
+    def command_line(self, host: str, port: int) -> list[str]:
+        address = ["--host", host, "--port", str(port)] if self.launch.pass_flags else []
+        return [*(word.replace("{port}", str(port)) for word in self.program), *self.arguments, *address]
+
+    @property
+    def gpus_needed(self) -> int:
+        if self.hardware.gpus is not None:
+            return self.hardware.gpus
+        count = 1
+        for kind in ("tensor", "pipeline", "data"):
+            size = self.server.get(f"{kind}-parallel-size", 1)
+            count *= size if isinstance(size, int) else 1
+        return count
+
+    @property
+    def draft_length(self) -> int:
+        config = self.server.get("speculative-config")
+        length = config.get("num_speculative_tokens") if isinstance(config, dict) else self.server.get("spec-tokens")
+        return length if isinstance(length, int) else 0

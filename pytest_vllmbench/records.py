@@ -1,0 +1,121 @@
+"""The raw record: what was asked, and what came back when. Times are monotonic seconds."""
+
+import hashlib
+import json
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+Engine = Literal["vllm", "llama.cpp", "openai"]
+Message = dict[str, Any]
+
+
+def digest(data: object, length: int = 12) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()[:length]
+
+
+class Endpoint(Struct, frozen=True):
+    url: str  # the API's base, as a rule ending in /v1
+    headers: dict[str, str] = {}
+    stall: float = 300.0
+    deadline: float = 1800.0
+    ca_file: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.url!r})"  # the headers hold the key
+
+
+class Prompt(Struct, frozen=True, omit_defaults=True):
+    messages: list[Message]
+    label: str = ""
+    tokens: int | None = None  # the length that it was cut to, template included
+    output_tokens: int | None = None
+    at: float | None = None  # arrival, in seconds from the start of the round
+
+    @classmethod
+    def of(cls, text: str, label: str = "") -> "Prompt":
+        return cls([{"role": "user", "content": text}], label)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(_text_of(message.get("content")) for message in self.messages)
+
+
+def _text_of(content: object) -> str:
+    if isinstance(content, list):
+        return "\n".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
+class Request(Struct, frozen=True):
+    route: str
+    body: dict[str, Any]
+    prompt: Prompt
+    forced_tokens: int | None = None  # set when ignore_eos should make the length exact
+
+
+class ToolCall(Struct):
+    name: str = ""
+    arguments: str = ""
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    sent: float
+    ended: float
+    scheduled: float | None = None
+    first_response: float | None = None
+    first_token: float | None = None
+    first_answer: float | None = None
+    last_token: float | None = None
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None  # None is "not reported", which is not zero
+    chunk_times: list[float] = []
+    chunk_tokens: list[int] = []  # empty when the server only counts at the end
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+    token_ids: list[int] = []
+    prompt_token_ids: list[int] = []
+    finish_reason: str | None = None
+    status: int | None = None
+    retry_after: str | None = None
+    error: str | None = None
+    timed_out: bool = False
+
+    @property
+    def arrival(self) -> float:
+        """Where latency starts: a request that had to wait was late from its scheduled time."""
+        return self.sent if self.scheduled is None else self.scheduled
+
+    @property
+    def generated(self) -> str:
+        return self.reasoning + self.text
+
+
+class ClientLoad(Struct, frozen=True):
+    """How hard the client worked, to show that it did not hold the server back."""
+
+    cpu_share: float = 0.0
+    lag_ms: float = 0.0  # p99 lateness of a 20 ms timer
+    retries: int = 0
+    processes: int = 1
+
+
+class Batch(Struct):
+    """Requests sent together, between two reads of the server's counters."""
+
+    requests: list[Request]
+    replies: list[Reply]
+    started: float
+    concurrency: int | None = None
+    label: str = ""
+    cold: bool = True
+    client: ClientLoad = field(default_factory=ClientLoad)
+    counters: dict[str, float] = {}
+    restarted: bool = False
+    left_running: float | None = None
+
+    @property
+    def duration(self) -> float:
+        return max(reply.ended for reply in self.replies) - self.started

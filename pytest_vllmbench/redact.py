@@ -1,0 +1,83 @@
+"""Keeping secrets, home paths and terminal codes out of what is stored or shown."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+MASK = "[redacted]"
+SHORTEST_SECRET = 6  # masking "1" everywhere would ruin the text and protect nothing
+
+_SECRET_NAME = re.compile(
+    r"(^|[-_.])(api[-_]?key|token|secret|password|passwd|(access|secret|private)[-_]key"
+    r"|credentials?|authorization|cookie)$",
+    re.IGNORECASE,
+)
+_PATTERNS = [
+    (
+        re.compile(r"""((?:api[-_]key|hf[-_]token)['"]?\s?[:=]\s?)(\[['"][^\]]{0,999}\]|'[^'$]*'|"[^"$]*")"""),
+        rf"\1'{MASK}'",
+    ),
+    (re.compile(r"((?:--api-key|--hf-token)[= ]|Bearer |(?:API_KEY|_TOKEN)=)[\w.~+/-]{6,}"), rf"\1{MASK}"),
+    (re.compile(r"\b(hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{20,})"), MASK),
+    (re.compile(r"(://)[^/\s:@]{0,99}:[^/\s@]{1,999}@"), rf"\1{MASK}@"),
+    (re.compile(r"(?<![\w.])/(?:home|Users)/[\w.-]+"), "~"),
+]
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_secrets: set[str] = set()
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def remember(values: Iterable[str]) -> None:
+    """Mask these values wherever they turn up later in this process."""
+    _secrets.update(v for v in values if len(v) >= SHORTEST_SECRET and not v.startswith("${"))
+
+
+def remember_named(settings: Mapping[str, str]) -> None:
+    remember(value for name, value in settings.items() if is_secret_name(name))
+
+
+def known_secrets() -> list[str]:
+    return sorted(_secrets, key=len, reverse=True)
+
+
+def scrub(text: str) -> str:
+    for secret in known_secrets():
+        text = text.replace(secret, MASK)
+    for pattern, replacement in _PATTERNS:
+        text = pattern.sub(replacement, text)
+    home = os.path.expanduser("~")
+    if len(home) > 1 and home in text:
+        text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text)
+    return text
+
+
+def scrub_data(data: Any) -> Any:
+    """`scrub` for every string in JSON-like data; the value of a secret name goes whole."""
+    if isinstance(data, str):
+        return scrub(data)
+    if isinstance(data, dict):
+        return {key: MASK if _is_secret(key, value) else scrub_data(value) for key, value in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [scrub_data(item) for item in data]
+    return data
+
+
+def _is_secret(name: object, value: object) -> bool:
+    if not isinstance(value, str) or not is_secret_name(str(name)):
+        return False
+    return value not in ("", "0", "1", "true", "false") and "${" not in value
+
+
+def strip_colours(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Text that cannot drive a terminal, nor start a GitHub workflow command."""
+    text = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", text).replace("##[", "## [")

@@ -1,0 +1,92 @@
+"""What a server's log says: boot facts, quiet fallbacks, and why it failed."""
+
+import re
+from collections.abc import Sequence
+
+from ..redact import strip_colours
+
+LINE_LIMIT = 2000  # only this much of a line is searched for facts and causes
+_NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
+_PREFIX = re.compile(r"^(\([^()]{1,60} pid=\d+\) ?)*((DEBUG|INFO|WARNING|ERROR|CRITICAL) [\d\- :]{8,22}\[[^\]]{1,80}\] )?")
+
+# Most telling first: the last error in a log is usually only a consequence.
+_CAUSES = [
+    ("device lost", r"DEVICE_LOST|device lost|fallen off the bus|GPU is lost|uncorrectable ECC|GPU Hang"),
+    ("illegal memory access", r"illegal memory access|device-side assert|Memory access fault"),
+    ("out of memory", r"(CUDA|HIP|XPU|CUDA error:) out of memory|OutOfMemoryError|Free memory on device"
+                      r" .* is less than|can't allocate memory|Available memory on node .* less than|OOM-killed"),
+    ("KV cache too small", r"To serve at least one request|No available memory for the cache blocks"
+                           r"|larger than the maximum number of tokens that can be stored in KV cache"),
+    ("bad flag", r"error: (unrecognized arguments|argument |invalid argument|ambiguous option)|Value error, "),
+    ("gated model", r"GatedRepoError|gated repo|Access to model .* is restricted"),
+    ("model not found", r"RepositoryNotFoundError|RevisionNotFoundError|Invalid repository ID"
+                        r"|is not a local folder|failed to load model"),
+    ("port in use", r"Address already in use"),
+    ("disk full", r"No space left on device"),
+]  # fmt: skip
+_CONSEQUENCE = re.compile(r"Engine core initialization failed|EngineDeadError|See root cause|KeyboardInterrupt")
+_ERROR = re.compile(r"^[\w.]{0,99}(Error|Exception): .|died unexpectedly|Segmentation fault|: not found$")
+_FALLBACK = re.compile(
+    r"[Ff]alling back|setting cudagraph_mode=|does not have native support for FP8|Overriding to"
+    r"|using the V1 model runner instead|does not yet support"
+)
+
+
+def lines_of(log: str) -> list[str]:
+    """The log's lines without colours, process names and timestamps."""
+    return [_PREFIX.sub("", line[:LINE_LIMIT]).strip() for line in re.split(r"[\r\n]+", strip_colours(log))]
+
+
+def facts(log: str) -> dict[str, float]:
+    text = "\n".join(lines_of(log))
+
+    def numbers(pattern: str) -> list[float]:
+        return [float(found.replace(",", "")) for found in re.findall(pattern, text)]
+
+    loads = numbers(rf"Model loading took [\d.]+ GiB (?:memory )?and {_NUMBER} s")
+    found = {
+        "load_s": loads or numbers(rf"Loading weights took {_NUMBER} s"),
+        "capture_s": numbers(rf"Graph capturing finished in {_NUMBER} s"),
+        "init_s": numbers(rf"init engine \([^)\n]*\) took {_NUMBER} s"),
+        "kv_tokens": numbers(r"KV cache size: (\d[\d,]{0,15}) tokens"),
+    }
+    result = {name: max(values) for name, values in found.items() if values}  # ranks work side by side
+    if compiles := numbers(rf"torch\.compile [a-z/ ]{{0,60}}?(?:takes|took) {_NUMBER} s in total"):
+        result["compile_s"] = round(sum(compiles), 2)  # the model, then its drafter
+    return result
+
+
+def compile_cache(log: str) -> str | None:
+    if re.search(r"Compiling a graph for", log):
+        return "cold"
+    return "warm" if re.search(r"Directly load (the compiled graph|AOT compilation)", log) else None
+
+
+def fallbacks(log: str) -> list[str]:
+    return list(dict.fromkeys(line[:400] for line in lines_of(log) if _FALLBACK.search(line)))
+
+
+def last_line(log: str) -> str:
+    return next((line for line in reversed(lines_of(log[-8000:])) if line), "")[:160]
+
+
+def cause(log: str, guess: bool = True) -> str:
+    """The cause of a failure, quoting its line. Without `guess`, only a known kind of cause."""
+    lines = [line for line in lines_of(log) if line]
+    for name, pattern in _CAUSES:
+        if line := next(filter(re.compile(pattern).search, lines), None):
+            return f"{name}: {line[:500]}"
+    if not guess:
+        return ""
+    errors = [line for line in lines if _ERROR.search(line) and not _CONSEQUENCE.search(line)]
+    return errors[-1][:500] if errors else " | ".join(lines[-3:])[-500:] or "it wrote nothing to its log"
+
+
+def matching(patterns: Sequence[str], text: str) -> dict[str, str]:
+    """For each pattern that occurs, its first line. A pattern is plain text, or a regex after `re:`."""
+    lines, found = strip_colours(text).splitlines(), {}
+    for pattern in patterns:
+        search = re.compile(pattern[3:] if pattern.startswith("re:") else re.escape(pattern)).search
+        if (line := next(filter(search, lines), None)) is not None:
+            found[pattern] = line[:500]
+    return found

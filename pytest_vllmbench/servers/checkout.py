@@ -1,0 +1,47 @@
+"""The commit and local changes of a vLLM that runs from a source checkout."""
+
+import hashlib
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ..results import Identity
+
+# Finds the package without importing it.
+_LOCATE = "import importlib.util as u; s = u.find_spec('vllm'); print(s.origin or '' if s else '')"
+
+
+def _output(*command: str, env: Mapping[str, str] | None = None) -> bytes:
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(command, capture_output=True, check=True, timeout=30, env=env, cwd="/").stdout
+    return b""
+
+
+def _interpreter(program: Path) -> str | None:
+    if program.name.startswith("python"):
+        return str(program)
+    with suppress(OSError), program.open("rb") as script:
+        words = script.readline(500).decode(errors="replace").removeprefix("#!").split()
+        if python := next((word for word in words[:2] if "python" in word), None):
+            return python
+    return str(program.with_name("python")) if program.with_name("python").exists() else None
+
+
+def source_identity(program: Path, env: Mapping[str, str]) -> Identity:
+    python = _interpreter(program)
+    origin = _output(python, "-c", _LOCATE, env=env).decode().strip() if python else ""
+    git = ("git", "-C", str(Path(origin).parent))
+    # An installed copy may sit inside some other repository, which does not track it.
+    if not origin or not _output(*git, "ls-files", "__init__.py"):
+        return {}
+    identity = {"source.commit": _output(*git, "rev-parse", "HEAD").decode().strip()}
+    changes = _output(*git, "diff", "HEAD", "--no-ext-diff", "--binary")
+    names = _output(*git, "diff", "HEAD", "--name-only").decode(errors="replace").splitlines()
+    for new in filter(None, _output(*git, "ls-files", "-z", "--others", "--exclude-standard").decode().split("\0")):
+        changes += new.encode() + _output(*git, "hash-object", "--", new)
+        names.append(new)
+    if changes:
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        identity["source.diff"] = f"{hashlib.sha256(changes).hexdigest()[:12]} ({', '.join(names[:3])}{more})"
+    return identity

@@ -1,0 +1,110 @@
+"""How a running server was really started, and how that differs from its preset."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from ..errors import InputError
+from ..presets.flags import as_text, flatten, from_argv, normalise
+from ..presets.importers.serve import split_program
+from ..presets.schema import Preset
+from .process import listeners
+
+# Variables that change how a server runs. Others count only when the preset names them.
+TUNING = re.compile(r"(VLLM|NCCL|PYTORCH|TORCH|TRITON|FLASHINFER|OMP|KMP|GGML|LLAMA)_|TORCHDYNAMO|TORCHINDUCTOR|LD_PRELOAD$")
+_CACHE_LABELS = {
+    "block_size": "block-size",
+    "cache_dtype": "kv-cache-dtype",
+    "enable_prefix_caching": "enable-prefix-caching",
+    "gpu_memory_utilization": "gpu-memory-utilization",
+    "kv_cache_memory_bytes": "kv-cache-memory-bytes",
+}
+_NEVER_COMPARED = ("host", "port", "api-key", "hf-token", "model")
+
+
+@dataclass
+class LiveSetup:
+    flags: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] | None = None
+    pid: int | None = None
+    program: str = ""
+    whole: bool = False  # the command line was read, so a flag that is not there was not given
+
+
+def is_loopback(url: str) -> bool:
+    return bool(re.fullmatch(r"localhost|::1|0\.0\.0\.0|127\.[\d.]+", urlsplit(url).hostname or ""))
+
+
+def tuning_env(env: Mapping[str, str], named: Sequence[str] = ()) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name in named or TUNING.match(name)}
+
+
+def _serving_process(pid: int) -> LiveSetup | None:
+    process = psutil.Process(pid)
+    for candidate in [process, *process.parents()[:1]]:  # extra API servers are renamed children
+        argv = candidate.cmdline()
+        if found := split_program(argv):
+            flags = from_argv(found[1])[0]
+            setup = LiveSetup(flags, None, candidate.pid, argv[0], whole="config" not in flags)
+            with suppress(psutil.Error):
+                setup.env = candidate.environ()
+            return setup
+    return None
+
+
+def local_process(url: str) -> LiveSetup | None:
+    """None unless a model server itself listens there: a loopback port may be a tunnel to another host."""
+    parts = urlsplit(url)
+    for pid in sorted(listeners(parts.port or 80)) if is_loopback(url) else []:
+        with suppress(psutil.Error, InputError):
+            if setup := _serving_process(pid):
+                return setup
+    return None
+
+
+def reported_flags(model: Mapping[str, Any], cache_config: Mapping[str, str]) -> dict[str, Any]:
+    """The flags that can be told from /v1/models and /metrics."""
+    flags = {flag: cache_config[label] for label, flag in _CACHE_LABELS.items() if cache_config.get(label, "None") != "None"}
+    return normalise(flags | ({"max-model-len": model["max_model_len"]} if model.get("max_model_len") else {}))
+
+
+def drift(preset: Preset, live: LiveSetup, root: str | None) -> tuple[list[tuple[str, str, str]], list[str]]:
+    """Rows of (key, declared, live) that differ, and the declared keys that could not be seen."""
+    declared, seen = flatten(preset.server), flatten(live.flags)
+    rows, unseen = [], []
+    for flag, value in declared.items():
+        if flag in seen:
+            if seen[flag] != value and value not in ("auto", -1):
+                rows.append((flag, as_text(value), as_text(seen[flag])))
+        elif live.whole and value is not False:
+            rows.append((flag, as_text(value), "not given"))
+        else:
+            unseen.append(flag)
+    for name, value in preset.env.items():
+        if live.env is None:
+            unseen.append(f"env.{name}")
+        elif live.env.get(name) != value and name not in ("VLLM_API_KEY", "HF_TOKEN"):
+            rows.append((f"env.{name}", value, live.env.get(name, "unset")))
+    if preset.model and root and os.path.basename(root.rstrip("/")) != os.path.basename(preset.model.rstrip("/")):
+        rows.append(("model", preset.model, root))
+    return rows, unseen
+
+
+def undeclared(preset: Preset, live: LiveSetup) -> list[tuple[str, str, str]]:
+    """Flags on the live command line that a preset with flags of its own does not list."""
+    declared = flatten(preset.server)
+    extra = {flag: value for flag, value in flatten(live.flags).items() if flag not in (*declared, *_NEVER_COMPARED)}
+    extra.pop("served-model-name", None)
+    return [(flag, "not declared", as_text(value)) for flag, value in extra.items()] if declared and live.whole else []
+
+
+def drift_table(rows: Sequence[tuple[str, str, str]]) -> str:
+    table = [("key", "declared", "live"), *rows]
+    widths = [max(len(row[column]) for row in table) for column in (0, 1)]
+    return "\n".join(f"  {key:{widths[0]}}  {declared:{widths[1]}}  {live}" for key, declared, live in table)

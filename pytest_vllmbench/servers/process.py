@@ -1,0 +1,87 @@
+"""A server that runs as a process of ours."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..errors import ServerError
+from ..presets.schema import Preset
+from ..results import Identity
+from . import ownership
+from .checkout import source_identity
+from .watchdog import Watchdog
+
+LOOPBACK = "127.0.0.1"
+QUIET_ENV = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
+
+
+def free_port() -> int:
+    """Bound without SO_REUSEPORT, so a port that an old vLLM would share does not count as free."""
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def listeners(port: int) -> set[int]:
+    """The local processes that listen on a port, as far as we may see them."""
+    with suppress(psutil.Error):
+        found = psutil.net_connections("tcp")
+        return {c.pid for c in found if c.pid and c.status == psutil.CONN_LISTEN and c.laddr and c.laddr.port == port}
+    return set()
+
+
+class ServerProcess:
+    def __init__(self, preset: Preset, env: Mapping[str, str], folder: Path, watchdog: Watchdog) -> None:
+        self.port, self._mark = free_port(), watchdog.mark
+        self.env = {name: value.replace("{port}", str(self.port)) for name, value in (QUIET_ENV | dict(env)).items()}
+        argv = preset.command_line(LOOPBACK, self.port)
+        name = os.path.expanduser(argv[0])
+        self._program = shutil.which(str(folder / name) if "/" in name else name, path=self.env.get("PATH"))
+        if self._program is None:
+            raise ServerError(
+                f"launch.command: '{argv[0]}' was not found, or is not executable; "
+                "install it, or use launch.requirements or launch.image"
+            )
+        try:
+            self._process = subprocess.Popen(
+                [self._program, *argv[1:]],
+                env=self.env | ownership.marked_env(self._mark),
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=watchdog.log_pipe,
+                stderr=watchdog.log_pipe,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise ServerError(f"launch.command: '{argv[0]}' cannot be run: {error.strerror}") from None
+        self.pid: int | None = self._process.pid
+        watchdog.guard_process(self._process.pid)
+
+    def ending(self) -> str | None:
+        """How it ended, or None while it runs."""
+        if (status := self._process.poll()) is None:
+            return None
+        if status >= 0:
+            return f"exited with status {status}"
+        return f"was killed by {signal.Signals(-status).name}" if -status in list(signal.Signals) else "was killed"
+
+    def check_port(self) -> None:
+        ours = {process.pid for process in ownership.marked_processes(self._mark.__eq__, self.pid)}
+        owners = listeners(self.port)
+        # A launcher may hand the port to a daemon such as Docker's; two owners are never right.
+        if owners & ours and owners - ours:
+            raise ServerError(f"port {self.port} is shared with pid {min(owners - ours)}, which is not our server")
+
+    def identity(self) -> Identity:
+        return source_identity(Path(self._program or ""), self.env)
+
+    def reap(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)

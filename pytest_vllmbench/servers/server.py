@@ -1,0 +1,156 @@
+"""A server that is ready to be measured, whether we started it or attached to it."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from ..client.control import Control, Refused
+from ..client.session import Session
+from ..errors import InvalidMeasurement, ServerError
+from ..files import MIB
+from ..presets.schema import Preset
+from ..progress import Heartbeat, Say
+from ..records import Endpoint, Engine, Prompt, Request
+from ..results import Identity
+from . import bootlog
+
+LOG_READ_LIMIT = 8 * MIB  # of each end of the log
+
+
+class Launched(Protocol):
+    port: int
+    pid: int | None
+    env: dict[str, str]
+
+    def ending(self) -> str | None: ...
+    def check_port(self) -> None: ...
+    def identity(self) -> Identity: ...
+    def reap(self) -> None: ...
+
+
+def api_url(url: str) -> str:
+    parts = urlsplit(url)
+    path = parts.path.rstrip("/")
+    return parts._replace(path=path if "/v1" in path or "/openai" in path else f"{path}/v1").geturl()
+
+
+def endpoint_of(preset: Preset, url: str) -> Endpoint:
+    inherited = None if preset.engine == "openai" else os.environ.get("VLLM_API_KEY")
+    key = (preset.client.api_key or preset.env.get("VLLM_API_KEY") or inherited or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ServerError("the API key must be one line of ASCII text; check client.api_key or VLLM_API_KEY")
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    headers |= {name.lower(): value for name, value in preset.client.headers.items()}
+    return Endpoint(api_url(url), headers, preset.timeouts.stall, preset.timeouts.request, preset.client.ca_file)
+
+
+class Server:
+    session: Session
+
+    def __init__(self, preset: Preset, launched: Launched | None = None, log: Path | None = None) -> None:
+        self.preset, self.launched, self.log_path = preset, launched, log
+        self._endpoint = endpoint_of(preset, f"http://127.0.0.1:{launched.port}" if launched else preset.launch.url or "")
+        self.control = Control(self._endpoint)
+        self.card: dict[str, Any] = {}
+        self.version: str | None = None
+
+    def read_log(self) -> str:
+        if self.log_path is None or not self.log_path.exists():
+            return ""
+        with self.log_path.open("rb") as file:
+            head = file.read(LOG_READ_LIMIT)
+            file.seek(max(file.tell(), self.log_path.stat().st_size - LOG_READ_LIMIT))
+            return (head + file.read()).decode(errors="replace")
+
+    def _explain(self, what: str, guess: bool = True) -> str:
+        if self.log_path is None:
+            return what
+        size = -1
+        for _ in range(10):  # the log comes through a pipe, a little after the event
+            time.sleep(0.15)
+            if size == (size := len(self.read_log())) and (size or not guess):
+                break
+        log = self.read_log()
+        said = bootlog.cause(log, guess) or f"the log ends with: {bootlog.last_line(log)}"
+        return f"{what}; {said}\nfull log: {self.log_path}"
+
+    def wait_until_ready(self, say: Say) -> None:
+        """Ready means one real completion: /health answers 200 on an engine that hangs."""
+        heartbeat, limit = Heartbeat(say), self.preset.timeouts.boot
+        while True:
+            if self.launched and (ending := self.launched.ending()):
+                raise ServerError(self._explain(f"the server {ending} while booting"))
+            try:
+                self._open_session(self.control.models())
+                self.session.ask([self._probe()])
+                break
+            except (ServerError, InvalidMeasurement) as error:
+                loading = not isinstance(error, Refused) or error.status == 503
+                if self.launched is None and hasattr(self, "session"):
+                    raise ServerError(f"{self._endpoint.url} cannot complete a request: {error}") from None
+                if self.launched is None:
+                    raise ServerError(f"{error}; check launch.url, and that the server runs") from None
+                if hasattr(self, "session") or not loading:
+                    raise ServerError(self._explain(f"the server came up, and then failed ({error})", False)) from None
+            if heartbeat.elapsed > limit:
+                raise ServerError(self._explain(f"the server was not ready after {limit:g} s (timeouts.boot)", False))
+            heartbeat.beat(lambda: f"booting: {bootlog.last_line(self.read_log())}")
+            time.sleep(min(0.5, 0.03 + heartbeat.elapsed / 50))
+        if self.launched:
+            self.launched.check_port()
+
+    def _probe(self) -> Request:
+        return self.session.request(Prompt.of("Say hello."), 2, api=self.preset.workload.api)
+
+    def _open_session(self, models: list[dict[str, Any]]) -> None:
+        preset, alias = self.preset, self.preset.server.get("served-model-name")
+        wanted = [*(alias if isinstance(alias, list) else [alias]), preset.model]
+        named = [card for name in wanted for card in models if name and name in (card["id"], card.get("root"))]
+        if not models or (not named and len({card.get("root") or card["id"] for card in models}) > 1):
+            listed = ", ".join(str(card["id"]) for card in models[:20]) or "no model"
+            raise Refused(self._endpoint.url, 404, f"it serves {listed}; set `model` to the one to test".encode())
+        self.card = (named or models)[0]
+        engine = preset.engine or self._guess_engine()
+        limit = self.card.get("max_model_len")
+        if engine == "vllm":
+            self.version = self.control.optional("version").get("version")
+        elif engine == "llama.cpp":
+            props = self.control.optional("props")
+            self.version, limit = props.get("build_info"), props.get("default_generation_settings", {}).get("n_ctx")
+        sampling = preset.sampling.model_dump(exclude_none=True, exclude={"max_tokens", "thinking"})
+        thinking = None if preset.sampling.thinking == "default" else bool(preset.sampling.thinking)
+        self.session = Session(
+            self._endpoint, self.control, self.card["id"], engine, limit, sampling, thinking,
+            preset.client.extra_body, preset.client.processes,
+        )  # fmt: skip
+
+    def _guess_engine(self) -> Engine:
+        if self.card.get("owned_by") == "llamacpp":
+            return "llama.cpp"
+        return "vllm" if self.launched or self.card.get("owned_by") == "vllm" or "max_model_len" in self.card else "openai"
+
+    def trouble(self) -> str | None:
+        """After a failed request: why the server is no longer usable, or None if it still is."""
+        problem = None
+        if not (self.launched and self.launched.ending()):
+            try:
+                self.session.ask([self._probe()])
+                return None
+            except InvalidMeasurement as error:
+                problem = str(error).removeprefix("failed_request: ")
+        if problem and ("stalled" in problem or "deadline" in problem):
+            return self._explain(f"the server hangs: {problem}", False)
+        for _ in range(10 if self.launched else 0):  # give a dying server time to exit
+            if self.launched and (ending := self.launched.ending()):
+                return self._explain(f"the server {ending}")
+            time.sleep(0.1)
+        return self._explain(f"the server no longer completes requests: {problem}")
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self.control.close()
+        if self.launched:
+            self.launched.reap()

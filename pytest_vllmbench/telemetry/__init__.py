@@ -1,0 +1,1 @@
+"""GPU and host sensors, and locks on devices."""

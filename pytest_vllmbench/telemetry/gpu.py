@@ -1,0 +1,34 @@
+"""What a GPU is and what it reads, whoever made it. None always means "not reported"."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: str  # nvidia, amd, intel or jetson
+    index: str  # as the vendor's visibility variable counts
+    id: str  # unique on the host
+    name: str
+    memory_mib: float | None = None
+    power_limit_w: float | None = None
+    driver: str | None = None
+    interconnect: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    energy_j: float | None = None  # a counter with an arbitrary start
+    power_w: float | None = None
+    memory_mib: float | None = None
+    temperature_c: float | None = None
+    clock_mhz: float | None = None
+    power_capped: bool | None = None
+    throttled: bool | None = None
+    pids: frozenset[int] | None = None
+
+
+class Sensor(Protocol):
+    gpu: Gpu
+
+    def read(self) -> Reading: ...

@@ -1,0 +1,102 @@
+"""AMD, Intel and Jetson GPUs, through the kernel's files.
+
+hwmon's units are microwatts, microjoules, millidegrees, hertz, millivolts and milliamperes.
+"""
+
+import re
+from pathlib import Path
+
+from ..files import MIB
+from .gpu import Gpu, Reading, Sensor
+
+_VENDORS = {"0x1002": "amd", "0x8086": "intel"}
+_JETSON_GPU_RAIL = re.compile(r"VDD_(CPU_)?GPU")
+
+
+def _text(folder: Path, *patterns: str) -> str | None:
+    for pattern in patterns:
+        for path in sorted(folder.glob(pattern)):
+            try:
+                return path.read_text(errors="replace").strip("\0\n ")
+            except OSError:  # a sleeping card answers with an error
+                continue
+    return None
+
+
+def _number(folder: Path, divisor: float, *patterns: str) -> float | None:
+    try:
+        return float(_text(folder, *patterns) or "") / divisor
+    except ValueError:
+        return None
+
+
+def _flag(folder: Path, *patterns: str) -> bool | None:
+    value = _number(folder, 1, *patterns)
+    return None if value is None else bool(value)
+
+
+class CardSensor:
+    def __init__(self, card: Path, vendor: str, index: int, kernel: str | None) -> None:
+        self._card = card
+        device = card / "device"
+        self.gpu = Gpu(
+            vendor=vendor,
+            index=str(index),
+            id=f"{vendor}-{device.resolve().name if device.is_symlink() else card.name}",
+            name=_text(device, "product_name") or f"{vendor.upper()} GPU {_text(device, 'device')}",
+            memory_mib=_number(device, MIB, "mem_info_vram_total"),
+            power_limit_w=_number(device, 1e6, "hwmon/*/power1_cap", "hwmon/*/power1_max"),
+            driver=kernel,
+        )
+
+    def read(self) -> Reading:
+        card, device = self._card, self._card / "device"
+        xe, i915 = "device/tile0/gt0/freq0", "gt/gt0"
+        clock = _number(device, 1e6, "hwmon/*/freq1_input")
+        return Reading(
+            energy_j=_number(device, 1e6, "hwmon/*/energy1_input", "hwmon/*/energy2_input"),
+            power_w=_number(device, 1e6, "hwmon/*/power1_average", "hwmon/*/power1_input"),
+            memory_mib=_number(device, MIB, "mem_info_vram_used"),
+            temperature_c=_number(device, 1e3, "hwmon/*/temp1_input", "hwmon/*/temp2_input"),
+            clock_mhz=clock if clock is not None else _number(card, 1, f"{xe}/act_freq", "gt_act_freq_mhz"),
+            power_capped=_flag(card, f"{xe}/throttle/reason_pl1", f"{i915}/throttle_reason_pl1"),
+            throttled=_flag(card, f"{xe}/throttle/reason_thermal", f"{i915}/throttle_reason_thermal"),
+        )
+
+
+class JetsonSensor:
+    """The INA3221 rail that feeds the GPU. On some modules it feeds the CPU or the SoC too."""
+
+    def __init__(self, root: Path, label: Path) -> None:
+        self._root, self._monitor = root, label.parent
+        self._channel = label.name.removeprefix("in").removesuffix("_label")
+        zones = root.glob("class/thermal/thermal_zone*")
+        self._zone = next((zone for zone in zones if (_text(zone, "type") or "").lower().startswith("gpu")), None)
+        self.gpu = Gpu("jetson", "0", "jetson", _text(root, "firmware/devicetree/base/model") or "NVIDIA Jetson")
+
+    def read(self) -> Reading:
+        volts = _number(self._monitor, 1e3, f"in{self._channel}_input")
+        amperes = _number(self._monitor, 1e3, f"curr{self._channel}_input")
+        return Reading(
+            power_w=None if volts is None or amperes is None else volts * amperes,
+            temperature_c=_number(self._zone, 1e3, "temp") if self._zone else None,
+            clock_mhz=_number(self._root, 1e6, "class/devfreq/*gpu*/cur_freq"),
+        )
+
+
+def jetson_sensors(root: Path) -> list[Sensor]:
+    for label in sorted(root.glob("class/hwmon/*/in*_label")):
+        if _text(label.parent, "name") == "ina3221" and _JETSON_GPU_RAIL.match(_text(label.parent, label.name) or ""):
+            return [JetsonSensor(root, label)]
+    return []
+
+
+def card_sensors(root: Path, kernel: str | None) -> list[Sensor]:
+    """One vendor's cards in PCI order. An Intel GPU with no hwmon is an integrated one."""
+    cards = [card for card in root.glob("class/drm/card*") if re.fullmatch(r"card\d+", card.name)]
+    cards.sort(key=lambda card: str((card / "device").resolve()))
+    for code, vendor in _VENDORS.items():
+        own = [card for card in cards if _text(card, "device/vendor") == code and any(card.glob("device/hwmon/*"))]
+        if own:
+            return [CardSensor(card, vendor, index, kernel) for index, card in enumerate(own)]
+    return []

@@ -1,0 +1,1 @@
+"""Prompts, schedules and the formulas of timed runs."""
