@@ -81,6 +81,7 @@ class Deployment:
         self.errors: list[str] = []
         self.boots = 0
         self.lost: str | None = None
+        self.regression_confirmed = False
         self._gpus: list[Sensor] = []
         self._sampler: Sampler | None = None
         self._cleanup = ExitStack()
@@ -100,6 +101,12 @@ class Deployment:
     @property
     def log(self) -> str:
         return self.server.read_log()
+
+    @property
+    def draft_method(self) -> str:
+        """Empty where no speculation is configured, or its flags cannot be seen."""
+        flags = ("speculative-config.method", "spec-method", "speculative-config.model", "spec-model")
+        return next((self.identity[f"server.{flag}"] for flag in flags if f"server.{flag}" in self.identity), "")
 
     def _say(self, message: str) -> None:
         self.site.say(f"{self.preset.name}: {message}")

@@ -119,6 +119,7 @@ class PresetResult(Struct, omit_defaults=True):
     identity: Identity = {}
     changes: list[str] = []  # how the identity differs from the baseline's
     baseline_boots: int = 0
+    unmatched: int = 0  # baseline entries that this run should have measured
     boots: int = 0
     telemetry: dict[str, dict[str, float]] = {}  # by phase
     notes: list[str] = []
@@ -143,6 +144,7 @@ class RunResult(Struct):
     command: str
     presets: list[PresetResult]
     interrupted: bool = False
+    partial: bool = False  # tests were picked by -k, -m or node id
 
 
 class HistoryEntry(Struct, omit_defaults=True):

@@ -38,6 +38,11 @@ class Session:
     def greedy(self) -> bool:
         return not self.sampling.get("temperature")
 
+    @property
+    def salted(self) -> bool:
+        """Whether a new salt hides what earlier requests left in the cache."""
+        return self.engine == "vllm"
+
     def _template_options(self) -> dict[str, Any]:
         options = {} if self.thinking is None else {"enable_thinking": self.thinking, "thinking": self.thinking}
         options |= self.extra_body.get("chat_template_kwargs", {})

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ..errors import InputError, suggest
-from .flags import as_text, merge, nest, normalise, words_of
+from ..rows import words_of
+from .flags import as_text, merge, nest, normalise
 from .schema import Preset, Section
 from .yamlfile import parse_yaml, read_env, read_mapping
 

@@ -196,7 +196,7 @@ class Quality(Section):
     prompts: Texts = []
     output_tokens: PositiveInt = 128
     repeats: Annotated[int, Field(ge=2)] = 3
-    needle_lengths: Counts = [1024, 8192, 32768]
+    needle_lengths: Annotated[list[PositiveInt | Literal["max"]], BeforeValidator(_listed)] = [1024, 8192, 32768]
     needle_depths: Annotated[list[Share], BeforeValidator(_listed)] = [0.1, 0.5, 0.9]
     needles: Annotated[int, Field(ge=1, le=6)] = 1
     decoys: Annotated[int, Field(ge=0, le=6)] = 0
@@ -296,6 +296,9 @@ class Preset(Section):
             if not re.fullmatch(r"[\w.-]+", name) or "\0" in value:
                 raise ValueError(f"{name!r} is not a usable variable; write NAME: value")
         return env
+
+    def __repr__(self) -> str:
+        return f"Preset({self.name!r})"  # pytest prints fixtures, and `env` may hold a secret
 
     @property
     def program(self) -> list[str]:

@@ -1,0 +1,61 @@
+"""Comparing output hashes, and showing where two texts part."""
+
+import json
+import os
+
+from msgspec.structs import replace
+
+from ..results import Output, OutputChange
+
+CONTEXT = 40
+
+
+def first_difference(old: list[int], new: list[int]) -> int | None:
+    return next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
+
+
+def describe(old: Output, new: Output) -> str:
+    shared = len(os.path.commonprefix([old.text, new.text]))
+    start = max(old.text.rfind(" ", max(0, shared - 12), shared), 0) or shared  # show whole words
+    token = first_difference(old.token_ids, new.token_ids)
+    place = f"character {shared + 1}"
+    if token is not None:
+        place = f"token {token + 1} (id {old.token_ids[token]} -> {new.token_ids[token]})"
+
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False)
+
+    return (
+        f"first differs at {place}, after {quoted(old.text[max(0, start - CONTEXT) : start])}\n"
+        f"  - {quoted(old.text[start : shared + CONTEXT])}\n"
+        f"  + {quoted(new.text[start : shared + CONTEXT])}"
+    )
+
+
+def gated(old: dict[str, Output], new: dict[str, Output]) -> list[str]:
+    """Prompts that were always stable. One that now wavers, and still gives the old text, is left out."""
+    known = [name for name in new if name in old and not old[name].unstable]
+    return [name for name in known if not (new[name].unstable and old[name].hash in hashes(new[name]))]
+
+
+def hashes(output: Output) -> set[str]:
+    return {output.hash, *output.other_hashes}
+
+
+def changes(old: dict[str, Output], new: dict[str, Output]) -> dict[str, OutputChange]:
+    return {
+        name: OutputChange(new[name].prompt, old[name].text, new[name].text, describe(old[name], new[name]))
+        for name in gated(old, new)
+        if old[name].hash != new[name].hash
+    }
+
+
+def pooled(old: dict[str, Output], new: dict[str, Output]) -> dict[str, Output]:
+    """The outputs of two boots of one setup: a prompt that differs between them is never gated."""
+    merged = dict(old)
+    for name, output in new.items():
+        first = old.get(name, output)
+        others = sorted((hashes(first) | hashes(output)) - {first.hash})
+        unstable = first.unstable or output.unstable or ("across boots" if others else "")
+        merged[name] = replace(first, unstable=unstable, other_hashes=others)
+    return merged

@@ -1,0 +1,1 @@
+"""Carrying out one test's measurements, and judging them."""

@@ -1,0 +1,82 @@
+"""The pytest entry point. It loads on every run, so all else is imported only once a preset is named."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from ..bench import Bench
+    from ..deployment import Deployment
+    from ..presets.schema import Preset
+    from .runner import Runner
+
+RUNNER = "vllmbench-runner"
+_MARKERS = [
+    "vllm_cells(**arguments): run the test for each value of the preset keys that the arguments name",
+    "vllm_gate(**settings): override the preset's `gate` keys for this test",
+    "vllm_quality: run before the speed tests; a failure voids them",
+]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("vllmbench", "vLLM benchmarks as tests").addoption
+    add("--vllmbench-preset", action="append", metavar="NAME", help="the preset to test; repeat it for several")
+    add("--vllmbench-set", action="append", metavar="KEY=VALUE", help="override a dotted preset key; repeatable")
+    add("--vllmbench-update", action="store_true", help="record this run as the baseline")
+    add("--vllmbench-extend", action="store_true", help="add this boot to the baseline")
+    add("--vllmbench-strict", action="store_true", help="also fail on inconclusive and absent comparisons")
+    add("--vllmbench-json", metavar="PATH", help="also write the result JSON here")
+    add("--vllmbench-machine", metavar="LABEL", help="this machine's name in baselines/; or set VLLMBENCH_MACHINE")
+    add(
+        "--vllmbench-measure",
+        choices=["rounds", "full"],
+        help="measure without a baseline, as experiments do; `full` runs as many rounds as a recording",
+    )
+    parser.addini("vllmbench_presets", "folder of presets", default="suites/presets")
+    parser.addini("vllmbench_baselines", "folder of baselines", default="baselines")
+    parser.addini("vllmbench_results", "folder of results and history", default=".vllmbench")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    briefed = "vllmbench" in getattr(config, "workerinput", ())
+    if briefed or (config.getoption("vllmbench_preset") and not config.getoption("help")):
+        from .activation import activate
+
+        activate(config)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    # With no preset the cells are unknown. One placeholder lets `vllm_preset` say what is missing.
+    if not metafunc.config.pluginmanager.has_plugin(RUNNER):
+        for marker in metafunc.definition.iter_markers("vllm_cells"):
+            for argument in marker.kwargs:
+                metafunc.parametrize(argument, [None])
+
+
+def _runner(request: pytest.FixtureRequest) -> Runner:
+    runner: Runner | None = request.config.pluginmanager.get_plugin(RUNNER)
+    if runner is None:
+        pytest.fail("this test needs a server: pass --vllmbench-preset=NAME; see `vllmbench preset list`", pytrace=False)
+    return runner
+
+
+@pytest.fixture(scope="session")
+def vllm_preset(request: pytest.FixtureRequest) -> Preset:
+    """The preset under test, with its layers and overrides applied."""
+    return _runner(request).preset(getattr(request, "param", None))
+
+
+@pytest.fixture(scope="session")
+def vllm_server(request: pytest.FixtureRequest, vllm_preset: Preset) -> Deployment:
+    """The running server: `url`, `model`, `context_limit`, `identity` and `log`. It boots once."""
+    return _runner(request).deployment(vllm_preset)
+
+
+@pytest.fixture
+def vllm_bench(request: pytest.FixtureRequest, vllm_server: Deployment) -> Bench:
+    """Measures the server. The preset's thresholds and the baseline judge each measurement."""
+    return _runner(request).bench(request.node, vllm_server)

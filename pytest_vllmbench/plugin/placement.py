@@ -1,0 +1,52 @@
+"""Which xdist worker may run which preset."""
+
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import pytest
+
+from ..errors import InputError
+from ..presets.schema import Host, Preset
+
+
+def _machine_of(target: str) -> str:
+    return target.split()[-1].rpartition("@")[2]
+
+
+class Placement:
+    def __init__(self, config: pytest.Config, presets: Mapping[str, Preset], hosts: Mapping[str, Host]) -> None:
+        self.presets, self._hosts = presets, hosts
+        given = [spec.partition("*")[2] or spec for spec in config.getoption("tx", None) or []]
+        distributed = config.getoption("dist", "no") != "no" and bool(given)
+        specs = given if distributed else []
+        self._targets = [part[4:] for spec in specs for part in spec.split("//") if part.startswith("ssh=")]
+        self._has_local = len(self._targets) < len(specs) or not specs
+        for preset in presets.values():
+            if not config.getoption("collectonly") and not any(self._fits(preset, t) for t in self._places()):
+                target = self._ssh_of(preset)
+                raise InputError(
+                    f"preset {preset.name}: host: runs on {preset.host}; run it there, "
+                    f"or add `-d --tx ssh={target} --rsyncdir=.`"
+                )
+
+    def _places(self) -> list[str | None]:
+        return [*self._targets, *([None] if self._has_local else [])]
+
+    def _ssh_of(self, preset: Preset) -> str | None:
+        return self._hosts[preset.host].ssh if preset.host else None
+
+    def _fits(self, preset: Preset | None, target: str | None) -> bool:
+        """`target` is a worker's ssh target, or None for this host."""
+        wanted = self._ssh_of(preset) if preset else None
+        if preset is None or wanted is None:
+            return target is None or not self._has_local
+        if target is not None:
+            return _machine_of(target) == _machine_of(wanted)
+        if any(self._fits(preset, other) for other in self._targets):
+            return False
+        names = {socket.gethostname(), socket.gethostname().partition(".")[0]}
+        return bool(preset.launch.url) or bool(names & {preset.host, _machine_of(wanted)})
+
+    def allows(self, preset: str | None, node: Any) -> bool:
+        return self._fits(self.presets.get(preset or ""), node.gateway.spec.ssh)

@@ -1,0 +1,1 @@
+"""Presets from the files that users already have. Nothing here runs anything."""

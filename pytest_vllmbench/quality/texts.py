@@ -1,0 +1,43 @@
+"""Generating text to compare: one request at a time and cold, so that test order changes nothing."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+
+from .. import prose
+from ..client.session import Session
+from ..records import Prompt, Reply, Request, digest
+from ..redact import scrub
+from ..results import Output
+
+PROMPTS = [
+    "Name three rivers and the seas that they flow into.",
+    "Write a Python function that reverses a string.",
+    "Why is the sky blue?",
+    "Give two tips for keeping houseplants healthy.",
+]
+CACHED_SENTENCES = 40  # several blocks of the prefix cache
+
+
+def prompt_id(prompt: Prompt) -> str:
+    return digest(prompt.messages, 8)
+
+
+def requests_for(session: Session, prompts: Sequence[Prompt], tokens: int, api: str) -> list[Request]:
+    return [session.request(prompt, tokens, api=api, ids=True) for prompt in prompts]
+
+
+def to_output(prompt: Prompt, replies: Sequence[Reply]) -> Output:
+    """From the replies to repeats of one prompt."""
+    texts = [r.generated + "".join(call.name + call.arguments for call in r.tool_calls) for r in replies]
+    hashes = list(dict.fromkeys(hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts))
+    shown = scrub(texts[0])
+    token_ids = replies[0].token_ids if shown == texts[0] else []  # ids would spell out what was masked
+    return Output(scrub(prompt.text)[:200], shown, hashes[0], token_ids, "within a boot" if hashes[1:] else "", hashes[1:])
+
+
+def cold_and_cached(session: Session, prompts: Sequence[Prompt], tokens: int, api: str) -> tuple[list[Reply], list[Reply]]:
+    longer = [Prompt.of(" ".join(prose.sentences(p.text, CACHED_SENTENCES)) + f"\n\n{p.text}") for p in prompts]
+    requests = [session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer]
+    replies = session.ask([request for request in requests for _ in range(2)])
+    return replies[::2], replies[1::2]

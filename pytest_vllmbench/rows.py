@@ -1,0 +1,70 @@
+"""Files of rows that users write: JSON Lines, a JSON list, or a line of text for each."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+from .files import MIB, read_text
+
+ROWS_LIMIT = 64 * MIB
+_SPACE = re.compile(r"\s*")
+_LISTS = ("prompts", "data", "requests", "checks", "rows", "items")
+
+
+def words_of(key: str) -> list[str]:
+    """maxModelLen, MAX_MODEL_LEN, `max model len` and --max-model-len are one name."""
+    return re.split(r"[-_\s]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "-", key.strip(" -")).lower())
+
+
+def spelled(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {"_".join(words_of(str(key))): value for key, value in row.items()}
+
+
+def pick(fields: Mapping[str, Any], *names: str) -> Any:
+    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for key, value in pairs:
+        if row.setdefault(key, value) != value:
+            raise ValueError(f"'{key}' is set twice")
+    return row
+
+
+def _json_rows(text: str, path: Path) -> list[tuple[str, Any]]:
+    rows, position, line, counted = [], 0, 1, 0
+    decoder = json.JSONDecoder(object_pairs_hook=_once_each)
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path}:{error.lineno}: is not valid JSON: {error.msg}; check its quotes and commas") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}:{line}: is not usable JSON: {error}") from None
+        rows.append((f"{path}:{line}", value))
+    if len(rows) == 1:
+        only = rows[0][1]
+        listed = pick(spelled(only), *_LISTS) if isinstance(only, dict) else only
+        one_conversation = isinstance(listed, list) and all(isinstance(t, dict) and "role" in t for t in listed[:1])
+        if isinstance(listed, list) and not (listed and one_conversation):
+            return [(f"{path}: item {number}", row) for number, row in enumerate(listed, 1)]
+    return rows
+
+
+def read_rows(path: Path) -> list[tuple[str, Any]]:
+    """Each row, with where it stands."""
+    text = read_text(path, ROWS_LIMIT)
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".yaml", ".yml", ".parquet"):
+        raise InputError(f"{path}: this format is not read; save it as JSON Lines, JSON or plain text")
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*[{"])', text):
+        rows = _json_rows(text, path)
+    else:
+        rows = [(f"{path}:{number}", line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not rows:
+        raise InputError(f"{path}: is empty; add at least one row")
+    return rows

@@ -1,0 +1,183 @@
+"""Each workload as a plan: how to play one round, and how to turn it into figures."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+from math import sqrt
+from statistics import median
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..client.session import Session
+from ..records import Batch, Prompt, Request
+from .benchy import benchy_figures
+from .formulas import Figures, first_100_rate, goodput_figures, round_figures
+from .realistic import FOLLOW_UPS
+
+SEARCH_PRECISION = 1.05
+_PER_CLASS = ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How prompts become requests."""
+
+    output_tokens: int
+    api: str = "chat"
+    force: bool = False
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+
+    def requests(self, session: Session, prompts: Sequence[Prompt], salts: Sequence[str] = ()) -> list[Request]:
+        return [
+            session.request(prompt, self.output_tokens, api=self.api, force=self.force, salt=salt, **self.sampling)
+            for prompt, salt in zip(prompts, salts or [None] * len(prompts), strict=True)
+        ]
+
+
+@dataclass
+class Plan:
+    kind: str
+    prompts: Sequence[Prompt]
+    shape: Shape
+    params: dict[str, Any]
+    play: Callable[[Session], list[Batch]]
+    figures: Callable[[list[Batch]], Figures] = round_figures
+
+    @property
+    def synthetic(self) -> bool:
+        return self.prompts[0].tokens is not None
+
+
+def repeated(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
+    """Exactly `count` prompts with no arrival time."""
+    return [replace(prompt, at=None) for prompt in islice(cycle(prompts), count)]
+
+
+def _salts(count: int) -> list[str]:
+    return [secrets.token_hex(12) for _ in range(count)]
+
+
+def closed_loop(prompts: Sequence[Prompt], shape: Shape, concurrency: int, round_trip: float | None = None) -> Plan:
+    """With a `round_trip`, llama-benchy's figures are added."""
+
+    def figures(batches: list[Batch]) -> Figures:
+        one_wave = round_trip is not None and len(prompts) == concurrency
+        return round_figures(batches) | (benchy_figures(batches[0].replies, round_trip or 0) if one_wave else Figures())
+
+    def play(session: Session) -> list[Batch]:
+        return [session.measure(shape.requests(session, prompts), concurrency)]
+
+    return Plan("throughput", prompts, shape, {"concurrency": concurrency}, play, figures)
+
+
+def cached_context(contexts: Sequence[Prompt], prompts: Sequence[Prompt], shape: Shape, round_trip: float) -> Plan:
+    """Loads each context cold, then asks with it cached. Each prompt starts with its context."""
+    new_tokens = (prompts[0].tokens or 0) - (contexts[0].tokens or 0)
+
+    def play(session: Session) -> list[Batch]:
+        salts = _salts(len(prompts))
+        loading = session.measure(shape.requests(session, contexts, salts), len(prompts), "context", cold=session.salted)
+        return [loading, session.measure(shape.requests(session, prompts, salts), len(prompts), cold=False)]
+
+    def figures(batches: list[Batch]) -> Figures:
+        loading = benchy_figures(batches[0].replies, round_trip).renamed({"pp_tps": "ctx_pp_tps", "tg_tps": "ctx_tg_tps"})
+        return round_figures(batches[1:]) | benchy_figures(batches[1].replies, round_trip, new_tokens) | loading
+
+    return Plan("throughput", prompts, shape, {"concurrency": len(prompts), "cached": True}, play, figures)
+
+
+def by_class(prompts: Sequence[Prompt], shape: Shape, concurrency: int) -> Plan:
+    """A batch for each class, because the server's counters cannot tell requests apart."""
+    classes = {p.label: [other for other in prompts if other.label == p.label] for p in prompts}
+
+    def play(session: Session) -> list[Batch]:
+        return [
+            session.measure(shape.requests(session, repeated(own, max(len(own), concurrency))), concurrency, label)
+            for label, own in classes.items()
+        ]
+
+    def figures(batches: list[Batch]) -> Figures:
+        found = round_figures(batches)
+        for batch in batches:
+            found |= round_figures([batch]).renamed({name: f"{name}.{batch.label}" for name in _PER_CLASS})
+        rates = [rate for batch in batches if (rate := first_100_rate(batch.replies))]
+        if len(rates) == len(batches):
+            found.values["first100_tps"] = median(rates)
+        return found
+
+    return Plan("realistic", prompts, shape, {"concurrency": concurrency}, play, figures)
+
+
+def open_loop(prompts: Sequence[Prompt], shape: Shape, cap: int | None, limits: Mapping[str, float]) -> Plan:
+    """Each prompt carries its time of arrival."""
+    return Plan(
+        "open_loop",
+        prompts,
+        shape,
+        {"cap": cap, "limits": dict(limits)},
+        lambda session: [session.measure(shape.requests(session, prompts), cap)],
+        lambda batches: round_figures(batches) | goodput_figures(batches[0], limits),
+    )
+
+
+def rate_search(
+    at_rate: Callable[[float], list[Prompt]], shape: Shape, start: float, limits: Mapping[str, float], share: float
+) -> Plan:
+    """Doubles or halves the rate until it has one that holds and one that does not, then bisects."""
+
+    def holds(batch: Batch) -> bool:
+        return goodput_figures(batch, limits).values["goodput_share"] >= share
+
+    def play(session: Session) -> list[Batch]:
+        batches: list[Batch] = []
+        good, bad, rate = 0.0, float("inf"), start
+        while bad > good * SEARCH_PRECISION and start / 8 <= rate <= start * 256:
+            batches.append(session.measure(shape.requests(session, at_rate(rate)), None, repr(rate)))
+            if any(reply.error for reply in batches[-1].replies):
+                break
+            good, bad = (rate, bad) if holds(batches[-1]) else (good, rate)
+            rate = bad / 2 if not good else 2 * good if bad == float("inf") else sqrt(good * bad)
+        return batches
+
+    def figures(batches: list[Batch]) -> Figures:
+        held = [batch for batch in batches if holds(batch)]
+        if len(held) in (0, len(batches)):  # the limit was not found, so there is no such rate to report
+            return Figures({"goodput_share": goodput_figures(batches[-1], limits).values["goodput_share"]})
+        return Figures({"max_rate_rps": max(float(batch.label) for batch in held)})
+
+    return Plan("rate_search", at_rate(start), shape, {"limits": dict(limits), "share": share}, play, figures)
+
+
+def conversations(openers: Sequence[Prompt], shape: Shape, turns: int) -> Plan:
+    """The conversations take each turn together; the model's own answers become their history."""
+
+    def play(session: Session) -> list[Batch]:
+        prompts, salts, batches = list(openers), _salts(len(openers)), []
+        for turn, question in zip(range(turns), cycle(FOLLOW_UPS), strict=False):
+            cold = turn == 0 and session.salted
+            batch = session.measure(shape.requests(session, prompts, salts), len(prompts), f"turn {turn + 1}", cold)
+            batches.append(batch)
+            if any(reply.error for reply in batch.replies):
+                break
+            prompts = [
+                Prompt([*prompt.messages, {"role": "assistant", "content": reply.text}, *Prompt.of(question).messages])
+                for prompt, reply in zip(prompts, batch.replies, strict=True)
+            ]
+        return batches
+
+    return Plan("conversation", openers, shape, {"concurrency": len(openers), "turns": turns}, play)
+
+
+def shared_prefix(prefix: Prompt, questions: Sequence[Prompt], shape: Shape, concurrency: int) -> Plan:
+    """One request loads the prefix, and is left out of the figures; the others share it."""
+    prompts = [Prompt.of(f"{prefix.text}\n\n{question.text}") for question in questions]
+
+    def play(session: Session) -> list[Batch]:
+        salt = _salts(1)
+        loading = session.measure(shape.requests(session, [prefix], salt), 1, "prefix", cold=session.salted)
+        return [loading, session.measure(shape.requests(session, prompts, salt * len(prompts)), concurrency, cold=False)]
+
+    params = {"concurrency": concurrency, "prefix_tokens": prefix.tokens}
+    return Plan("shared_prefix", [prefix, *prompts], shape, params, play, lambda batches: round_figures(batches[1:]))
