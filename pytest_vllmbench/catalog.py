@@ -100,4 +100,5 @@ def definition(name: str) -> Definition | None:
 
 def lower_is_better(name: str) -> bool:
     found = definition(name)
-    return found.better == "lower" if found else name.endswith("_ms")
+    # Imported figures are not in the table, and their tools name latencies in these ways.
+    return found.better == "lower" if found else name.endswith(("_ms", "ttfr", "ttft", "est_ppt", "latency"))

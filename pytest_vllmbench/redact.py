@@ -21,8 +21,8 @@ _PATTERNS = [
     (re.compile(r"((?:--api-key|--hf-token)[= ]|Bearer |(?:API_KEY|_TOKEN)=)[\w.~+/-]{6,}"), rf"\1{MASK}"),
     (re.compile(r"\b(hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{20,})"), MASK),
     (re.compile(r"(://)[^/\s:@]{0,99}:[^/\s@]{1,999}@"), rf"\1{MASK}@"),
-    (re.compile(r"(?<![\w.])/(?:home|Users)/[\w.-]+"), "~"),
 ]
+_HOMES = re.compile(r"(?<![\w.])/(?:home|Users)/[\w.-]+")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _secrets: set[str] = set()
@@ -45,25 +45,27 @@ def known_secrets() -> list[str]:
     return sorted(_secrets, key=len, reverse=True)
 
 
-def scrub(text: str) -> str:
+def scrub(text: str, homes: bool = True) -> str:
     for secret in known_secrets():
         text = text.replace(secret, MASK)
     for pattern, replacement in _PATTERNS:
         text = pattern.sub(replacement, text)
-    home = os.path.expanduser("~")
+    if not homes:
+        return text
+    text, home = _HOMES.sub("~", text), os.path.expanduser("~")
     if len(home) > 1 and home in text:
         text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text)
     return text
 
 
-def scrub_data(data: Any) -> Any:
+def scrub_data(data: Any, homes: bool = True) -> Any:
     """`scrub` for every string in JSON-like data; the value of a secret name goes whole."""
     if isinstance(data, str):
-        return scrub(data)
+        return scrub(data, homes)
     if isinstance(data, dict):
-        return {key: MASK if _is_secret(key, value) else scrub_data(value) for key, value in data.items()}
+        return {key: MASK if _is_secret(key, value) else scrub_data(value, homes) for key, value in data.items()}
     if isinstance(data, (list, tuple)):
-        return [scrub_data(item) for item in data]
+        return [scrub_data(item, homes) for item in data]
     return data
 
 

@@ -116,6 +116,7 @@ class PresetResult(Struct, omit_defaults=True):
     machine: Machine
     verdict: str = ""
     advice: str = ""
+    settings: str = ""  # a digest of the preset
     identity: Identity = {}
     changes: list[str] = []  # how the identity differs from the baseline's
     baseline_boots: int = 0
@@ -129,6 +130,10 @@ class PresetResult(Struct, omit_defaults=True):
     def measurements(self) -> Iterator[Measurement]:
         for case in self.cases:
             yield from case.measurements
+
+    def trusted(self) -> list[Measurement]:
+        """Wrong answers void every number of the run."""
+        return [] if self.failure("quality") else [m for m in self.measurements() if not m.void]
 
     def failure(self, *causes: Cause) -> Case | None:
         """The first failed test, or the first with one of these causes."""
@@ -145,6 +150,7 @@ class RunResult(Struct):
     presets: list[PresetResult]
     interrupted: bool = False
     partial: bool = False  # tests were picked by -k, -m or node id
+    whole: bool = False  # no test and no test file was left out
 
 
 class HistoryEntry(Struct, omit_defaults=True):
@@ -156,7 +162,8 @@ class HistoryEntry(Struct, omit_defaults=True):
     verdict: str
     metrics: dict[str, dict[str, float]]
     identity: Identity = {}
-    source: str = ""  # the other tool, for an imported result
+    settings: str = ""
+    workloads: dict[str, str] = {}  # a digest for each key; figures of two workloads never compare
 
 
 class Experiment(Struct, omit_defaults=True):

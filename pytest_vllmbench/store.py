@@ -14,7 +14,7 @@ import msgspec
 
 from .errors import InputError, suggest
 from .files import MIB, locked, read_text, write_atomically
-from .records import Batch
+from .records import Batch, digest
 from .redact import scrub, scrub_data
 from .results import FORMAT, HistoryEntry, RunResult
 
@@ -132,13 +132,13 @@ class Store:
         if not (self.folder / ".gitignore").exists():
             write_atomically(self.folder / ".gitignore", "*\n")
 
-    def add_to_history(self, run: RunResult, source: str = "") -> str | None:
+    def add_to_history(self, run: RunResult) -> str | None:
         entries = []
         for preset in run.presets:
-            trusted = [] if preset.failure("quality") else [m for m in preset.measurements() if not m.void]
-            metrics = {m.key: {n: s.value for n, s in m.metrics.items()} for m in trusted if m.metrics}
+            metrics = {m.key: {n: s.value for n, s in m.metrics.items()} for m in preset.trusted() if m.metrics}
+            workloads = {m.key: digest(m.workload, 8) for m in preset.trusted() if m.metrics}
             where = (run.id, run.time, preset.name, preset.machine.name)
-            entries.append(HistoryEntry(FORMAT, *where, preset.verdict, metrics, preset.identity, source))
+            entries.append(HistoryEntry(FORMAT, *where, preset.verdict, metrics, preset.identity, preset.settings, workloads))
         return append_lines(self.history_path, entries)
 
     def history(self, problems: list[str]) -> list[HistoryEntry]:
@@ -147,7 +147,7 @@ class Store:
     def load(self, name: str) -> RunResult:
         """A run by its id or the start of it, by path, or as `latest` or `previous`."""
         path = Path(name) / "result.json" if Path(name).is_dir() else Path(name)
-        if not path.is_file():
+        if not path.is_file() and not (path := self.run_folder(name) / "result.json").is_file():
             ids = sorted(found.parent.name for found in self.folder.glob("runs/*/result.json"))
             recent = {"latest": ids[-1:], "previous": ids[-2:-1]}
             matches = recent.get(name, [run_id for run_id in ids if run_id.startswith(name)])

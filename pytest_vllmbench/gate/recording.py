@@ -124,3 +124,9 @@ def _carry_over(path: Path, old: Baseline, new: Baseline, gone: list[str], gate:
     new.entries |= kept
     new.stacks = old.stacks | new.stacks
     return notes
+
+
+def as_baseline(result: PresetResult) -> Baseline:
+    """One boot as a baseline in memory."""
+    entries = {measurement.key: _with_boot(None, measurement, "run") for measurement in result.trusted()}
+    return Baseline(FORMAT, result.name, result.machine, True, {"run": result.identity}, entries)

@@ -20,6 +20,7 @@ from ..gate.verdict import conclude
 from ..presets.expectations import parse_expectations
 from ..presets.lint import dropped_by_vllm, lint
 from ..presets.schema import Host, Preset
+from ..records import digest
 from ..redact import printable, scrub
 from ..reports import terminal
 from ..results import FORMAT, Case, Machine, PresetResult, RunResult
@@ -101,16 +102,18 @@ class Controller:
             state = self._states.get(name) or PresetResult(name, Machine("unknown"))
             notes = [*state.notes, *(f"lint: {finding}" for finding in self._lint[name])]
             result = msgspec.structs.replace(state, cases=cases, notes=notes, errors=list(state.errors))
+            result.settings = digest(self._presets[name].settings)
             result.verdict, result.advice = conclude(result, self.briefing.mode, interrupted)
             results.append(result)
         command = shlex.join(["pytest", *map(str, self._config.invocation_params.args)])
         partial = collection.is_partial(self._config)
-        return RunResult(FORMAT, self.briefing.run_id, self._started, self.briefing.mode, command, results, interrupted, partial)
+        whole = not (partial or collection.leaves_files_out(self._config))
+        return RunResult(FORMAT, self.briefing.run_id, self._started, self.briefing.mode, command, results, interrupted, partial, whole)
 
-    def _check_coverage(self, result: PresetResult, partial: bool) -> None:
+    def _check_coverage(self, result: PresetResult, run: RunResult) -> None:
         """Thresholds and baseline entries that no test reached."""
         preset, briefing = self._presets[result.name], self.briefing
-        whole = not (partial or collection.leaves_files_out(self._config) or result.failure() or briefing.mode == "measure")
+        whole = run.whole and not result.failure() and briefing.mode != "measure"
         for wanted in {found.name: found for found in parse_expectations(preset.expect)}.values():
             covered = [m for m in result.measurements() if wanted.covers(m.key)]
             needs_baseline = wanted.metric in ("top1_agreement", "logprob_change") and any(m.scored for m in covered)
@@ -123,7 +126,7 @@ class Controller:
             return
         if result.machine.name not in recorded and recorded:
             result.notes.append(f"there are baselines for {', '.join(recorded)}, and this machine is {result.machine.name}")
-        elif recorded and (gone := recording.unmatched(recorded[result.machine.name], result, partial)):
+        elif recorded and (gone := recording.unmatched(recorded[result.machine.name], result, run.partial)):
             result.unmatched = len(gone)
             (result.errors if briefing.strict else result.notes).append(f"in the baseline, and not measured: {', '.join(gone)}")
 
@@ -146,7 +149,7 @@ class Controller:
         for result in run.presets:
             cut_short = stopped or bool(session.shouldfail or session.shouldstop)
             if not cut_short:
-                self._check_coverage(result, run.partial)
+                self._check_coverage(result, run)
                 if run.mode in ("update", "extend"):
                     self._record(result, run.partial)
             result.verdict, result.advice = conclude(result, run.mode, cut_short)

@@ -41,14 +41,14 @@ _SHORT = {
 }
 
 
-def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def merge(base: Mapping[str, Any], over: Mapping[str, Any], keep_nulls: bool = False) -> dict[str, Any]:
     """Maps merge, anything else is replaced, and null removes the key."""
     merged = dict(base)
     for key, value in over.items():
-        if value is None:
+        if value is None and not keep_nulls:
             merged.pop(key, None)
         elif isinstance(value, dict):
-            merged[key] = merge(merged[key] if isinstance(merged.get(key), dict) else {}, value)
+            merged[key] = merge(merged[key] if isinstance(merged.get(key), dict) else {}, value, keep_nulls)
         else:
             merged[key] = value
     return merged
@@ -61,7 +61,7 @@ def nest(path: Sequence[str], value: Any) -> Any:
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in data.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and (value or not prefix) else {prefix + key: value}
     return flat
 
 
@@ -109,7 +109,7 @@ def normalise(flags: Mapping[str, Any]) -> dict[str, Any]:
             if flag.startswith("no-") and isinstance(value, bool):
                 flag, value = flag[3:], not value
         if isinstance(value, dict) and isinstance(clean.get(flag), dict):
-            value = merge(clean[flag], value)
+            value = merge(clean[flag], value, keep_nulls=True)
         elif flag in clean and clean[flag] != value:
             raise InputError(f"server.{flag}: is set twice, in two spellings; keep one")
         clean[flag] = value

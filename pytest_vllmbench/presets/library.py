@@ -87,7 +87,12 @@ class Library:
 
         visit(self.find(name), [])
         layers = [(self.name_of(path), layer) for path, layer in found.items()]
-        return layers + [("--set", override_layer(setting)) for setting in overrides]
+        layers += [("--set", override_layer(setting)) for setting in overrides]
+        if host := self.hosts().get(stack(layers).get("host", "")):
+            # How many GPUs a host has is not how many a preset needs.
+            facts = host.hardware.model_dump(exclude_none=True, exclude={"gpus"})
+            layers.insert(0, ("hosts", {"hardware": facts}))
+        return layers
 
     def load(self, name: str, overrides: Sequence[str] = ()) -> Preset:
         path = self.find(name)

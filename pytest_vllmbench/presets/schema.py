@@ -20,7 +20,7 @@ from pydantic import (
 
 from ..records import Engine
 from .expectations import check_metric, parse_expectations
-from .flags import as_text, to_argv
+from .flags import as_text, flatten, to_argv
 
 LAUNCH_KINDS = ("command", "requirements", "image", "url")
 Tier = Literal["experimental", "candidate", "validated", "production"]
@@ -70,6 +70,7 @@ class Launch(Section):
     image: str | None = None
     url: str | None = None
     pass_flags: bool = True
+    args: Words | None = None
     python: str | None = None
     extra_index: str | None = None
     exclude: Texts = []
@@ -310,15 +311,23 @@ class Preset(Section):
         """What follows the program, before --host and --port."""
         model = [self.model] if self.model else []
         if not self.launch.pass_flags:
-            return []
+            return self.launch.args or []
         if self.engine == "llama.cpp":
             source = "--model" if (self.model or "").endswith(".gguf") else "--hf-repo"
             return [source, *model, *to_argv({"metrics": True} | self.server)]
         return [*model, *to_argv(self.server)]
 
     def command_line(self, host: str, port: int) -> list[str]:
-        address = ["--host", host, "--port", str(port)] if self.launch.pass_flags else []
-        return [*(word.replace("{port}", str(port)) for word in self.program), *self.arguments, *address]
+        if self.launch.pass_flags:
+            return [*self.program, *self.arguments, "--host", host, "--port", str(port)]
+        program = (self.launch.entrypoint or []) if self.launch.image else self.program
+        return [word.replace("{port}", str(port)) for word in [*program, *self.arguments]]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What affects a run, by dotted key: the preset without its labels."""
+        labels = {"name", "extends", "aliases", "tier", "family", "workloads", "notes"}
+        return flatten(self.model_dump(exclude_defaults=True, exclude=labels))
 
     @property
     def gpus_needed(self) -> int:

@@ -7,8 +7,7 @@ from ..catalog import HEADLINE, definition
 from ..gate.validity import variation
 from ..results import Case, Measurement, PresetResult
 
-_BRIEF = (*HEADLINE, "prefill_tps", "acceptance_rate", "cache_hit_rate", "max_rate_rps", "speed_retention")
-_BRIEF += ("rss_growth_mib", "vram_growth_mib", "tokens_per_joule", "bandwidth_share", "boot_s", "kv_tokens")
+_BRIEF = (*HEADLINE, "prefill_tps", "acceptance_rate", "cache_hit_rate", "max_rate_rps", "speed_retention", "rss_growth_mib", "vram_growth_mib", "tokens_per_joule", "bandwidth_share", "boot_s", "kv_tokens")
 
 
 class Row(NamedTuple):

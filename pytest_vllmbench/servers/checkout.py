@@ -28,6 +28,13 @@ def _interpreter(program: Path) -> str | None:
     return str(program.with_name("python")) if program.with_name("python").exists() else None
 
 
+def installed_version(program: Path, env: Mapping[str, str]) -> str:
+    """The vLLM version that this program would run, without starting it. Empty if it cannot be told."""
+    python = _interpreter(program)
+    ask = "import importlib.metadata as m; print(m.version('vllm'))"
+    return _output(python, "-c", ask, env=env).decode().strip() if python else ""
+
+
 def source_identity(program: Path, env: Mapping[str, str]) -> Identity:
     python = _interpreter(program)
     origin = _output(python, "-c", _LOCATE, env=env).decode().strip() if python else ""

@@ -68,10 +68,10 @@ def create_options(preset: Preset, vendor: str | None, gpus: Sequence[str], port
     passed_on.pop("HF_HUB_CACHE", None)  # a path on the host
     # The preset's visibility variables chose GPUs of the host; inside, those are counted anew.
     own = {n: v.replace("{port}", str(inner_port)) for n, v in preset.env.items() if not (gpus and n in _VISIBILITY)}
-    if launch.pass_flags:
+    if launch.pass_flags or launch.entrypoint:
         options |= {"entrypoint": argv[:1], "command": argv[1:]}
-    elif launch.entrypoint:
-        options["command"] = argv  # an opaque launcher keeps the image's own entrypoint
+    else:
+        options["command"] = argv  # the image's own entrypoint gets launch.args
     options |= {
         "environment": QUIET_ENV | passed_on | own | gpu_env,
         "volumes": mounts(preset, folder),

@@ -18,6 +18,10 @@ from .live import tuning_env
 _UNINFORMATIVE = re.compile(r"VLLM_NO_USAGE_STATS|VLLM_HOST_IP|\w+_VISIBLE_DEVICES|ZE_AFFINITY_MASK")
 
 
+def hub_folder(model: str) -> Path:
+    return Path(os.environ.get("HF_HUB_CACHE") or hub_cache() / "hub") / f"models--{model.replace('/', '--')}"
+
+
 def model_revision(model: str, revision: object, folder: Path) -> str | None:
     """A hub commit, or for local weights a digest of their names, sizes and first and last bytes."""
     path = folder / os.path.expanduser(model)
@@ -29,8 +33,7 @@ def model_revision(model: str, revision: object, folder: Path) -> str | None:
                     size, head = file.stat().st_size, content.read(4096)
                     marks.append([file.name, size, head, os.pread(content.fileno(), 4096, max(0, size - 4096))])
             return f"files {digest(marks)}"
-        hub = Path(os.environ.get("HF_HUB_CACHE") or hub_cache() / "hub")
-        return (hub / f"models--{model.replace('/', '--')}" / "refs" / str(revision or "main")).read_text().strip()
+        return (hub_folder(model) / "refs" / str(revision or "main")).read_text().strip()
     return str(revision) if revision else None
 
 

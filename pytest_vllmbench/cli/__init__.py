@@ -1,0 +1,44 @@
+"""The `vllmbench` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from .. import __version__, redact
+from ..errors import VllmbenchError
+from . import experiments, presets, results, starter
+from .common import warn
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="vllmbench",
+        description="Presets, experiments and reports for pytest-vllmbench. The gate itself is `pytest suites/ --preset NAME`.",
+    )
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for group in (starter, presets, experiments, results):
+        group.register(commands)
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    arguments = parser().parse_args(words[:split] or ["--help"], argparse.Namespace(pytest_args=words[split + 1 :]))
+    redact.remember_named(os.environ)
+    try:
+        return int(arguments.run(arguments) or 0)
+    except VllmbenchError as error:
+        warn(f"error: {error}")
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        warn(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        warn("interrupted; finished boots are kept, and the same command resumes")
+        return 130

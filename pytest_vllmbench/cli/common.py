@@ -1,0 +1,92 @@
+"""What the commands share: finding the project, declaring a command, and printing safely."""
+
+import argparse
+import configparser
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..experiments.lab import Project
+from ..files import MIB, read_text, write_atomically
+from ..presets.library import Library
+from ..redact import printable, scrub
+from ..store import Store
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Arguments = argparse.Namespace
+Commands = Any  # argparse keeps the type of its subparsers private
+_CONFIG_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+
+
+def command(commands: Commands, name: str, run: Callable[[Arguments], int | None], **more: Any) -> argparse.ArgumentParser:
+    """The function's docstring is the command's help."""
+    summary = (run.__doc__ or "").strip()
+    added: argparse.ArgumentParser = commands.add_parser(name, help=summary.split("\n")[0], description=summary, **more)
+    added.set_defaults(run=run)
+    return added
+
+
+def add_set(parser: argparse.ArgumentParser, purpose: str = "override a dotted preset key") -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"{purpose}; repeatable")
+
+
+def say(text: str = "") -> None:
+    print(printable(scrub(text, homes=False)), flush=True)
+
+
+def warn(text: str) -> None:
+    print(printable(scrub(text, homes=False)), file=sys.stderr, flush=True)
+
+
+def warn_all(problems: Iterable[str]) -> None:
+    for problem in problems:
+        warn(f"warning: {problem}")
+
+
+def emit(text: str, path: Path | None) -> None:
+    """To a file, or as it is to standard output."""
+    if path:
+        write_atomically(path, text)
+        warn(f"wrote {path}")
+    else:
+        sys.stdout.write(text)
+
+
+def pytest_settings(folder: Path) -> dict[str, Any] | None:
+    """The ini keys of the pytest configuration in a folder, or None if it has none."""
+    for path in (folder / name for name in _CONFIG_FILES if (folder / name).is_file()):
+        try:
+            if path.suffix == ".toml":
+                data = tomllib.loads(read_text(path, MIB))
+                section = data.get("tool", {}).get("pytest") if path.name == "pyproject.toml" else data.get("pytest", {})
+                if section is not None:
+                    return dict(section.get("ini_options", section))
+            else:
+                ini, name = configparser.RawConfigParser(strict=False), "tool:pytest" if path.suffix == ".cfg" else "pytest"
+                ini.read_string(read_text(path, MIB))
+                if ini.has_section(name) or "pytest" in path.name:
+                    return dict(ini[name]) if ini.has_section(name) else {}
+        except (configparser.Error, tomllib.TOMLDecodeError) as error:
+            raise InputError(f"{path}: cannot be read: {error}") from None
+    return None
+
+
+def find_project() -> Project:
+    """The nearest folder with a pytest configuration or with presets; else the current one."""
+    root, settings = Path.cwd(), None
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (settings := pytest_settings(folder)) is not None or (folder / "suites" / "presets").is_dir():
+            root = folder
+            break
+
+    def folder_of(name: str, default: str) -> Path:
+        return root / str((settings or {}).get(f"vllmbench_{name}", default))
+
+    library = Library(folder_of("presets", "suites/presets"))
+    return Project(root, library, folder_of("baselines", "baselines"), Store(folder_of("results", ".vllmbench")))

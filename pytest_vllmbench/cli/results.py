@@ -1,0 +1,129 @@
+"""The commands that read stored runs. None needs a server."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from ..catalog import HEADLINE
+from ..errors import InputError
+from ..experiments.log import read_log
+from ..gate.verdict import Tally
+from ..presets.schema import Preset
+from ..reports import exports, github, html, imports, terminal
+from ..reports.compare import compare as compare_results
+from ..reports.history import series_of, sparkline
+from ..reports.tables import aligned, number, short
+from ..results import RunResult
+from .common import Arguments, Commands, command, emit, find_project, say, warn, warn_all
+
+_RUN_HELP = "a run's id, a result JSON, `latest` or `previous`"
+
+
+def report(arguments: Arguments) -> None:
+    """Make one self-contained HTML report of a run, with its history."""
+    project, problems = find_project(), list[str]()
+    run = project.store.load(arguments.run_name)
+    page = html.render(run, project.store, project.store.history(problems), read_log(project, problems))
+    warn_all(problems)
+    emit(page, arguments.output or project.store.folder / "report.html")
+
+
+def compare(arguments: Arguments) -> int:
+    """Compare two stored runs by the gate's rule. Exits with 1 on a regression, or if nothing compares."""
+    project = find_project()
+    old, new = (project.store.load(name) for name in (arguments.old, arguments.new))
+    earlier = {result.name: result for result in old.presets}
+    pairs = [(earlier[result.name], result) for result in new.presets if result.name in earlier]
+    if not pairs and len(old.presets) == len(new.presets) == 1:
+        pairs = [(old.presets[0], new.presets[0])]
+    problems = []
+    for before, after in pairs:
+        preset = project.library.load(after.name) if after.name in project.library.names() else Preset(name=after.name)
+        problems += compare_results(before, after, preset)
+        say("\n".join([f"{before.name} in {old.id} -> {after.name} in {new.id}", *terminal.summary(after, arguments.all or new.mode == "import")]))
+    if not any(Tally.of(after).compared or any(m.comparisons for m in after.measurements()) for _, after in pairs):
+        problems.append("nothing was compared: the runs share no test, workload and machine")
+    say("\n".join(problems) or "no regression")
+    return int(bool(problems))
+
+
+def history(arguments: Arguments) -> None:
+    """Show metrics over past runs, and point out slow slides."""
+    problems: list[str] = []
+    entries = [entry for entry in find_project().store.history(problems) if arguments.preset in (None, entry.preset)]
+    warn_all(problems)
+    if not entries:
+        say("there are no such runs")
+        return
+    last = max(1, arguments.last)
+    say("\n".join(aligned([["run", "preset", "machine", "verdict"], *([e.run, e.preset, e.machine, e.verdict] for e in entries[-last:])])))
+    series = series_of(entries, arguments.metric or HEADLINE)
+    rows = [[s.preset, short(s.key), s.metric, str(len(s.values)), number(s.values[0]), number(s.values[-1]), sparkline(s.values[-last:])] for s in series]
+    say("\n" + "\n".join(aligned([["preset", "test", "metric", "runs", "first", "last", "trend"], *rows], right=(3, 4, 5))))
+    for slide in filter(None, (one.slide() for one in series)):
+        say(f"slow slide: {slide}")
+
+
+def export(arguments: Arguments) -> None:
+    """Write a run in another tool's format, or push it to a Pushgateway."""
+    run = find_project().store.load(arguments.run_name)
+    if arguments.push:
+        exports.push(run, arguments.push)
+    elif arguments.format:
+        emit(exports.EXPORTS[arguments.format](run), arguments.output)
+    else:
+        raise InputError("give --format, or --push URL")
+
+
+def import_results(arguments: Arguments) -> int:
+    """Bring results of vllm bench serve, llama-benchy, guidellm, mjolnir or chat-c1-v1 into the history."""
+    store, status = find_project().store, 0
+    known = {entry.run for entry in store.history([])}
+    for path in arguments.files:
+        try:
+            runs = [run for run in imports.read_results(path, arguments.preset, arguments.machine) if run.id not in known]
+        except InputError as error:
+            warn(f"error: {error}")
+            status = 1
+            continue
+        for run in runs:
+            store.save(run)
+            warn_all(filter(None, [store.add_to_history(run)]))
+            known.add(run.id)
+        say(f"{path}: imported {len(runs)} run(s)" if runs else f"{path}: is already in the history")
+    return status
+
+
+def comment(arguments: Arguments) -> None:
+    """Under GitHub Actions, put a run's summary on the pull request, in place of the last one."""
+    say(github.post_comment(find_project().store.load(arguments.run_name)))
+
+
+def schema(arguments: Arguments) -> None:
+    """Print the JSON Schema of presets or of the result JSON."""
+    found = Preset.model_json_schema() if arguments.kind == "preset" else msgspec.json.schema(RunResult)
+    emit(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **found}, indent=2) + "\n", None)
+
+
+def register(commands: Commands) -> None:
+    reporter, exporter = command(commands, "report", report), command(commands, "export", export)
+    for parser in (reporter, exporter, command(commands, "comment", comment)):
+        parser.add_argument("run_name", nargs="?", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)")
+    for parser in (reporter, exporter):
+        parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write it")
+    exporter.add_argument("--format", choices=list(exports.EXPORTS))
+    exporter.add_argument("--push", metavar="URL", help="a Prometheus Pushgateway")
+    parser = command(commands, "compare", compare)
+    parser.add_argument("old", metavar="OLD", help=_RUN_HELP)
+    parser.add_argument("new", metavar="NEW")
+    parser.add_argument("--all", action="store_true", help="show every metric")
+    parser = command(commands, "history", history)
+    parser.add_argument("preset", nargs="?", metavar="PRESET")
+    parser.add_argument("--metric", action="append", help="repeatable; default: the headline metrics")
+    parser.add_argument("--last", type=int, default=20, metavar="N", help="how many runs to list (default: 20)")
+    parser = command(commands, "import", import_results)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--preset", metavar="NAME", help="file them under this preset; default: the model's name")
+    parser.add_argument("--machine", metavar="LABEL")
+    command(commands, "schema", schema).add_argument("kind", choices=["preset", "result"])

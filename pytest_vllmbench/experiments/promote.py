@@ -1,0 +1,70 @@
+"""Moving a preset up a tier, on evidence alone."""
+
+import re
+from contextlib import suppress
+from typing import get_args
+
+from ..errors import InputError
+from ..files import read_text, write_atomically
+from ..gate.baseline import ENOUGH_BOOTS, baseline_path, read_baseline
+from ..presets.layer import is_native
+from ..presets.lint import unpinned
+from ..presets.schema import Preset, Tier
+from ..presets.yamlfile import FILE_LIMIT, read_mapping
+from ..records import digest
+from ..results import PresetResult, RunResult, configured, identity_changes
+from .lab import Project
+
+TIERS: tuple[str, ...] = get_args(Tier)
+BOOTS_NEEDED = {"candidate": 1, "validated": ENOUGH_BOOTS, "production": ENOUGH_BOOTS}
+
+
+def next_tier(preset: Preset) -> str:
+    if preset.tier == TIERS[-1]:
+        raise InputError(f"{preset.name} is already at the top tier, {preset.tier}")
+    return TIERS[TIERS.index(preset.tier) + 1]
+
+
+def _last_whole_run(project: Project, preset: Preset) -> tuple[RunResult, PresetResult] | None:
+    for entry in reversed(project.store.history([])):
+        with suppress(InputError):  # its folder may have been cleared
+            run = project.store.load(entry.run) if entry.preset == preset.name else None
+            for result in run.presets if run and run.whole and not run.interrupted else ():
+                if run and result.name == preset.name and result.settings == digest(preset.settings):
+                    return run, result
+    return None
+
+
+def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
+    missing = [f"a pin: {what}" for what in unpinned(preset)]
+    if preset.launch.kind in ("command", "url") and tier == "production":
+        missing.append("a pin: production needs launch.image or launch.requirements, so that the server can be made again")
+    if not (found := _last_whole_run(project, preset)):
+        return [*missing, f"a run of the full suites with these settings: `pytest suites/ --preset {preset.name}`"]
+    run, result = found
+    if failed := result.failure():
+        missing.append(f"a passing run: {failed.key} failed in {run.id}")
+    valid = [measurement for measurement in result.measurements() if not measurement.void]
+    if not any(measurement.quality for measurement in valid):
+        missing.append("a passed quality test")
+    if not any("output_tps" in measurement.metrics and not measurement.synthetic for measurement in valid):
+        missing.append("a valid speed test on real prompts")
+    baseline = read_baseline(baseline_path(project.baselines, result.machine.name, preset.name))
+    if (boots := baseline.boots if baseline else 0) < BOOTS_NEEDED[tier]:
+        missing.append(f"{BOOTS_NEEDED[tier]} recorded boot(s), and there are {boots}: `vllmbench record {preset.name}`")
+    stacks = baseline.stacks.values() if baseline else ()
+    if changes := [c for stack in stacks for c in identity_changes(configured(stack), configured(result.identity))]:
+        missing.append(f"a baseline of this very setup; it differs in {'; '.join(changes[:3])}")
+    if tier == "production" and result.verdict != "pass":
+        missing.append(f"a later run that passes the gate; the last one is '{result.verdict}'")
+    return missing
+
+
+def set_tier(project: Project, name: str, tier: str) -> None:
+    """Edits the one line, so that the file keeps its comments."""
+    path = project.library.find(name)
+    text = read_text(path, FILE_LIMIT)
+    if is_native(read_mapping(path)) or re.search(r"(?m)\A(\s*(#.*|---)\n)*\s*\{", text):
+        raise InputError(f"{path}: a `tier:` line cannot be added here; promote a preset made by `vllmbench preset new --from`")
+    edited, count = re.subn(r"""(?mi)^(tier\s*:\s*)["']?\w+["']?""", rf"\g<1>{tier}", text)
+    write_atomically(path, edited if count else f"{text.rstrip()}\ntier: {tier}\n")

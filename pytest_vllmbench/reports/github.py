@@ -1,0 +1,82 @@
+"""GitHub Actions: the job summary, annotations, and one pull-request comment."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from ..errors import InputError
+from ..records import digest
+from ..redact import printable, scrub
+from ..results import RunResult
+from .markdown import summary
+
+SUMMARY_LIMIT = 1024 * 1024  # for each step
+COMMENT_LIMIT = 65_000
+ANNOTATION_LIMIT = 10  # GitHub shows no more of each level for a step
+
+
+def write_job_summary(run: RunResult) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(path).open("ab") as file:
+                file.write(scrub(summary(run, SUMMARY_LIMIT - file.tell() - 4096)).encode())
+        except OSError as error:
+            raise InputError(f"{path}: the job summary was not written: {error.strerror}") from None
+
+
+def _command(level: str, message: str, **properties: str) -> str:
+    def data(text: str) -> str:
+        return printable(scrub(text)).replace("%", "%25").replace("\n", "%0A")
+
+    listed = ",".join(f"{name}={data(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items())
+    return f"::{level} {listed}::{data(message[:2000])}"
+
+
+def annotations(run: RunResult) -> Iterator[str]:
+    errors: dict[str, str] = {}
+    for result in run.presets:
+        title = f"{result.name}: {result.verdict}"
+        if result.verdict in ("inconclusive", "uncompared"):
+            yield _command("warning", result.advice, title=title)
+        errors |= {error: _command("error", error, title=title) for error in result.errors}
+        for case in (case for case in result.cases if case.outcome == "failed"):
+            file = case.nodeid.partition("::")[0]
+            errors.setdefault(case.message, _command("error", case.message, file=file, title=f"{result.name}: {case.key}"))
+    yield from list(errors.values())[:ANNOTATION_LIMIT]
+
+
+def _pull_request() -> int | None:
+    with suppress(OSError, ValueError, KeyError):
+        return int(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_text())["pull_request"]["number"])
+    return None
+
+
+def post_comment(run: RunResult) -> str:
+    """Adds the summary to the pull request, or updates the one that an earlier run added."""
+    if (number := _pull_request()) is None:
+        return "this is not a pull request, so there is nothing to comment on"
+    if not (token := os.environ.get("GITHUB_TOKEN")) or not os.environ.get("GITHUB_REPOSITORY"):
+        raise InputError("GITHUB_TOKEN and GITHUB_REPOSITORY must be set to comment")
+    marker = f"<!-- vllmbench {digest([[result.name, result.machine.name] for result in run.presets])} -->\n"
+    body = {"body": marker + scrub(summary(run, COMMENT_LIMIT))}
+    api = f"{os.environ.get('GITHUB_API_URL', 'https://api.github.com')}/repos/{os.environ['GITHUB_REPOSITORY']}/issues"
+    headers = {"authorization": f"Bearer {token}", "accept": "application/vnd.github+json"}
+    try:
+        with httpx.Client(headers=headers, timeout=30) as client:
+            for page in range(1, 31):
+                listed: list[Any] = client.get(f"{api}/{number}/comments", params={"per_page": 100, "page": page}).raise_for_status().json()
+                # Anyone can paste the marker; only a bot's comment is ours.
+                if ours := [c for c in listed if (c.get("body") or "").startswith(marker) and (c.get("user") or {}).get("type") == "Bot"]:
+                    client.patch(f"{api}/comments/{ours[0]['id']}", json=body).raise_for_status()
+                    return "updated the comment"
+                if len(listed) < 100:
+                    break
+            client.post(f"{api}/{number}/comments", json=body).raise_for_status()
+    except httpx.HTTPError as error:
+        raise InputError(f"the comment was not posted ({str(error).splitlines()[0]}); the job needs `pull-requests: write`") from None
+    return "added a comment"

@@ -1,0 +1,81 @@
+"""Markdown in which users' and models' text stays text."""
+
+import re
+from collections.abc import Sequence
+
+from ..redact import printable
+from ..results import Experiment, PresetResult, RunResult
+from . import tables
+from .terminal import coverage
+
+_MARKS = {"pass": "✅", "recorded": "✅", "measured": "✅", "inconclusive": "⚠️", "uncompared": "⚠️", "skipped": "⚠️"}
+CUT = "\n\n*The rest is left out for size; the result JSON has all of it.*\n"
+
+
+def text(value: object) -> str:
+    """One line with no markup, link or mention left in it."""
+    line = " ".join(printable(str(value)).split())
+    line = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
+    for raw, safe in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@\u200b"), ("://", ":\u200b//"), ("www.", "www\u200b.")):
+        line = line.replace(raw, safe)
+    return line
+
+
+def block(content: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", content)), default=0))
+    return f"{fence}text\n{printable(content)}\n{fence}"
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    head, *body = (f"| {' | '.join(map(text, row))} |" for row in rows)
+    return "\n".join([head, "|" + " --- |" * len(rows[0]), *body])
+
+
+def _details(result: PresetResult) -> list[str]:
+    rows, parts = list(tables.metric_rows(result, False)), [f"### {text(result.name)}"]
+    if regressions := [row for row in rows if row.verdict in ("regression", "missed")]:
+        parts += ["**Regressions and missed thresholds**", table([tables.Row._fields, *regressions])]
+    for change in (change for measurement in result.measurements() for change in measurement.output_changes):
+        parts += [f"**Changed output** for: {text(change.prompt[:100])}", block(change.where)]
+    if result.changes:
+        parts += ["**Changed since the baseline**", block("\n".join(result.changes))]
+    failures = {case.message: case for case in result.cases if case.outcome == "failed" and case.cause not in ("regression", "changed")}
+    for case in failures.values():
+        parts += [f"**Failed:** {text(case.key)}", block(case.message[:2000])]
+    if notes := [*(f"error: {error}" for error in result.errors), *tables.remarks(result), *result.notes]:
+        parts.append("\n".join(f"- {text(note)}" for note in notes))
+    parts.append(text(coverage(result)))
+    if rows:
+        parts.append(f"<details><summary>All headline metrics</summary>\n\n{table([tables.Row._fields, *rows])}\n\n</details>")
+    return parts
+
+
+def summary(run: RunResult, limit: int) -> str:
+    """Verdicts first. Past `limit` bytes, whole parts are left out, so no fence stays open."""
+    parts = [
+        f"## {_MARKS.get(result.verdict, '❌')} {text(result.name)}: {result.verdict}\n\n{text(result.advice)}"
+        for result in run.presets
+    ]
+    parts += [part for result in run.presets for part in _details(result)]
+    parts.append(block(run.command))
+    kept, room = [], limit - len(CUT)
+    for part in parts:
+        if (size := len(part.encode()) + 2) <= room:
+            kept.append(part)
+            room -= size
+    return "\n\n".join(kept) + ("\n" if len(kept) == len(parts) else CUT)
+
+
+def change_of(entry: Experiment) -> str:
+    moves = (f"{key}: {'unset' if old is None else old} -> {'unset' if new is None else new}" for key, (old, new) in entry.change.items())
+    return "; ".join(moves) or "nothing"
+
+
+def stack_of(entry: Experiment) -> str:
+    shown = (entry.stack.get(key) for key in ("machine", "served.version", "driver", "model"))
+    return ", ".join(filter(None, shown))
+
+
+def experiment_rows(entries: Sequence[Experiment]) -> list[list[str]]:
+    head = ["date", "preset", "change", "verdict", "why", "stack", "note", "evidence"]
+    return [head, *([e.time[:10], e.preset, change_of(e), e.verdict, e.reason, stack_of(e), e.note, e.evidence] for e in entries)]
