@@ -22,12 +22,18 @@ class Bench(SpeedBench, QualityBench):
         if deployment.server.log_path is None:
             raise NotApplicable("an attached server's log cannot be read, so `log` rules are not checked")
         run, log = self._ledger.open("boot", [], {}, quality=False), deployment.log
-        run.measurement.metrics = {name: Summary(value, [value]) for name, value in deployment.boot_facts.items()}
+        run.measurement.metrics = {
+            name: Summary(value, [value]) for name, value in deployment.boot_facts.items()
+        }
         for line in bootlog.fallbacks(log):
             run.measurement.note("fallback", "mark", line)
         present = bootlog.matching(rules.require, log)
-        broken = [f"log.forbid: the log says: {line}" for line in bootlog.matching(rules.forbid, log).values()]
-        broken += [f"log.require: no line has {pattern!r}" for pattern in rules.require if pattern not in present]
+        broken = [
+            f"log.forbid: the log says: {line}" for line in bootlog.matching(rules.forbid, log).values()
+        ]
+        broken += [
+            f"log.require: no line has {pattern!r}" for pattern in rules.require if pattern not in present
+        ]
         for message in broken:
             run.measurement.note("log", "fail", message)
         if broken:

@@ -13,7 +13,7 @@ import psutil
 from .errors import ServerError, ServerLost
 from .presets.library import require_model, with_variables
 from .presets.lint import broken_rules
-from .presets.schema import Preset
+from .presets.schema import VISIBILITY_NAMES, Preset
 from .progress import Say
 from .redact import scrub_data
 from .results import Identity, Machine
@@ -48,13 +48,15 @@ def candidate_gpus(preset: Preset) -> list[Sensor]:
         return []
     found = devices.discover()
     allowed = devices.visible(found, os.environ)
-    if not devices.VISIBILITY_NAMES & preset.env.keys():
+    if not VISIBILITY_NAMES & preset.env.keys():
         fitting = [s for s in allowed if (preset.hardware.gpu or "").lower() in s.gpu.name.lower()]
         return fitting or allowed
     named = devices.visible(found, preset.env)
-    restricted = devices.VISIBILITY_NAMES & os.environ.keys()
+    restricted = VISIBILITY_NAMES & os.environ.keys()
     if restricted and (outside := {s.gpu.index for s in named} - {s.gpu.index for s in allowed}):
-        raise ServerError(f"env names GPU {min(outside)}, which {min(restricted)} does not allow; change one of them")
+        raise ServerError(
+            f"env names GPU {min(outside)}, which {min(restricted)} does not allow; change one of them"
+        )
     return named
 
 
@@ -106,7 +108,9 @@ class Deployment:
     def draft_method(self) -> str:
         """Empty where no speculation is configured, or its flags cannot be seen."""
         flags = ("speculative-config.method", "spec-method", "speculative-config.model", "spec-model")
-        return next((self.identity[f"server.{flag}"] for flag in flags if f"server.{flag}" in self.identity), "")
+        return next(
+            (self.identity[f"server.{flag}"] for flag in flags if f"server.{flag}" in self.identity), ""
+        )
 
     def _say(self, message: str) -> None:
         self.site.say(f"{self.preset.name}: {message}")
@@ -182,7 +186,7 @@ class Deployment:
 
     def _take_gpus(self, preset: Preset) -> None:
         candidates = {sensor.gpu.id: sensor for sensor in candidate_gpus(preset)}
-        pinned = bool(devices.VISIBILITY_NAMES & preset.env.keys())
+        pinned = bool(VISIBILITY_NAMES & preset.env.keys())
         count = len(candidates) if pinned else preset.gpus_needed
         if 0 < len(candidates) < max(count, preset.gpus_needed):
             raise ServerError(
@@ -198,7 +202,9 @@ class Deployment:
         hardware = preset.hardware
         for gpu in (sensor.gpu for sensor in self._gpus):
             if hardware.max_power_w and (gpu.power_limit_w or 0) > hardware.max_power_w:
-                raise ServerError(f"GPU {gpu.index} may draw {gpu.power_limit_w:g} W, over hardware.max_power_w; lower its limit")
+                raise ServerError(
+                    f"GPU {gpu.index} may draw {gpu.power_limit_w:g} W, over hardware.max_power_w; lower its limit"
+                )
         readiness.wait_for_memory(self._gpus, memory_share(preset), preset.timeouts.memory, self._say)
         if hardware.cool_below_c:
             readiness.wait_until_cool(self._gpus, hardware.cool_below_c, preset.timeouts.cool, self._say)
@@ -207,13 +213,15 @@ class Deployment:
         self._take_gpus(preset)
         if removed := ownership.end_processes(ownership.abandoned, None, 2):
             self._say(f"ended {removed} process(es) left by a run that is gone")
-        servers: list[Server] = []  # closed once the watchdog has ended their processes
-        self._cleanup.callback(lambda: [server.close() for server in servers])
+        afterwards = self._cleanup.enter_context(ExitStack())  # once the watchdog has ended the processes
         watchdog, log = self._guard(preset)
         env = devices.confined_to([sensor.gpu for sensor in self._gpus], os.environ | preset.env)
         if preset.launch.requirements:
             environment = ensure_environment(preset.launch, self._say, ownership.marked_env(watchdog.mark))
-            env |= {"VIRTUAL_ENV": str(environment), "PATH": f"{environment / 'bin'}{os.pathsep}{env.get('PATH', '')}"}
+            env |= {
+                "VIRTUAL_ENV": str(environment),
+                "PATH": f"{environment / 'bin'}{os.pathsep}{env.get('PATH', '')}",
+            }
         self._run_hooks(preset, watchdog)
         self._prepare_gpus(preset)
         sampler = self._sense(measure_idle=True)
@@ -222,7 +230,7 @@ class Deployment:
             launched = self._spawn(preset, env, watchdog)
             started = time.monotonic()
             self.server = Server(preset, launched, log)
-            servers.append(self.server)
+            afterwards.callback(self.server.close)
             if launched.pid:
                 sampler.follow(launched.pid)
             self.server.wait_until_ready(self._say)
@@ -237,7 +245,9 @@ class Deployment:
 
         gpus = [sensor.gpu for sensor in self._gpus]
         vendor = gpus[0].vendor if gpus else None
-        return ServerContainer(preset, vendor, [gpu.index for gpu in gpus], self.site.root, watchdog, self._say)
+        return ServerContainer(
+            preset, vendor, [gpu.index for gpu in gpus], self.site.root, watchdog, self._say
+        )
 
     def _attach(self, preset: Preset, url: str) -> None:
         parts = urlsplit(url)
@@ -261,7 +271,9 @@ class Deployment:
         given = setup.flags
         setup.flags = reported | given
         by_name = preset.model == self.server.card["id"]
-        differing, unseen = live.drift(preset, setup, None if by_name else self.server.card.get("root") or self.model)
+        differing, unseen = live.drift(
+            preset, setup, None if by_name else self.server.card.get("root") or self.model
+        )
         if rows := differing + rows:
             raise ServerError(
                 f"the server at {url} is not the one that the preset declares:\n{live.drift_table(rows)}\n"
@@ -292,7 +304,9 @@ class Deployment:
             "engine": server.session.engine,
             "version": server.version,
             "model": model,
-            "model.revision": model_revision(model, setup.flags.get("revision"), self.site.root) if local else None,
+            "model.revision": model_revision(model, setup.flags.get("revision"), self.site.root)
+            if local
+            else None,
             "context_limit": self.context_limit,
             "driver": next((sensor.gpu.driver for sensor in self._gpus), None),
             "boot.kv_tokens": round(self.boot_facts.get("kv_tokens", 0)),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -12,6 +13,10 @@ Message = dict[str, Any]
 
 def digest(data: object, length: int = 12) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()[:length]
+
+
+def first_difference(old: Sequence[object], new: Sequence[object]) -> int | None:
+    return next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
 
 
 class Endpoint(Struct, frozen=True):

@@ -15,7 +15,9 @@ _SECRET_NAME = re.compile(
 )
 _PATTERNS = [
     (
-        re.compile(r"""((?:api[-_]key|hf[-_]token)['"]?\s?[:=]\s?)(\[['"][^\]]{0,999}\]|'[^'$]*'|"[^"$]*")"""),
+        re.compile(
+            r"""((?:api[-_]key|hf[-_]token)['"]?\s?[:=]\s?)(\[['"][^\]]{0,999}\]|'[^'$]*'|"[^"$]*")"""
+        ),
         rf"\1'{MASK}'",
     ),
     (re.compile(r"((?:--api-key|--hf-token)[= ]|Bearer |(?:API_KEY|_TOKEN)=)[\w.~+/-]{6,}"), rf"\1{MASK}"),
@@ -63,7 +65,9 @@ def scrub_data(data: Any, homes: bool = True) -> Any:
     if isinstance(data, str):
         return scrub(data, homes)
     if isinstance(data, dict):
-        return {key: MASK if _is_secret(key, value) else scrub_data(value, homes) for key, value in data.items()}
+        return {
+            key: MASK if _is_secret(key, value) else scrub_data(value, homes) for key, value in data.items()
+        }
     if isinstance(data, (list, tuple)):
         return [scrub_data(item, homes) for item in data]
     return data

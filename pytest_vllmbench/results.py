@@ -92,7 +92,9 @@ class Measurement(Struct, omit_defaults=True):
         self.findings.append(Finding(code, level, message))
 
 
-Cause = Literal["", "unstable", "quality", "changed", "regression", "threshold", "invalid", "baseline", "other"]
+Cause = Literal[
+    "", "unstable", "quality", "changed", "regression", "threshold", "invalid", "baseline", "other"
+]
 
 
 class Case(Struct, omit_defaults=True):

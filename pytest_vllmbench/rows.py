@@ -43,14 +43,18 @@ def _json_rows(text: str, path: Path) -> list[tuple[str, Any]]:
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{error.lineno}: is not valid JSON: {error.msg}; check its quotes and commas") from None
+            raise InputError(
+                f"{path}:{error.lineno}: is not valid JSON: {error.msg}; check its quotes and commas"
+            ) from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}:{line}: is not usable JSON: {error}") from None
         rows.append((f"{path}:{line}", value))
     if len(rows) == 1:
         only = rows[0][1]
         listed = pick(spelled(only), *_LISTS) if isinstance(only, dict) else only
-        one_conversation = isinstance(listed, list) and all(isinstance(t, dict) and "role" in t for t in listed[:1])
+        one_conversation = isinstance(listed, list) and all(
+            isinstance(t, dict) and "role" in t for t in listed[:1]
+        )
         if isinstance(listed, list) and not (listed and one_conversation):
             return [(f"{path}: item {number}", row) for number, row in enumerate(listed, 1)]
     return rows
@@ -64,7 +68,11 @@ def read_rows(path: Path) -> list[tuple[str, Any]]:
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*[{"])', text):
         rows = _json_rows(text, path)
     else:
-        rows = [(f"{path}:{number}", line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        rows = [
+            (f"{path}:{number}", line.strip())
+            for number, line in enumerate(text.split("\n"), 1)
+            if line.strip()
+        ]
     if not rows:
         raise InputError(f"{path}: is empty; add at least one row")
     return rows

@@ -135,10 +135,16 @@ class Store:
     def add_to_history(self, run: RunResult) -> str | None:
         entries = []
         for preset in run.presets:
-            metrics = {m.key: {n: s.value for n, s in m.metrics.items()} for m in preset.trusted() if m.metrics}
+            metrics = {
+                m.key: {n: s.value for n, s in m.metrics.items()} for m in preset.trusted() if m.metrics
+            }
             workloads = {m.key: digest(m.workload, 8) for m in preset.trusted() if m.metrics}
             where = (run.id, run.time, preset.name, preset.machine.name)
-            entries.append(HistoryEntry(FORMAT, *where, preset.verdict, metrics, preset.identity, preset.settings, workloads))
+            entries.append(
+                HistoryEntry(
+                    FORMAT, *where, preset.verdict, metrics, preset.identity, preset.settings, workloads
+                )
+            )
         return append_lines(self.history_path, entries)
 
     def history(self, problems: list[str]) -> list[HistoryEntry]:

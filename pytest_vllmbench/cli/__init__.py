@@ -26,7 +26,9 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words else len(words)
-    arguments = parser().parse_args(words[:split] or ["--help"], argparse.Namespace(pytest_args=words[split + 1 :]))
+    arguments = parser().parse_args(
+        words[:split] or ["--help"], argparse.Namespace(pytest_args=words[split + 1 :])
+    )
     redact.remember_named(os.environ)
     try:
         return int(arguments.run(arguments) or 0)

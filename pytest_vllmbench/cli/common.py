@@ -21,19 +21,33 @@ else:
 
 Arguments = argparse.Namespace
 Commands = Any  # argparse keeps the type of its subparsers private
-_CONFIG_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+_CONFIG_FILES = (
+    "pytest.toml",
+    ".pytest.toml",
+    "pytest.ini",
+    ".pytest.ini",
+    "pyproject.toml",
+    "tox.ini",
+    "setup.cfg",
+)
 
 
-def command(commands: Commands, name: str, run: Callable[[Arguments], int | None], **more: Any) -> argparse.ArgumentParser:
+def command(
+    commands: Commands, name: str, run: Callable[[Arguments], int | None], **more: Any
+) -> argparse.ArgumentParser:
     """The function's docstring is the command's help."""
     summary = (run.__doc__ or "").strip()
-    added: argparse.ArgumentParser = commands.add_parser(name, help=summary.split("\n")[0], description=summary, **more)
+    added: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary.split("\n")[0], description=summary, **more
+    )
     added.set_defaults(run=run)
     return added
 
 
 def add_set(parser: argparse.ArgumentParser, purpose: str = "override a dotted preset key") -> None:
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"{purpose}; repeatable")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help=f"{purpose}; repeatable"
+    )
 
 
 def say(text: str = "") -> None:
@@ -64,11 +78,18 @@ def pytest_settings(folder: Path) -> dict[str, Any] | None:
         try:
             if path.suffix == ".toml":
                 data = tomllib.loads(read_text(path, MIB))
-                section = data.get("tool", {}).get("pytest") if path.name == "pyproject.toml" else data.get("pytest", {})
+                section = (
+                    data.get("tool", {}).get("pytest")
+                    if path.name == "pyproject.toml"
+                    else data.get("pytest", {})
+                )
                 if section is not None:
                     return dict(section.get("ini_options", section))
             else:
-                ini, name = configparser.RawConfigParser(strict=False), "tool:pytest" if path.suffix == ".cfg" else "pytest"
+                ini, name = (
+                    configparser.RawConfigParser(strict=False),
+                    "tool:pytest" if path.suffix == ".cfg" else "pytest",
+                )
                 ini.read_string(read_text(path, MIB))
                 if ini.has_section(name) or "pytest" in path.name:
                     return dict(ini[name]) if ini.has_section(name) else {}
@@ -89,4 +110,6 @@ def find_project() -> Project:
         return root / str((settings or {}).get(f"vllmbench_{name}", default))
 
     library = Library(folder_of("presets", "suites/presets"))
-    return Project(root, library, folder_of("baselines", "baselines"), Store(folder_of("results", ".vllmbench")))
+    return Project(
+        root, library, folder_of("baselines", "baselines"), Store(folder_of("results", ".vllmbench"))
+    )

@@ -31,9 +31,14 @@ def gpus(preset: Preset) -> Result:
     if needed == 0:
         return "ok", "none is needed"
     if len(found) < needed:
-        return "FAIL", f"it needs {needed}, and {len(found)} can be used here; for a CPU server set hardware.gpus: 0"
+        return (
+            "FAIL",
+            f"it needs {needed}, and {len(found)} can be used here; for a CPU server set hardware.gpus: 0",
+        )
     # Cards report a little under their nominal size.
-    fitting = [s for s in found if (s.gpu.memory_mib or float("inf")) >= (hardware.memory_gb or 0) * 1024 * 0.9]
+    fitting = [
+        s for s in found if (s.gpu.memory_mib or float("inf")) >= (hardware.memory_gb or 0) * 1024 * 0.9
+    ]
     fitting = [s for s in fitting if (hardware.gpu or "").lower() in s.gpu.name.lower()]
     if len(fitting) < needed:
         wanted = f"{hardware.gpu or 'GPU'} with {hardware.memory_gb or 'any'} GB"
@@ -46,7 +51,11 @@ def _memory(preset: Preset) -> Result:
     short = [found for sensor in sensors if (found := short_of_memory([sensor], memory_share(preset)))]
     if short and len(sensors) - len(short) < preset.gpus_needed:
         return "warn" if preset.before else "FAIL", short[0]
-    return ("ok", "enough is free") if sensors else ("warn" if preset.gpus_needed else "ok", "no GPU reports its memory")
+    return (
+        ("ok", "enough is free")
+        if sensors
+        else ("warn" if preset.gpus_needed else "ok", "no GPU reports its memory")
+    )
 
 
 def _launcher(preset: Preset, root: Path) -> Result:
@@ -57,15 +66,29 @@ def _launcher(preset: Preset, root: Path) -> Result:
         with closing(connect()) as client:
             present = has_image(client, launch.image)
         sources = [volume.partition(":")[0] for volume in mounts(preset, root)]
-        if missing := [s for s in sources if s.startswith("/") and s != str(hub_cache()) and not os.path.exists(s)]:
+        if missing := [
+            s for s in sources if s.startswith("/") and s != str(hub_cache()) and not os.path.exists(s)
+        ]:
             return "FAIL", f"launch.volumes: {missing[0]} does not exist"
-        return ("ok", f"the engine has {launch.image}") if present else ("warn", f"the engine answers; {launch.image} will be pulled")
+        return (
+            ("ok", f"the engine has {launch.image}")
+            if present
+            else ("warn", f"the engine answers; {launch.image} will be pulled")
+        )
     if launch.requirements:
         built = (environment_path(launch).parent / "ready").exists()
-        return ("ok", "its environment is built") if built else ("warn", "its environment will be built on the first run")
+        return (
+            ("ok", "its environment is built")
+            if built
+            else ("warn", "its environment will be built on the first run")
+        )
     name = os.path.expanduser(preset.program[0])
     program = shutil.which(str(root / name) if "/" in name else name)
-    return ("ok", program) if program else ("FAIL", f"'{name}' is not found; install it, or use launch.requirements")
+    return (
+        ("ok", program)
+        if program
+        else ("FAIL", f"'{name}' is not found; install it, or use launch.requirements")
+    )
 
 
 def _model(preset: Preset, root: Path) -> Result:
@@ -73,18 +96,31 @@ def _model(preset: Preset, root: Path) -> Result:
     if not model or (root / os.path.expanduser(model)).exists():
         return "ok", model or "the launcher chooses it"
     if model.startswith(("/", ".", "~")):
-        mounted = any(Path(model).is_relative_to(volume.split(":")[1]) for volume in preset.launch.volumes if ":" in volume)
-        return ("warn", f"{model} is inside a mount, and was not checked") if mounted else ("FAIL", f"{model} does not exist")
+        mounted = any(
+            Path(model).is_relative_to(volume.split(":")[1])
+            for volume in preset.launch.volumes
+            if ":" in volume
+        )
+        return (
+            ("warn", f"{model} is inside a mount, and was not checked")
+            if mounted
+            else ("FAIL", f"{model} does not exist")
+        )
     if any(hub_folder(model).glob("snapshots/*")):
         return "ok", f"{model} is in the hub's cache"
     token = preset.env.get("HF_TOKEN") or os.environ.get("HF_TOKEN")
     url = f"{os.environ.get('HF_ENDPOINT', 'https://huggingface.co')}/{model}/resolve/{preset.server.get('revision', 'main')}/config.json"
     try:
-        status = httpx.head(url, headers={"authorization": f"Bearer {token}"} if token else {}, timeout=10).status_code
+        status = httpx.head(
+            url, headers={"authorization": f"Bearer {token}"} if token else {}, timeout=10
+        ).status_code
     except httpx.HTTPError:
         return "warn", f"{model} is not cached, and the hub does not answer"
     if status in (401, 403, 404):
-        return "FAIL", f"the hub answers {status} for {model}: check its name and revision, or export HF_TOKEN if it is gated"
+        return (
+            "FAIL",
+            f"the hub answers {status} for {model}: check its name and revision, or export HF_TOKEN if it is gated",
+        )
     return "warn", f"{model} will be downloaded"
 
 
@@ -96,7 +132,10 @@ def _disk(root: Path) -> Result:
 
 def _url(preset: Preset) -> Result:
     with closing(Control(endpoint_of(preset, preset.launch.url or ""))) as control:
-        return "ok", f"it takes our key, and serves {', '.join(str(model['id']) for model in control.models()[:5])}"
+        return (
+            "ok",
+            f"it takes our key, and serves {', '.join(str(model['id']) for model in control.models()[:5])}",
+        )
 
 
 def _rules(preset: Preset) -> Result:

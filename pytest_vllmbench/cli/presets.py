@@ -44,10 +44,14 @@ def list_presets(arguments: Arguments) -> None:
         raise InputError(f"{library.folder}: has no presets; run `vllmbench init`")
     rows = [["name", "tier", "model", "launch", "host", "workloads", "aliases"]]
     for preset in _readable(library):
-        wanted = all(getattr(arguments, key) in (None, getattr(preset, key)) for key in ("tier", "family", "host"))
+        wanted = all(
+            getattr(arguments, key) in (None, getattr(preset, key)) for key in ("tier", "family", "host")
+        )
         if wanted and arguments.workload in (None, *preset.workloads):
             tags = [",".join(preset.workloads), ",".join(preset.aliases)]
-            rows.append([preset.name, preset.tier, preset.model or "", preset.launch.kind, preset.host or "", *tags])
+            rows.append(
+                [preset.name, preset.tier, preset.model or "", preset.launch.kind, preset.host or "", *tags]
+            )
     say("\n".join(aligned(rows)))
 
 
@@ -66,14 +70,20 @@ def show(arguments: Arguments) -> None:
 def explain(arguments: Arguments) -> None:
     """Show which layer set each value."""
     found = find_project().library.explain(arguments.name, arguments.set)
-    rows = [[key, origin, MASK if is_secret_name(key) else as_text(value)[:100]] for key, (value, origin) in sorted(found.items())]
+    rows = [
+        [key, origin, MASK if is_secret_name(key) else as_text(value)[:100]]
+        for key, (value, origin) in sorted(found.items())
+    ]
     say("\n".join(aligned([["key", "set by", "value"], *rows])))
 
 
 def diff(arguments: Arguments) -> None:
     """Show the settings in which two presets differ."""
     a, b = (find_project().library.load(name) for name in (arguments.a, arguments.b))
-    rows = [[key, *("unset" if value is None else value for value in sides)] for key, sides in change_between(a, b).items()]
+    rows = [
+        [key, *("unset" if value is None else value for value in sides)]
+        for key, sides in change_between(a, b).items()
+    ]
     say("\n".join(aligned([["key", a.name, b.name], *rows])) if rows else "they have the same settings")
 
 
@@ -131,12 +141,16 @@ def import_preset(arguments: Arguments) -> None:
     Nothing in the file is run. What cannot be known is named.
     """
     text = sys.stdin.read(FILE_LIMIT) if str(arguments.file) == "-" else None
-    _hand_over(import_file(arguments.file, os.environ, arguments.service, text), str(arguments.file), arguments.name)
+    _hand_over(
+        import_file(arguments.file, os.environ, arguments.service, text), str(arguments.file), arguments.name
+    )
 
 
 def snapshot(arguments: Arguments) -> None:
     """Make a preset from a running server. The server is only read."""
-    _hand_over(take_snapshot(arguments.target, arguments.ssh), arguments.target or "the server", arguments.name)
+    _hand_over(
+        take_snapshot(arguments.target, arguments.ssh), arguments.target or "the server", arguments.name
+    )
 
 
 def recommend(arguments: Arguments) -> None:
@@ -145,14 +159,25 @@ def recommend(arguments: Arguments) -> None:
     presets = _readable(project.library)
     if not (tagged := [preset for preset in presets if arguments.workload in (None, *preset.workloads)]):
         tags = {tag for preset in presets for tag in preset.workloads}
-        raise InputError(f"no preset has the workload '{arguments.workload}'; {suggest(arguments.workload or '', tags)}")
-    say("\n".join(aligned(ranking(project, tagged, arguments.metric or METRIC_OF.get(arguments.workload, "decode_tps")))))
+        raise InputError(
+            f"no preset has the workload '{arguments.workload}'; {suggest(arguments.workload or '', tags)}"
+        )
+    say(
+        "\n".join(
+            aligned(
+                ranking(project, tagged, arguments.metric or METRIC_OF.get(arguments.workload, "decode_tps"))
+            )
+        )
+    )
 
 
 def hosts(arguments: Arguments) -> None:
     """List the hosts of hosts.yaml, with their hardware."""
     listed = find_project().library.hosts().items()
-    rows = [[name, host.ssh or "", as_text(host.hardware.model_dump(exclude_none=True)), host.notes.strip()] for name, host in listed]
+    rows = [
+        [name, host.ssh or "", as_text(host.hardware.model_dump(exclude_none=True)), host.notes.strip()]
+        for name, host in listed
+    ]
     say("\n".join(aligned([["host", "ssh", "hardware", "notes"], *rows])))
 
 
@@ -161,7 +186,10 @@ def preflight(arguments: Arguments) -> int:
     project = find_project()
     preset = project.library.load(arguments.name, arguments.set)
     rows = list(checks.checks(preset, project.root))
-    rows += [("warn", "lint", finding) for finding in lint(preset) + dropped_by_vllm(project.library.find(arguments.name))]
+    rows += [
+        ("warn", "lint", finding)
+        for finding in lint(preset) + dropped_by_vllm(project.library.find(arguments.name))
+    ]
     say("\n".join(aligned(rows)))
     return int(any(row[0] == "FAIL" for row in rows))
 
@@ -178,16 +206,22 @@ def register(commands: Commands) -> None:
         parser.add_argument("name", metavar="NAME")
         add_set(parser)
     named["show"].add_argument("--json", action="store_true", help="as JSON")
-    named["render"].add_argument("--as", "--format", dest="form", choices=list(RENDERERS), help="default: docker for an image")
+    named["render"].add_argument(
+        "--as", "--format", dest="form", choices=list(RENDERERS), help="default: docker for an image"
+    )
     named["new"].add_argument("--from", dest="parent", required=True, metavar="PRESET")
     parser = command(actions, "diff", diff)
     parser.add_argument("a", metavar="A")
     parser.add_argument("b", metavar="B")
-    command(actions, "validate", validate).add_argument("names", nargs="*", metavar="NAME", help="default: all")
+    command(actions, "validate", validate).add_argument(
+        "names", nargs="*", metavar="NAME", help="default: all"
+    )
     importing, live = command(actions, "import", import_preset), command(actions, "snapshot", snapshot)
     importing.add_argument("file", type=Path, metavar="FILE", help="or - for standard input")
     importing.add_argument("--service", "--target", help="which compose service or kbench target")
-    live.add_argument("target", nargs="?", metavar="TARGET", help="a URL, a pid or a container; default: the only server")
+    live.add_argument(
+        "target", nargs="?", metavar="TARGET", help="a URL, a pid or a container; default: the only server"
+    )
     live.add_argument("--ssh", metavar="HOST", help="look on this host; ssh options may come before its name")
     for parser in (importing, live):
         parser.add_argument("--name", help="save it under this name, rather than print it")

@@ -39,10 +39,23 @@ def compare(arguments: Arguments) -> int:
         pairs = [(old.presets[0], new.presets[0])]
     problems = []
     for before, after in pairs:
-        preset = project.library.load(after.name) if after.name in project.library.names() else Preset(name=after.name)
+        preset = (
+            project.library.load(after.name)
+            if after.name in project.library.names()
+            else Preset(name=after.name)
+        )
         problems += compare_results(before, after, preset)
-        say("\n".join([f"{before.name} in {old.id} -> {after.name} in {new.id}", *terminal.summary(after, arguments.all or new.mode == "import")]))
-    if not any(Tally.of(after).compared or any(m.comparisons for m in after.measurements()) for _, after in pairs):
+        say(
+            "\n".join(
+                [
+                    f"{before.name} in {old.id} -> {after.name} in {new.id}",
+                    *terminal.summary(after, arguments.all or new.mode == "import"),
+                ]
+            )
+        )
+    if not any(
+        Tally.of(after).compared or any(m.comparisons for m in after.measurements()) for _, after in pairs
+    ):
         problems.append("nothing was compared: the runs share no test, workload and machine")
     say("\n".join(problems) or "no regression")
     return int(bool(problems))
@@ -51,16 +64,43 @@ def compare(arguments: Arguments) -> int:
 def history(arguments: Arguments) -> None:
     """Show metrics over past runs, and point out slow slides."""
     problems: list[str] = []
-    entries = [entry for entry in find_project().store.history(problems) if arguments.preset in (None, entry.preset)]
+    entries = [
+        entry for entry in find_project().store.history(problems) if arguments.preset in (None, entry.preset)
+    ]
     warn_all(problems)
     if not entries:
         say("there are no such runs")
         return
     last = max(1, arguments.last)
-    say("\n".join(aligned([["run", "preset", "machine", "verdict"], *([e.run, e.preset, e.machine, e.verdict] for e in entries[-last:])])))
+    say(
+        "\n".join(
+            aligned(
+                [
+                    ["run", "preset", "machine", "verdict"],
+                    *([e.run, e.preset, e.machine, e.verdict] for e in entries[-last:]),
+                ]
+            )
+        )
+    )
     series = series_of(entries, arguments.metric or HEADLINE)
-    rows = [[s.preset, short(s.key), s.metric, str(len(s.values)), number(s.values[0]), number(s.values[-1]), sparkline(s.values[-last:])] for s in series]
-    say("\n" + "\n".join(aligned([["preset", "test", "metric", "runs", "first", "last", "trend"], *rows], right=(3, 4, 5))))
+    rows = [
+        [
+            s.preset,
+            short(s.key),
+            s.metric,
+            str(len(s.values)),
+            number(s.values[0]),
+            number(s.values[-1]),
+            sparkline(s.values[-last:]),
+        ]
+        for s in series
+    ]
+    say(
+        "\n"
+        + "\n".join(
+            aligned([["preset", "test", "metric", "runs", "first", "last", "trend"], *rows], right=(3, 4, 5))
+        )
+    )
     for slide in filter(None, (one.slide() for one in series)):
         say(f"slow slide: {slide}")
 
@@ -82,7 +122,11 @@ def import_results(arguments: Arguments) -> int:
     known = {entry.run for entry in store.history([])}
     for path in arguments.files:
         try:
-            runs = [run for run in imports.read_results(path, arguments.preset, arguments.machine) if run.id not in known]
+            runs = [
+                run
+                for run in imports.read_results(path, arguments.preset, arguments.machine)
+                if run.id not in known
+            ]
         except InputError as error:
             warn(f"error: {error}")
             status = 1
@@ -103,13 +147,18 @@ def comment(arguments: Arguments) -> None:
 def schema(arguments: Arguments) -> None:
     """Print the JSON Schema of presets or of the result JSON."""
     found = Preset.model_json_schema() if arguments.kind == "preset" else msgspec.json.schema(RunResult)
-    emit(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **found}, indent=2) + "\n", None)
+    emit(
+        json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **found}, indent=2) + "\n",
+        None,
+    )
 
 
 def register(commands: Commands) -> None:
     reporter, exporter = command(commands, "report", report), command(commands, "export", export)
     for parser in (reporter, exporter, command(commands, "comment", comment)):
-        parser.add_argument("run_name", nargs="?", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)")
+        parser.add_argument(
+            "run_name", nargs="?", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)"
+        )
     for parser in (reporter, exporter):
         parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write it")
     exporter.add_argument("--format", choices=list(exports.EXPORTS))
@@ -121,9 +170,13 @@ def register(commands: Commands) -> None:
     parser = command(commands, "history", history)
     parser.add_argument("preset", nargs="?", metavar="PRESET")
     parser.add_argument("--metric", action="append", help="repeatable; default: the headline metrics")
-    parser.add_argument("--last", type=int, default=20, metavar="N", help="how many runs to list (default: 20)")
+    parser.add_argument(
+        "--last", type=int, default=20, metavar="N", help="how many runs to list (default: 20)"
+    )
     parser = command(commands, "import", import_results)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument("--preset", metavar="NAME", help="file them under this preset; default: the model's name")
+    parser.add_argument(
+        "--preset", metavar="NAME", help="file them under this preset; default: the model's name"
+    )
     parser.add_argument("--machine", metavar="LABEL")
     command(commands, "schema", schema).add_argument("kind", choices=["preset", "result"])

@@ -23,20 +23,31 @@ def init(arguments: Arguments) -> None:
     """
     folder: Path = arguments.folder
     suites = sorted(path for path in (_SOURCE / "suites").rglob("*") if path.suffix in (".py", ".yaml"))
-    names = {name: name for name in ["conftest.py", *(path.relative_to(_SOURCE).as_posix() for path in suites)]}
-    contents = {target: (_SOURCE / source).read_bytes() for source, target in (names | (_GITHUB if arguments.github else {})).items()}
+    names = {
+        name: name for name in ["conftest.py", *(path.relative_to(_SOURCE).as_posix() for path in suites)]
+    }
+    contents = {
+        target: (_SOURCE / source).read_bytes()
+        for source, target in (names | (_GITHUB if arguments.github else {})).items()
+    }
     if pytest_settings(folder) is None:
-        contents["pytest.ini"] = b"[pytest]\n# This file makes this folder the rootdir, where baselines/ and .vllmbench/ go.\n"
+        contents["pytest.ini"] = (
+            b"[pytest]\n# This file makes this folder the rootdir, where baselines/ and .vllmbench/ go.\n"
+        )
     for name, content in contents.items():
         if not (folder / name).exists():
             write_atomically(folder / name, content)
             say(f"wrote {name}")
         elif (folder / name).read_bytes() != content:
             say(f"kept your {name}")
-    option = "--preset" if b"vllmbench_preset" in (folder / "conftest.py").read_bytes() else "--vllmbench-preset"
+    option = (
+        "--preset" if b"vllmbench_preset" in (folder / "conftest.py").read_bytes() else "--vllmbench-preset"
+    )
     say(f"\nNext: pytest suites/ {option} smollm2-cpu")
     if arguments.github:
-        say("In the workflows, set your presets, your runner's labels, and where pytest-vllmbench installs from.")
+        say(
+            "In the workflows, set your presets, your runner's labels, and where pytest-vllmbench installs from."
+        )
 
 
 def register(commands: Commands) -> None:

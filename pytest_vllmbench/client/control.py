@@ -59,7 +59,9 @@ class Control:
     def close(self) -> None:
         self._http.close()
 
-    def fetch(self, url: str, body: object = None, timeout: float | None = None, limit: int = RESPONSE_LIMIT) -> bytes:
+    def fetch(
+        self, url: str, body: object = None, timeout: float | None = None, limit: int = RESPONSE_LIMIT
+    ) -> bytes:
         for attempt in range(RETRIES + 1):
             data = bytearray()
             try:

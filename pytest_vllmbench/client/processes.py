@@ -26,7 +26,9 @@ def _get(pipe: IO[bytes] | None) -> Any:
         raise InvalidMeasurement("a client process ended before its share of the requests did") from None
 
 
-def send_spread(endpoint: Endpoint, requests: list[Request], concurrency: int | None, processes: int) -> Batch:
+def send_spread(
+    endpoint: Endpoint, requests: list[Request], concurrency: int | None, processes: int
+) -> Batch:
     count = min(processes, concurrency or processes, len(requests))
     if count <= 1:
         return send_batch(endpoint, requests, concurrency)
@@ -34,7 +36,9 @@ def send_spread(endpoint: Endpoint, requests: list[Request], concurrency: int | 
         workers = []
         for _ in range(count):
             command = [sys.executable, "-m", __name__]
-            worker = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            worker = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            )
             stack.callback(worker.kill)
             workers.append(worker)
         # Requests are dealt out by stream, so a process with more streams gets more of them.

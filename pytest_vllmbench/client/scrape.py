@@ -48,7 +48,11 @@ class Scrape:
         return None
 
     def since(self, earlier: "Scrape") -> dict[str, float]:
-        return {name: now - earlier.counters[name] for name, now in self.counters.items() if name in earlier.counters}
+        return {
+            name: now - earlier.counters[name]
+            for name, now in self.counters.items()
+            if name in earlier.counters
+        }
 
     def restarted_since(self, earlier: "Scrape") -> bool:
         starts = self.gauges.get("started"), earlier.gauges.get("started")

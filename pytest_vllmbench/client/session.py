@@ -44,7 +44,9 @@ class Session:
         return self.engine == "vllm"
 
     def _template_options(self) -> dict[str, Any]:
-        options = {} if self.thinking is None else {"enable_thinking": self.thinking, "thinking": self.thinking}
+        options = (
+            {} if self.thinking is None else {"enable_thinking": self.thinking, "thinking": self.thinking}
+        )
         options |= self.extra_body.get("chat_template_kwargs", {})
         return {"chat_template_kwargs": options} if options and self.engine != "openai" else {}
 
@@ -103,7 +105,9 @@ class Session:
     def scrape(self) -> Scrape:
         return Scrape() if self.engine == "openai" else self.control.scrape()
 
-    def measure(self, requests: list[Request], concurrency: int | None, label: str = "", cold: bool = True) -> Batch:
+    def measure(
+        self, requests: list[Request], concurrency: int | None, label: str = "", cold: bool = True
+    ) -> Batch:
         before = self.scrape()
         batch = send_spread(self.endpoint, requests, concurrency, self._process_count(concurrency))
         if batch.client.cpu_share > BUSY_SHARE and batch.duration > 1:
@@ -159,7 +163,9 @@ class Session:
         """The token ids that the model would see: messages go through the chat template."""
         url = f"{self.control.root}/tokenize"
         if self.engine == "openai":
-            raise NotApplicable("a hosted endpoint has no /tokenize, so prompts cannot be sized; pass prompts=")
+            raise NotApplicable(
+                "a hosted endpoint has no /tokenize, so prompts cannot be sized; pass prompts="
+            )
         body: dict[str, Any] = {"model": self.model, "prompt": prompt}
         if not isinstance(prompt, str):
             body = {"model": self.model, "messages": prompt, **self._template_options()}
@@ -176,7 +182,9 @@ class Session:
 
     def require_room(self, tokens: int) -> None:
         if self.context_limit is not None and tokens > self.context_limit:
-            raise NotApplicable(f"needs {tokens} tokens of context, and the server's limit is {self.context_limit}")
+            raise NotApplicable(
+                f"needs {tokens} tokens of context, and the server's limit is {self.context_limit}"
+            )
 
     @cached_property
     def tokenizer_digest(self) -> str:

@@ -69,7 +69,9 @@ def error_message(body: object) -> str:
             body = msgspec.json.decode(body)
         except (ValueError, msgspec.DecodeError, RecursionError):
             body = body.decode(errors="replace") if isinstance(body, bytes) else body
-    while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+    while isinstance(body, dict) and (
+        inner := body.get("error") or body.get("message") or body.get("detail")
+    ):
         body = inner
     return " ".join(str(body).split())[:500] or "no message"
 

@@ -32,7 +32,18 @@ def encode(endpoint: Endpoint, request: Request) -> bytes:
 class Exchange:
     """A response as it came off the wire, to be parsed later."""
 
-    __slots__ = ("ended", "error", "pieces", "retry_after", "scheduled", "sent", "size", "stamps", "status", "timed_out")
+    __slots__ = (
+        "ended",
+        "error",
+        "pieces",
+        "retry_after",
+        "scheduled",
+        "sent",
+        "size",
+        "stamps",
+        "status",
+        "timed_out",
+    )
 
     def __init__(self, scheduled: float | None = None) -> None:
         self.scheduled = scheduled

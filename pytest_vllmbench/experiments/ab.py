@@ -61,7 +61,9 @@ def _describe(found: Scores) -> str:
 
 
 def _broken_guard(boots: Boots, question: Question, gate: Gate) -> str:
-    guards = [scores(boots, name, synthetic=kind) for name in gate.metrics or GUARDS for kind in (False, True)]
+    guards = [
+        scores(boots, name, synthetic=kind) for name in gate.metrics or GUARDS for kind in (False, True)
+    ]
     present = [guard for guard in guards if guard and not guard.metric.startswith("acceptance")]
     for guard in present:
         tolerance = gate.tolerances.get(guard.metric, max(gate.tolerance, question.margin))
@@ -73,7 +75,9 @@ def _broken_guard(boots: Boots, question: Question, gate: Gate) -> str:
 def decide(boots: Boots, question: Question, gate: Gate) -> tuple[Outcome, bool]:
     """The outcome of whole ABBA blocks, and whether more boots could change it."""
     if (found := scores(boots, question.metric, question.tests)) is None:
-        return Outcome("inconclusive", f"no test has a valid {question.metric} for one workload in every boot"), False
+        return Outcome(
+            "inconclusive", f"no test has a valid {question.metric} for one workload in every boot"
+        ), False
     effect = abba.effect(found.costs)
     verdict, reason = effect.verdict(question.margin), _describe(found)
     unsure = verdict == "inconclusive"
@@ -84,7 +88,10 @@ def decide(boots: Boots, question: Question, gate: Gate) -> tuple[Outcome, bool]
     elif verdict != "regression" and changed and gate.outputs == "fail":
         verdict = "diagnostic-only"
     elif verdict == "win" and found.synthetic:
-        verdict, reason = "inconclusive", f"{reason}, on synthetic prompts alone, which is no win; add vllm_bench.realistic()"
+        verdict, reason = (
+            "inconclusive",
+            f"{reason}, on synthetic prompts alone, which is no win; add vllm_bench.realistic()",
+        )
     return Outcome(verdict, f"{reason}; {changed}" if changed else reason, _numbers(found, effect)), unsure
 
 
@@ -97,9 +104,15 @@ def run_ab(lab: Lab, a: Arm, b: Arm, question: Question) -> Outcome:
         boots.append(lab.boot(b if testing_b else a))
         outcome, unsure = None, False
         if broken := fault(boots[-1], controls):
-            outcome = Outcome(*broken) if testing_b else Outcome("inconclusive", f"the control, A, is broken: {broken[1]}")
+            outcome = (
+                Outcome(*broken)
+                if testing_b
+                else Outcome("inconclusive", f"the control, A, is broken: {broken[1]}")
+            )
         elif len(boots) == 1 and scores(boots, question.metric, question.tests) is None:
-            outcome = Outcome("inconclusive", f"no test gives a valid {question.metric}; check --metric and the suites")
+            outcome = Outcome(
+                "inconclusive", f"no test gives a valid {question.metric}; check --metric and the suites"
+            )
         elif len(boots) % abba.BLOCK == 0 and len(boots) >= min(abba.FIRST_LOOK, question.max_boots):
             outcome, unsure = decide(boots, question, gate)
         if outcome and not (unsure and len(boots) < question.max_boots):

@@ -58,7 +58,9 @@ def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
             # A map that is only on one side is one switch; half of it would not boot.
             inside = isinstance(a, dict) and isinstance(b, dict)
             flat_a, flat_b = (flatten({name: side}) if inside else {name: side} for side in (a, b))
-            for key in (key for key in dict.fromkeys([*flat_b, *flat_a]) if flat_a.get(key) != flat_b.get(key)):
+            for key in (
+                key for key in dict.fromkeys([*flat_b, *flat_a]) if flat_a.get(key) != flat_b.get(key)
+            ):
                 value = flat_b.get(key)
                 written = value if section == "env" and value is not None else json.dumps(value)
                 found[f"{section}.{key}"] = [f"{section}.{key}={written}"]
@@ -84,11 +86,16 @@ class Symptom:
             self.kind, self.description = broken
         elif found and found.costs[1] - found.costs[0] > max(CLEAR * found.noise, log(1 + question.margin)):
             self._halfway = (found.costs[1] - found.costs[0]) / 2
-            self.kind, self.description = "regression", f"{question.metric} goes from {found.value([0]):.4g} to {found.value([1]):.4g}"
+            self.kind, self.description = (
+                "regression",
+                f"{question.metric} goes from {found.value([0]):.4g} to {found.value([1]):.4g}",
+            )
         elif preset.gate.outputs != "off" and (changed := changed_outputs([good], [bad])):
             self.kind, self.description = "diagnostic-only", changed
         else:
-            raise InputError("the bad end passes, and is not clearly slower in one boot; use `vllmbench ab` for a small loss")
+            raise InputError(
+                "the bad end passes, and is not clearly slower in one boot; use `vllmbench ab` for a small loss"
+            )
         self._boots = bool(bad.identity)
 
     def shows_in(self, result: PresetResult) -> Answer:
@@ -117,8 +124,12 @@ def bisect_settings(lab: Lab, good: Arm, bad: Arm, question: Question) -> tuple[
     return symptom, list(with_keys(smallest_set(list(moves), is_bad)).overrides[len(good.overrides) :])
 
 
-def bisect_ordered(lab: Lab, base: Arm, settings: Sequence[str], question: Question) -> tuple[Symptom, int, int]:
+def bisect_ordered(
+    lab: Lab, base: Arm, settings: Sequence[str], question: Question
+) -> tuple[Symptom, int, int]:
     """The symptom, and the positions of the last good and the first bad setting."""
     arms = [base.plus(setting) for setting in settings]
     symptom = Symptom(lab.boot(arms[0]), lab.boot(arms[-1]), question, arms[0].preset(lab.project))
-    return symptom, *first_bad(len(arms) - 1, cache(lambda position: symptom.shows_in(lab.boot(arms[position]))))
+    return symptom, *first_bad(
+        len(arms) - 1, cache(lambda position: symptom.shows_in(lab.boot(arms[position])))
+    )

@@ -33,7 +33,12 @@ def fault(result: PresetResult, controls: Boots = ()) -> tuple[str, str] | None:
     for case in (case for case in result.cases if case.outcome == "failed"):
         if case.cause != "threshold":
             return "inconclusive", f"{case.key} failed: {_gist(case.message)}"
-        passes = [other.outcome == "passed" for control in controls for other in control.cases if other.key == case.key]
+        passes = [
+            other.outcome == "passed"
+            for control in controls
+            for other in control.cases
+            if other.key == case.key
+        ]
         if passes and all(passes):
             return "regression", f"{case.key} passes in the control, and fails here: {_gist(case.message)}"
     return None
@@ -46,9 +51,15 @@ def _texts(result: PresetResult) -> dict[str, Output]:
 def changed_outputs(controls: Boots, others: Boots) -> str:
     """How texts that were stable in the control changed; empty if none did."""
     stable = reduce(outputs.pooled, map(_texts, controls))
-    changes = {name: change for other in others for name, change in outputs.changes(stable, _texts(other)).items()}
+    changes = {
+        name: change for other in others for name, change in outputs.changes(stable, _texts(other)).items()
+    }
     first = next(iter(changes.values()), None)
-    return f"{len(changes)} of {len(stable)} outputs changed; {first.prompt[:40]!r} {first.where}" if first else ""
+    return (
+        f"{len(changes)} of {len(stable)} outputs changed; {first.prompt[:40]!r} {first.where}"
+        if first
+        else ""
+    )
 
 
 @dataclass(frozen=True)
@@ -65,19 +76,30 @@ class Scores:
         return exp(cost if lower_is_better(self.metric) else -cost)
 
 
-def scores(boots: Boots, metric: str, tests: str = "", drift: float = 0.01, synthetic: bool | None = None) -> Scores | None:
+def scores(
+    boots: Boots, metric: str, tests: str = "", drift: float = 0.01, synthetic: bool | None = None
+) -> Scores | None:
     """Real prompts are used where there are any, unless `synthetic` says which kind to use."""
     usable: list[dict[str, Measurement]] = [
-        {m.key: m for m in boot.measurements() if tests in m.key and not m.void and value_of(m, metric)} for boot in boots
+        {m.key: m for m in boot.measurements() if tests in m.key and not m.void and value_of(m, metric)}
+        for boot in boots
     ]
-    shared = [key for key, m in usable[0].items() if all(key in u and u[key].workload == m.workload for u in usable)]
+    shared = [
+        key for key, m in usable[0].items() if all(key in u and u[key].workload == m.workload for u in usable)
+    ]
     if synthetic is None:
         synthetic = all(usable[0][key].synthetic for key in shared)
     if not (keys := [key for key in shared if usable[0][key].synthetic == synthetic]):
         return None
     lower = lower_is_better(metric)
-    costs = [fmean(rule.costs([value_of(found[key], metric) or 0 for key in keys], lower)) for found in usable]
-    series = [found[key].metrics[metric].rounds for found in usable for key in keys if metric in found[key].metrics]
+    costs = [
+        fmean(rule.costs([value_of(found[key], metric) or 0 for key in keys], lower)) for found in usable
+    ]
+    series = [
+        found[key].metrics[metric].rounds for found in usable for key in keys if metric in found[key].metrics
+    ]
     jitter = fmean(rule.jitter(rule.costs(rounds, lower)) for rounds in series) if series else 0.0
     within = jitter**2 / len(series[0]) if series else 0.0
-    return Scores(metric, costs, sqrt(2 * (max(drift, rule.DRIFT_PER_SPREAD * jitter) ** 2 + within)), synthetic)
+    return Scores(
+        metric, costs, sqrt(2 * (max(drift, rule.DRIFT_PER_SPREAD * jitter) ** 2 + within)), synthetic
+    )

@@ -54,14 +54,22 @@ def _end_with_parent() -> None:
 
 
 class Lab:
-    def __init__(self, project: Project, pytest_args: Sequence[str], plan: object, say: Say, fresh: bool = False) -> None:
+    def __init__(
+        self, project: Project, pytest_args: Sequence[str], plan: object, say: Say, fresh: bool = False
+    ) -> None:
         """The same `plan`, suites and pytest arguments find the same folder, and so resume."""
         self.project, self.say = project, say
         suites = project.library.folder.parent
         names_tests = any(Path(argument.partition("::")[0]).exists() for argument in pytest_args)
         self._args = [*([] if names_tests else [str(suites)]), *pytest_args]
-        files = sorted(suites.glob("*.py")) + [Path(arg) for arg in pytest_args if arg.endswith(".py") and Path(arg).is_file()]
-        self.folder = project.store.folder / "experiments" / f"unfinished-{digest([plan, self._args, [f.read_bytes() for f in files]])}"
+        files = sorted(suites.glob("*.py")) + [
+            Path(arg) for arg in pytest_args if arg.endswith(".py") and Path(arg).is_file()
+        ]
+        self.folder = (
+            project.store.folder
+            / "experiments"
+            / f"unfinished-{digest([plan, self._args, [f.read_bytes() for f in files]])}"
+        )
         self.evidence = self.folder.with_name(new_id())
         if fresh:
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -89,19 +97,28 @@ class Lab:
         result = self.last_run.presets[0]
         first = self._identities.setdefault(key, configured(result.identity)) if result.identity else {}
         if changes := identity_changes(first, configured(result.identity)):
-            raise InputError(f"{arm} changed between its boots ({'; '.join(changes)}); start again with --fresh")
+            raise InputError(
+                f"{arm} changed between its boots ({'; '.join(changes)}); start again with --fresh"
+            )
         return result
 
     def _estimate(self) -> str:
         if not self._durations:
             return ""
         left = sum(self._durations) / len(self._durations) * max(1, self.planned - self.boots + 1)
-        return f" (at most about {left / 60:.0f} min left)" if left > 90 else f" (at most about {left:.0f} s left)"
+        return (
+            f" (at most about {left / 60:.0f} min left)"
+            if left > 90
+            else f" (at most about {left:.0f} s left)"
+        )
 
     def _run(self, arm: Arm, rounds: str, path: Path) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "pytest", *self._args, f"--rootdir={self.project.root}"]
-        command += [f"--vllmbench-preset={arm.name}", *(f"--vllmbench-set={setting}" for setting in arm.overrides)]
+        command += [
+            f"--vllmbench-preset={arm.name}",
+            *(f"--vllmbench-set={setting}" for setting in arm.overrides),
+        ]
         command += [f"--vllmbench-measure={rounds}", f"--vllmbench-json={path}"]
         started, log = time.monotonic(), path.with_suffix(".log")
         path.unlink(missing_ok=True)
@@ -114,12 +131,16 @@ class Lab:
         ):  # fmt: skip
             for line in process.stdout or ():
                 output.write(line)
-                if line.startswith("vllmbench: ") and ("] " in line or "waiting" in line or "installing" in line):
+                if line.startswith("vllmbench: ") and (
+                    "] " in line or "waiting" in line or "installing" in line
+                ):
                     self.say("  " + line.removeprefix("vllmbench: ").rstrip())
         self._durations.append(time.monotonic() - started)
         if not path.exists() or self.project.store.load(str(path)).interrupted:
             tail = "\n".join(log.read_text().splitlines()[-15:])
-            raise InputError(f"pytest ended with status {process.returncode}, and no whole result; run again to resume:\n{tail}")
+            raise InputError(
+                f"pytest ended with status {process.returncode}, and no whole result; run again to resume:\n{tail}"
+            )
 
     def finish(self) -> None:
         """From here on the boots are evidence, and the same command starts anew."""

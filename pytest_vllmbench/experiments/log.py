@@ -32,7 +32,11 @@ def read_log(project: Project, problems: list[str]) -> list[Experiment]:
 
 def change_between(a: Preset, b: Preset) -> dict[str, list[str | None]]:
     old, new = ({key: as_text(value) for key, value in scrub_data(side.settings).items()} for side in (a, b))
-    return {key: [old.get(key), new.get(key)] for key in sorted(old.keys() | new.keys()) if old.get(key) != new.get(key)}
+    return {
+        key: [old.get(key), new.get(key)]
+        for key in sorted(old.keys() | new.keys())
+        if old.get(key) != new.get(key)
+    }
 
 
 def _image_id(image: str) -> str | None:
@@ -50,11 +54,15 @@ def stack_of(preset: Preset, project: Project) -> Identity:
         gpus = [] if launch.url else [sensor.gpu for sensor in candidate_gpus(preset)][: preset.gpus_needed]
     stack = {
         "model": preset.model,
-        "model.revision": model_revision(preset.model, preset.server.get("revision"), project.root) if preset.model else None,
+        "model.revision": model_revision(preset.model, preset.server.get("revision"), project.root)
+        if preset.model
+        else None,
         "launch": launch.url or launch.image or " ".join(launch.requirements or preset.program),
         "image.id": _image_id(launch.image) if launch.image else None,
         "driver": next((gpu.driver for gpu in gpus), None),
-        "machine": None if launch.url else preset.host or local_machine(gpus, os.environ.get("VLLMBENCH_MACHINE")).name,
+        "machine": None
+        if launch.url
+        else preset.host or local_machine(gpus, os.environ.get("VLLMBENCH_MACHINE")).name,
     }
     if launch.kind == "command" and (program := shutil.which(preset.program[0])):
         env = os.environ | preset.env
@@ -66,7 +74,11 @@ def dead_ends(project: Project, a: Preset, b: Preset, stack: Identity) -> list[t
     """Earlier failures of this change, each with whether it was on this very stack."""
     change = change_between(a, b)
     # A launcher may hide its vLLM from us until it runs; the history knows what it last served.
-    served = [entry.identity.get("version") for entry in project.store.history([]) if entry.preset == a.name and entry.identity]
+    served = [
+        entry.identity.get("version")
+        for entry in project.store.history([])
+        if entry.preset == a.name and entry.identity
+    ]
     found = []
     for entry in read_log(project, []):
         if change and entry.change == change and entry.verdict in DEAD_ENDS:

@@ -38,9 +38,14 @@ def _last_whole_run(project: Project, preset: Preset) -> tuple[RunResult, Preset
 def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
     missing = [f"a pin: {what}" for what in unpinned(preset)]
     if preset.launch.kind in ("command", "url") and tier == "production":
-        missing.append("a pin: production needs launch.image or launch.requirements, so that the server can be made again")
+        missing.append(
+            "a pin: production needs launch.image or launch.requirements, so that the server can be made again"
+        )
     if not (found := _last_whole_run(project, preset)):
-        return [*missing, f"a run of the full suites with these settings: `pytest suites/ --preset {preset.name}`"]
+        return [
+            *missing,
+            f"a run of the full suites with these settings: `pytest suites/ --preset {preset.name}`",
+        ]
     run, result = found
     if failed := result.failure():
         missing.append(f"a passing run: {failed.key} failed in {run.id}")
@@ -51,9 +56,13 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
         missing.append("a valid speed test on real prompts")
     baseline = read_baseline(baseline_path(project.baselines, result.machine.name, preset.name))
     if (boots := baseline.boots if baseline else 0) < BOOTS_NEEDED[tier]:
-        missing.append(f"{BOOTS_NEEDED[tier]} recorded boot(s), and there are {boots}: `vllmbench record {preset.name}`")
+        missing.append(
+            f"{BOOTS_NEEDED[tier]} recorded boot(s), and there are {boots}: `vllmbench record {preset.name}`"
+        )
     stacks = baseline.stacks.values() if baseline else ()
-    if changes := [c for stack in stacks for c in identity_changes(configured(stack), configured(result.identity))]:
+    if changes := [
+        c for stack in stacks for c in identity_changes(configured(stack), configured(result.identity))
+    ]:
         missing.append(f"a baseline of this very setup; it differs in {'; '.join(changes[:3])}")
     if tier == "production" and result.verdict != "pass":
         missing.append(f"a later run that passes the gate; the last one is '{result.verdict}'")
@@ -65,6 +74,8 @@ def set_tier(project: Project, name: str, tier: str) -> None:
     path = project.library.find(name)
     text = read_text(path, FILE_LIMIT)
     if is_native(read_mapping(path)) or re.search(r"(?m)\A(\s*(#.*|---)\n)*\s*\{", text):
-        raise InputError(f"{path}: a `tier:` line cannot be added here; promote a preset made by `vllmbench preset new --from`")
+        raise InputError(
+            f"{path}: a `tier:` line cannot be added here; promote a preset made by `vllmbench preset new --from`"
+        )
     edited, count = re.subn(r"""(?mi)^(tier\s*:\s*)["']?\w+["']?""", rf"\g<1>{tier}", text)
     write_atomically(path, edited if count else f"{text.rstrip()}\ntier: {tier}\n")

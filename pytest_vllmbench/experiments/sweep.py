@@ -34,8 +34,10 @@ def axis(text: str) -> list[str]:
     key, equals, values = text.partition("=")
     if not (key and equals and values):
         raise InputError(f"{text}: write it as KEY=a,b,c")
-    structured = any(mark in values for mark in "{[\"")
-    listed = [as_text(value) for value in parse_yaml(f"[{values}]", text)] if structured else values.split(",")
+    structured = any(mark in values for mark in '{["')
+    listed = (
+        [as_text(value) for value in parse_yaml(f"[{values}]", text)] if structured else values.split(",")
+    )
     return [setting(key, value.strip()) for value in dict.fromkeys(listed)]
 
 
@@ -44,7 +46,9 @@ def points_of(axes: Sequence[Sequence[str]], grid: bool) -> list[tuple[str, ...]
     for point in product(*axes) if grid else ((value,) for values in axes for value in values):
         points.append(point)
         if len(points) > MOST_POINTS:
-            raise InputError(f"a sweep has at most {MOST_POINTS} points; use fewer values, or --one-at-a-time")
+            raise InputError(
+                f"a sweep has at most {MOST_POINTS} points; use fewer values, or --one-at-a-time"
+            )
     return points
 
 
@@ -86,20 +90,34 @@ class Sweep:
         # Scored beside the base, so that both rest on the same tests.
         both, question = [self.base.boots[0], *point.boots], self._question
         if found := scores(both, question.metric, question.tests, self._gate.drift):
-            point.cost, point.value = fmean(found.costs[1:]) - found.costs[0], found.value(range(1, len(both)))
+            point.cost, point.value = (
+                fmean(found.costs[1:]) - found.costs[0],
+                found.value(range(1, len(both))),
+            )
             self._noise = max(self._noise, found.noise)
         elif point is self.base:
             raise InputError(f"no test gives a valid {question.metric}; check --metric and the suites")
         elif not broken:
-            point.outcome = Outcome("inconclusive", f"it has no valid {question.metric} on the base's workload")
+            point.outcome = Outcome(
+                "inconclusive", f"it has no valid {question.metric} on the base's workload"
+            )
         if latency := scores(both, "ttft_ms", question.tests):
             point.latency_ms = latency.value(range(1, len(both)))
 
     def _settle(self, point: Point, reason: str) -> None:
         behind = (point.cost or 0) - (self.base.cost or 0)
-        verdict = "regression" if behind > max(CLEAR * self._noise, log(1 + self._question.margin)) else "inconclusive"
+        verdict = (
+            "regression"
+            if behind > max(CLEAR * self._noise, log(1 + self._question.margin))
+            else "inconclusive"
+        )
         change = expm1(behind if lower_is_better(self._question.metric) else -behind)
-        numbers = {"a": self.base.value or 0, "b": point.value or 0, "change": change, "boots": len(point.boots)}
+        numbers = {
+            "a": self.base.value or 0,
+            "b": point.value or 0,
+            "change": change,
+            "boots": len(point.boots),
+        }
         point.outcome = Outcome(verdict, f"{reason}; {change:+.1%} against the base", numbers)
 
     def _drop_changed(self) -> None:
@@ -137,6 +155,10 @@ class Sweep:
     def _mark_front(self) -> None:
         invalid = ("unstable", "fast-but-invalid", "diagnostic-only")
         valid = [p for p in self.points if not (p.outcome and p.outcome.verdict in invalid)]
-        places = [(p, (p.cost, p.latency_ms)) for p in valid if p.cost is not None and p.latency_ms is not None]
+        places = [
+            (p, (p.cost, p.latency_ms)) for p in valid if p.cost is not None and p.latency_ms is not None
+        ]
         for point, (cost, latency) in places:
-            point.on_front = not any(c <= cost and t <= latency and (c, t) != (cost, latency) for _, (c, t) in places)
+            point.on_front = not any(
+                c <= cost and t <= latency and (c, t) != (cost, latency) for _, (c, t) in places
+            )

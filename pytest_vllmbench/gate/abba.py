@@ -56,7 +56,9 @@ class Effect:
 def effect(costs: Sequence[float]) -> Effect:
     """From the log costs of whole ABBA blocks. That order lets a steady trend be taken out."""
     count = len(costs)
-    means = {arm: fmean(cost for boot, cost in enumerate(costs) if is_b(boot) == arm) for arm in (False, True)}
+    means = {
+        arm: fmean(cost for boot, cost in enumerate(costs) if is_b(boot) == arm) for arm in (False, True)
+    }
     times = [boot - (count - 1) / 2 for boot in range(count)]
     slope = sum(t * cost for t, cost in zip(times, costs, strict=True)) / sum(t * t for t in times)
     squares = sum((cost - means[is_b(boot)] - slope * times[boot]) ** 2 for boot, cost in enumerate(costs))

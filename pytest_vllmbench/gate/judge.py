@@ -19,7 +19,9 @@ def is_gated(metric: str, gate: Gate) -> bool:
 
 
 def lower_is_better(metric: str, gate: Gate) -> bool:
-    return gate.directions[metric] == "lower" if metric in gate.directions else catalog.lower_is_better(metric)
+    return (
+        gate.directions[metric] == "lower" if metric in gate.directions else catalog.lower_is_better(metric)
+    )
 
 
 def value_of(measurement: Measurement, metric: str) -> float | None:
@@ -35,7 +37,9 @@ def missed_thresholds(measurement: Measurement, expectations: Sequence[Expectati
     for wanted in expectations:
         value = value_of(measurement, wanted.metric) if wanted.covers(measurement.key) else None
         if value is not None and not measurement.void and not wanted.holds(value):
-            message = f"{wanted.metric} is {value:.4g}, and the preset expects {wanted.operator} {wanted.limit:g}"
+            message = (
+                f"{wanted.metric} is {value:.4g}, and the preset expects {wanted.operator} {wanted.limit:g}"
+            )
             yield "quality" if measurement.quality else "threshold", message
 
 
@@ -61,12 +65,18 @@ class Judge:
             return f"the baseline is from another machine ({'; '.join(self._other_machine)})"
         if entry is None:
             return NO_BASELINE
-        old, new = ({key: str(value) for key, value in w.items()} for w in (entry.workload, measurement.workload))
+        old, new = (
+            {key: str(value) for key, value in w.items()} for w in (entry.workload, measurement.workload)
+        )
         return f"the workload changed ({'; '.join(identity_changes(old, new))})" if old != new else ""
 
     def entry(self, measurement: Measurement) -> Entry | None:
         """The baseline's entry, if this measurement can be compared with it."""
-        return None if self.baseline is None or self._obstacle(measurement) else self.baseline.entries[measurement.key]
+        return (
+            None
+            if self.baseline is None or self._obstacle(measurement)
+            else self.baseline.entries[measurement.key]
+        )
 
     def compare(self, measurement: Measurement, gate: Gate) -> None:
         measurement.comparisons = {}
@@ -75,7 +85,9 @@ class Judge:
             return
         for metric, summary in measurement.metrics.items():
             if metric in entry.metrics and summary.rounds and min(map(min, entry.metrics[metric])) > 0:
-                measurement.comparisons[metric] = self._comparison(entry.metrics[metric], summary.rounds, metric, gate)
+                measurement.comparisons[metric] = self._comparison(
+                    entry.metrics[metric], summary.rounds, metric, gate
+                )
         measurement.compared_cases = sum(entry.cells.get(cell) == "ok" for cell in measurement.cells)
         if measurement.outputs and gate.outputs != "off":
             measurement.compared_cases = len(outputs.gated(entry.outputs, measurement.outputs))
@@ -83,7 +95,9 @@ class Judge:
         elif "top1_agreement" in measurement.metrics:
             measurement.compared_cases = len(entry.scored)
 
-    def _comparison(self, boots: list[list[float]], rounds: list[float], metric: str, gate: Gate) -> Comparison:
+    def _comparison(
+        self, boots: list[list[float]], rounds: list[float], metric: str, gate: Gate
+    ) -> Comparison:
         recorded, sign = self._recorded(boots, metric, gate), 1 if lower_is_better(metric, gate) else -1
         tolerance = gate.tolerances.get(metric, gate.tolerance)
         ruling = rule.judge(recorded, rule.costs(rounds, sign > 0), self._noise, tolerance)
@@ -100,7 +114,9 @@ class Judge:
 
     def absent_metrics(self, measurement: Measurement, gate: Gate) -> list[str]:
         entry = self.entry(measurement)
-        return [m for m in (entry.metrics if entry else ()) if is_gated(m, gate) and m not in measurement.metrics]
+        return [
+            m for m in (entry.metrics if entry else ()) if is_gated(m, gate) and m not in measurement.metrics
+        ]
 
     def problems(self, measurement: Measurement, gate: Gate) -> Iterator[Problem]:
         """What fails a compared measurement."""
@@ -114,7 +130,10 @@ class Judge:
         entry = self.entry(measurement)
         for cell, status in measurement.cells.items():
             if entry and status != "ok" and entry.cells.get(cell) == "ok":
-                yield "quality", f"regression: {cell} passed in the baseline, and is now {status}: {measurement.details.get(cell, '')}"
+                yield (
+                    "quality",
+                    f"regression: {cell} passed in the baseline, and is now {status}: {measurement.details.get(cell, '')}",
+                )
         if gate.outputs == "fail":
             for change in measurement.output_changes:
                 yield "changed", f"the output changed for {change.prompt[:60]!r}: {change.where}"
@@ -126,9 +145,15 @@ class Judge:
         quality = self.preset.quality
         agreement, change = value_of(measurement, "top1_agreement"), value_of(measurement, "logprob_change")
         if agreement is not None and agreement < quality.min_agreement:
-            yield "quality", f"drift: top1_agreement is {agreement:.3f}, under quality.min_agreement ({quality.min_agreement})"
+            yield (
+                "quality",
+                f"drift: top1_agreement is {agreement:.3f}, under quality.min_agreement ({quality.min_agreement})",
+            )
         if change is not None and change > quality.max_logprob_change:
-            yield "quality", f"drift: logprob_change is {change:.3f}, over quality.max_logprob_change ({quality.max_logprob_change})"
+            yield (
+                "quality",
+                f"drift: logprob_change is {change:.3f}, over quality.max_logprob_change ({quality.max_logprob_change})",
+            )
 
 
 def never_stable(measurement: Measurement) -> str:

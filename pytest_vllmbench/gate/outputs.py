@@ -1,21 +1,17 @@
 """Comparing output hashes, and showing where two texts part."""
 
 import json
-import os
 
 from msgspec.structs import replace
 
+from ..records import first_difference
 from ..results import Output, OutputChange
 
 CONTEXT = 40
 
 
-def first_difference(old: list[int], new: list[int]) -> int | None:
-    return next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
-
-
 def describe(old: Output, new: Output) -> str:
-    shared = len(os.path.commonprefix([old.text, new.text]))
+    shared = first_difference(old.text + "\0", new.text + "\1") or 0  # one text may be the other's start
     start = max(old.text.rfind(" ", max(0, shared - 12), shared), 0) or shared  # show whole words
     token = first_difference(old.token_ids, new.token_ids)
     place = f"character {shared + 1}"

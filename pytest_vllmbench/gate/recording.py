@@ -62,7 +62,9 @@ def _check_extends(path: Path, baseline: Baseline, result: PresetResult) -> None
         if entry := baseline.entries.get(measurement.key):
             recorded: Identity = baseline.stacks.get(entry.stack, {})
             differences += identity_changes(configured(recorded), configured(result.identity))
-            differences += [f"the workload of {measurement.key}"] if entry.workload != measurement.workload else []
+            differences += (
+                [f"the workload of {measurement.key}"] if entry.workload != measurement.workload else []
+            )
     if differences:
         raise InputError(
             f"{path}: this boot differs from the recorded ones ({'; '.join(dict.fromkeys(differences))}), "
@@ -70,7 +72,9 @@ def _check_extends(path: Path, baseline: Baseline, result: PresetResult) -> None
         )
 
 
-def record(folder: Path, boots: Sequence[PresetResult], gate: Gate, *, extend: bool, partial: bool) -> list[str]:
+def record(
+    folder: Path, boots: Sequence[PresetResult], gate: Gate, *, extend: bool, partial: bool
+) -> list[str]:
     """Records the boots of one preset, all or none. Returns what the user should know."""
     first = boots[0]
     for result in boots:
@@ -92,14 +96,18 @@ def record(folder: Path, boots: Sequence[PresetResult], gate: Gate, *, extend: b
                 if measurement.void:
                     notes.append(f"{measurement.key} is void, so it was left out")
                 else:
-                    new.entries[measurement.key] = _with_boot(new.entries.get(measurement.key), measurement, stack)
+                    new.entries[measurement.key] = _with_boot(
+                        new.entries.get(measurement.key), measurement, stack
+                    )
         if not any(not measurement.void for result in boots for measurement in result.measurements()):
             raise InputError(f"nothing was recorded for {first.name}, because nothing valid was measured")
         if old and not extend:
             notes += _carry_over(path, old, new, unmatched(old, first, partial), gate)
         for key, entry in new.entries.items():
             if unstable := [output for output in entry.outputs.values() if output.unstable]:
-                notes.append(f"{key}: {len(unstable)} of {len(entry.outputs)} prompts are never stable, and are not gated")
+                notes.append(
+                    f"{key}: {len(unstable)} of {len(entry.outputs)} prompts are never stable, and are not gated"
+                )
         new.entries = dict(sorted(new.entries.items()))
         new.stacks = {entry.stack: new.stacks.get(entry.stack, {}) for entry in new.entries.values()}
         new.provisional = new.boots < ENOUGH_BOOTS

@@ -96,7 +96,9 @@ class Ruling:
 
 def judge(metric: Recorded, rounds: Sequence[float], noise: Noise, tolerance: float = 0.03) -> Ruling:
     within = TRIM_VARIANCE * _sd(metric.gaps + _gaps(rounds)) ** 2
-    error = sqrt(noise.drift(metric) * (1 + 1 / metric.boots) + within * (1 / len(rounds) + 1 / metric.rounds))
+    error = sqrt(
+        noise.drift(metric) * (1 + 1 / metric.boots) + within * (1 / len(rounds) + 1 / metric.rounds)
+    )
     worse, allowed = trimmed_mean(rounds) - metric.centre, log(1 + tolerance)
     bar, margin = max(allowed, _Z(1 - ALPHA / noise.gated) * error), _Z(0.95) * error
     implausible = -worse > max(IMPLAUSIBLE, bar)

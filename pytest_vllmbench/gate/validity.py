@@ -65,11 +65,17 @@ def _traffic(batch: Batch) -> Iterator[Flaw]:
     if counters.get("finished", 0) > ours:
         yield "foreign_traffic", f"the server finished {counters['finished']:g} requests, and we sent {ours}"
     elif counters.get("generation_tokens", 0) > tokens + 8 * ours:  # a step may run past a stop
-        yield "foreign_traffic", f"the server generated {counters['generation_tokens']:g} tokens, and we got {tokens}"
+        yield (
+            "foreign_traffic",
+            f"the server generated {counters['generation_tokens']:g} tokens, and we got {tokens}",
+        )
     elif batch.left_running:
         yield "foreign_traffic", f"{batch.left_running:g} other requests were running when ours had ended"
     if counters.get("preemptions"):
-        yield "preemption", f"{counters['preemptions']:g} preemptions: the KV cache is too small for this load"
+        yield (
+            "preemption",
+            f"{counters['preemptions']:g} preemptions: the KV cache is too small for this load",
+        )
 
 
 def _cache(batch: Batch) -> Iterator[Flaw]:
@@ -80,7 +86,10 @@ def _cache(batch: Batch) -> Iterator[Flaw]:
     if hits is None:
         yield "cache_unknown", "the server reports no cached tokens, so the cache's state is not proven"
     elif hits and batch.cold and not ambiguous:
-        yield "cache_hit", f"{hits:g} prompt tokens came from the cache in a cold test; does the server obey cache_salt?"
+        yield (
+            "cache_hit",
+            f"{hits:g} prompt tokens came from the cache in a cold test; does the server obey cache_salt?",
+        )
     elif not hits and not batch.cold:
         yield "cache_miss", "nothing came from the cache: it is off, or the prefix is shorter than a block"
 
@@ -88,10 +97,16 @@ def _cache(batch: Batch) -> Iterator[Flaw]:
 def _lengths(batch: Batch) -> Iterator[Flaw]:
     for request, reply in zip(batch.requests, batch.replies, strict=True):
         if request.forced_tokens and (reply.output_tokens or 0) < request.forced_tokens:
-            yield "short_output", f"{reply.output_tokens} of {request.forced_tokens} tokens came, despite ignore_eos"
+            yield (
+                "short_output",
+                f"{reply.output_tokens} of {request.forced_tokens} tokens came, despite ignore_eos",
+            )
         target = request.prompt.tokens
         if target and abs((reply.prompt_tokens or 0) - target) > max(2, target / 100):
-            yield "prompt_length", f"the server counted {reply.prompt_tokens} prompt tokens, and we sized {target}"
+            yield (
+                "prompt_length",
+                f"the server counted {reply.prompt_tokens} prompt tokens, and we sized {target}",
+            )
 
 
 def _concurrency(batch: Batch) -> Iterator[Flaw]:
@@ -100,7 +115,9 @@ def _concurrency(batch: Batch) -> Iterator[Flaw]:
         return
     if (sent := most_at_once([(reply.sent, reply.ended) for reply in batch.replies])) < wanted:
         yield "missed_concurrency", f"at most {sent} of {wanted} requests were in flight"
-    elif (served := most_at_once([(r.first_token or r.sent, r.ended + 1e-9) for r in batch.replies])) < wanted:
+    elif (
+        served := most_at_once([(r.first_token or r.sent, r.ended + 1e-9) for r in batch.replies])
+    ) < wanted:
         yield "queued", f"at most {served} of {wanted} streams decoded at once, so the rest were waiting"
 
 
@@ -113,7 +130,10 @@ def run_flaws(rounds: Mapping[str, Sequence[float]]) -> Iterator[Flaw]:
     """Flaws that take all the rounds to see. One bad round is trimmed away, and voids nothing."""
     cpu, lag = (median(rounds.get(name) or [0.0]) for name in ("client_cpu_share", "client_lag_ms"))
     if cpu > CLIENT_CPU_LIMIT or lag > CLIENT_LAG_LIMIT_MS:
-        yield "client_behind", f"the client fell behind (CPU {cpu:.0%}, loop lag {lag:.0f} ms); raise client.processes"
+        yield (
+            "client_behind",
+            f"the client fell behind (CPU {cpu:.0%}, loop lag {lag:.0f} ms); raise client.processes",
+        )
     if (throttled := fmean(rounds.get("throttled_share") or [0.0])) > 0.05:
         yield "throttled", f"the GPU was throttled by heat or a hardware brake {throttled:.0%} of the time"
     if max(rounds.get("other_gpu_processes") or [0.0]):

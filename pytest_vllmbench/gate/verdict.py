@@ -6,12 +6,21 @@ from ..results import Cause, Mode, PresetResult
 
 _FAILURES: dict[Cause, tuple[str, str]] = {
     "unstable": ("unstable", "Fix the cause quoted under {test}; the server's log is in the run's folder."),
-    "quality": ("fast-but-invalid", "Answers are wrong in {test}, so no speed here counts: undo the change or fix it."),
+    "quality": (
+        "fast-but-invalid",
+        "Answers are wrong in {test}, so no speed here counts: undo the change or fix it.",
+    ),
     "regression": ("regression", "Undo the change, or accept the loss in {test} with `{record}`."),
-    "changed": ("changed-output", "Read the diff under {test}, and if the new text is right, accept it with `{record}`."),
+    "changed": (
+        "changed-output",
+        "Read the diff under {test}, and if the new text is right, accept it with `{record}`.",
+    ),
     "threshold": ("failed", "{test} missed a threshold: fix the setup, or change the threshold."),
     "invalid": ("failed", "Remove the cause named under {test}, and run again."),
-    "baseline": ("failed", "{test} could not be compared: see why above, or record a baseline with `{record}`."),
+    "baseline": (
+        "failed",
+        "{test} could not be compared: see why above, or record a baseline with `{record}`.",
+    ),
     "other": ("failed", "See the failure of {test} above."),
 }
 
@@ -29,10 +38,18 @@ class Tally:
     @classmethod
     def of(cls, result: PresetResult) -> "Tally":
         measurements = list(result.measurements())
-        verdicts = [c.verdict for m in measurements for c in m.comparisons.values() if c.verdict != "reported"]
-        absent = sum(bool(m.uncompared) + sum(f.code == "not_measured" for f in m.findings) for m in measurements)
+        verdicts = [
+            c.verdict for m in measurements for c in m.comparisons.values() if c.verdict != "reported"
+        ]
+        absent = sum(
+            bool(m.uncompared) + sum(f.code == "not_measured" for f in m.findings) for m in measurements
+        )
         compared = len(verdicts) + sum(m.compared_cases for m in measurements)
-        return cls(compared, verdicts.count("inconclusive") + sum(m.void for m in measurements), absent + result.unmatched)
+        return cls(
+            compared,
+            verdicts.count("inconclusive") + sum(m.void for m in measurements),
+            absent + result.unmatched,
+        )
 
 
 def conclude(result: PresetResult, mode: Mode, interrupted: bool) -> tuple[str, str]:
@@ -53,7 +70,13 @@ def conclude(result: PresetResult, mode: Mode, interrupted: bool) -> tuple[str, 
     if not tally.compared and not any(m.uncompared == "void" for m in result.measurements()):
         return "uncompared", f"Nothing was compared with a baseline; record one with `{record}`."
     if tally.inconclusive:
-        return "inconclusive", "No loss was shown, and not all were ruled out: quiet the machine, or use `vllmbench ab`."
+        return (
+            "inconclusive",
+            "No loss was shown, and not all were ruled out: quiet the machine, or use `vllmbench ab`.",
+        )
     if tally.absent:
-        return "pass", f"What was compared is fine; `{record}` would cover the {tally.absent} absent comparison(s)."
+        return (
+            "pass",
+            f"What was compared is fine; `{record}` would cover the {tally.absent} absent comparison(s).",
+        )
     return "pass", "Nothing to do."

@@ -48,13 +48,17 @@ class QualityBench:
     def _tally(self, run: Run, metric: str, graded: Mapping[str, tuple[str, str]]) -> Run:
         cases.tally(run.measurement, metric, graded)
         collapsed = [name for name, status in run.cells.items() if status == "collapsed"]
-        self._ledger.report(run.measurement, [("collapsed", f"{n}: {run.measurement.details[n]}") for n in collapsed])
+        self._ledger.report(
+            run.measurement, [("collapsed", f"{n}: {run.measurement.details[n]}") for n in collapsed]
+        )
         return run
 
     def _ask(self, kind: str, metric: str, questions: Sequence[Question]) -> Run:
         budget = self._budget(ANSWER_BUDGET)
         run = self._open(kind, [question.prompt for question in questions], {}, budget=budget)
-        return self._tally(run, metric, cases.ask(self._ledger.session, questions, budget, self._quality.collapse))
+        return self._tally(
+            run, metric, cases.ask(self._ledger.session, questions, budget, self._quality.collapse)
+        )
 
     def needle(
         self,
@@ -78,13 +82,21 @@ class QualityBench:
         lengths = [(session.context_limit or 0) - budget if size == "max" else int(size) for size in asked]
         session.require_room(max(lengths) + budget)
         seed = self._ledger.preset.workload.seed
-        questions = [needle.needle_question(session, n, at, needles, decoys, seed) for n in lengths for at in depths]
-        questions.append(needle.needle_question(session, min(lengths), None, needles, decoys, seed, depths[0]))
+        questions = [
+            needle.needle_question(session, n, at, needles, decoys, seed) for n in lengths for at in depths
+        ]
+        questions.append(
+            needle.needle_question(session, min(lengths), None, needles, decoys, seed, depths[0])
+        )
         params = {"lengths": lengths, "depths": depths, "needles": needles, "decoys": decoys, "load": load}
         run = self._open("needle", [question.prompt for question in questions], params, budget=budget)
         graded = cases.ask(session, questions, budget, quality.collapse, repeated(class_prompts(2), load))
         if graded.pop(needle.CONTROL)[0] == "ok":
-            run.measurement.note("leak", "fail", "the control gave a code that its prompt does not hold, so recall proves nothing")
+            run.measurement.note(
+                "leak",
+                "fail",
+                "the control gave a code that its prompt does not hold, so recall proves nothing",
+            )
         return self._tally(run, "recall", graded)
 
     def canaries(self, kinds: Sequence[str] | None = None) -> Run:
@@ -106,13 +118,17 @@ class QualityBench:
         budget = self._budget(ANSWER_BUDGET)
         run = self._open("tools", [Prompt.of(text) for text, _ in CASES.values()], {}, budget=budget)
         try:
-            return self._tally(run, "tool_pass_rate", grade_tools(self._ledger.session, budget, self._quality.collapse))
+            return self._tally(
+                run, "tool_pass_rate", grade_tools(self._ledger.session, budget, self._quality.collapse)
+            )
         except Refused as refusal:
             if "enable-auto-tool-choice" in str(refusal) and not self._quality.tools:
                 raise NotApplicable("the server runs without --enable-auto-tool-choice") from None
             raise
 
-    def checks(self, given: str | Path | Sequence[Mapping[str, Any]], check: Callable[[str], object] | None = None) -> Run:
+    def checks(
+        self, given: str | Path | Sequence[Mapping[str, Any]], check: Callable[[str], object] | None = None
+    ) -> Run:
         """Your own prompts, each with exact, contains, regex, schema, judge or a `check` function."""
         if isinstance(given, (str, Path)):
             rows = read_rows(self._ledger.path(given))
@@ -130,7 +146,9 @@ class QualityBench:
                 questions[name] = check_question(name, to_prompt(row, where), fields, where, judge)
             run = self._ask("checks", "check_pass_rate", list(questions.values()))
         if judged := sum(name.endswith("(model-judged)") for name in run.cells):
-            run.measurement.note("model_judged", "mark", f"{judged} answer(s) were graded by {self._quality.judge}")
+            run.measurement.note(
+                "model_judged", "mark", f"{judged} answer(s) were graded by {self._quality.judge}"
+            )
         return run
 
     def _judge(self, cleanup: ExitStack) -> Session:
@@ -142,18 +160,34 @@ class QualityBench:
         server.wait_until_ready(self._ledger.deployment.site.say)
         return server.session
 
-    def _texts(self, kind: str, prompts: Prompts | None, output_tokens: int | None) -> tuple[Run, list[Prompt], int]:
-        chosen = self._ledger.prompts((self._quality.prompts or texts.PROMPTS) if prompts is None else prompts)
+    def _texts(
+        self, kind: str, prompts: Prompts | None, output_tokens: int | None
+    ) -> tuple[Run, list[Prompt], int]:
+        chosen = self._ledger.prompts(
+            (self._quality.prompts or texts.PROMPTS) if prompts is None else prompts
+        )
         chosen, tokens = repeated(chosen, len(chosen)), output_tokens or self._quality.output_tokens
         timeouts = self._ledger.preset.timeouts
-        self._ledger.session.wait_until_idle(timeouts.idle, timeouts.idle_poll)  # a shared batch changes the text
-        return self._open(kind, chosen, {"output_tokens": tokens}, api=self._ledger.preset.workload.api), chosen, tokens
+        self._ledger.session.wait_until_idle(
+            timeouts.idle, timeouts.idle_poll
+        )  # a shared batch changes the text
+        return (
+            self._open(kind, chosen, {"output_tokens": tokens}, api=self._ledger.preset.workload.api),
+            chosen,
+            tokens,
+        )
 
-    def _generate(self, run: Run, prompts: Sequence[Prompt], tokens: int, concurrency: int = 1) -> list[Reply]:
+    def _generate(
+        self, run: Run, prompts: Sequence[Prompt], tokens: int, concurrency: int = 1
+    ) -> list[Reply]:
         session = self._ledger.session
-        requests: list[Request] = texts.requests_for(session, prompts, tokens, self._ledger.preset.workload.api)
+        requests: list[Request] = texts.requests_for(
+            session, prompts, tokens, self._ledger.preset.workload.api
+        )
         replies = session.ask(requests, concurrency)
-        found = (cases.collapse_of(*pair, self._quality.collapse) for pair in zip(requests, replies, strict=True))
+        found = (
+            cases.collapse_of(*pair, self._quality.collapse) for pair in zip(requests, replies, strict=True)
+        )
         self._ledger.report(run.measurement, [("collapsed", flaw) for flaw in found if flaw])
         run.replies += replies
         return replies
@@ -184,7 +218,9 @@ class QualityBench:
             run.measurement.scored = [score(ledger.session, r.prompt_token_ids, r.token_ids) for r in replies]
         return run
 
-    def consistency(self, against: str, prompts: Prompts | None = None, output_tokens: int | None = None) -> Run:
+    def consistency(
+        self, against: str, prompts: Prompts | None = None, output_tokens: int | None = None
+    ) -> Run:
         """Answers alone and cold, against "batched", "cached", or another preset's recorded outputs."""
         ledger, session = self._ledger, self._ledger.session
         if not session.greedy:
@@ -198,7 +234,9 @@ class QualityBench:
         else:
             ours = self._generate(run, chosen, tokens)
             others = self._generate(run, chosen, tokens, len(chosen)) if against == "batched" else []
-        theirs = recorded or {texts.prompt_id(p): texts.to_output(p, [r]) for p, r in zip(chosen, others, strict=True)}
+        theirs = recorded or {
+            texts.prompt_id(p): texts.to_output(p, [r]) for p, r in zip(chosen, others, strict=True)
+        }
         graded = {
             f"prompt {number}": self._agreement(prompt, reply, theirs[texts.prompt_id(prompt)])
             for number, (prompt, reply) in enumerate(zip(chosen, ours, strict=True), 1)
@@ -214,7 +252,12 @@ class QualityBench:
                 f"{preset} has no baseline on this machine; name it in quality.reference, "
                 f"and run `vllmbench record {preset}`"
             )
-        found = {name: out for entry in baseline.entries.values() for name, out in entry.outputs.items() if not out.unstable}
+        found = {
+            name: out
+            for entry in baseline.entries.values()
+            for name, out in entry.outputs.items()
+            if not out.unstable
+        }
         if not found:
             raise InvalidMeasurement(f"the baseline of {preset} has no stable output")
         return found
@@ -225,7 +268,11 @@ class QualityBench:
         if own.hash == other.hash or (shared and own.token_ids[:shared] == other.token_ids[:shared]):
             return "ok", ""
         if not shared:
-            raise NotApplicable("the texts differ, and without token ids a near tie cannot be told from a fault")
+            raise NotApplicable(
+                "the texts differ, and without token ids a near tie cannot be told from a fault"
+            )
         session = self._ledger.session
-        tie, phrase = parting(session, reply.prompt_token_ids, other.token_ids, own.token_ids, self._quality.near_tie)
+        tie, phrase = parting(
+            session, reply.prompt_token_ids, other.token_ids, own.token_ids, self._quality.near_tie
+        )
         return "ok" if tie else "differs", f"{phrase}; {other.text[:70]} / {own.text[:70]}"

@@ -48,7 +48,9 @@ class Ledger:
         return session
 
     def _keep(self, batch: Batch) -> None:
-        self.raw.append(pack_batch(batch, self.runs[-1].measurement.key if self.runs else self.key, self.phase))
+        self.raw.append(
+            pack_batch(batch, self.runs[-1].measurement.key if self.runs else self.key, self.phase)
+        )
 
     def path(self, name: str | Path) -> Path:
         return self.deployment.site.root / Path(name).expanduser()
@@ -88,5 +90,9 @@ class Ledger:
         for code, message in flaws:
             if all(finding.code != code for finding in measurement.findings):
                 measurement.note(code, levels[code], message)
-        if fatal := [f"{finding.code}: {finding.message}" for finding in measurement.findings if finding.level == "fail"]:
+        if fatal := [
+            f"{finding.code}: {finding.message}"
+            for finding in measurement.findings
+            if finding.level == "fail"
+        ]:
             raise InvalidMeasurement("\n".join(fatal))

@@ -33,7 +33,12 @@ class Referee:
                 found += ledger.judge.problems(measurement, self._gate)
                 found += self._gaps(measurement)
             texts = measurement.outputs.values()
-            if texts and self._gate.outputs == "fail" and all(t.unstable for t in texts) and not measurement.compared_cases:
+            if (
+                texts
+                and self._gate.outputs == "fail"
+                and all(t.unstable for t in texts)
+                and not measurement.compared_cases
+            ):
                 found.append(("baseline", never_stable(measurement)))
             if ledger.mode != "measure" or ledger.recording or measurement.quality:
                 found += missed_thresholds(measurement, parse_expectations(ledger.preset.expect))
@@ -57,7 +62,9 @@ class Referee:
         measurement, deployment = run.measurement, self._ledger.deployment
         suspects = _with_verdict(measurement, "regression")
         if deployment.preset.launch.url:
-            measurement.note("unconfirmed", "mark", "an attached server is never restarted, so gate.confirm did nothing")
+            measurement.note(
+                "unconfirmed", "mark", "an attached server is never restarted, so gate.confirm did nothing"
+            )
             return
         if deployment.regression_confirmed:  # the run fails already, and a boot can take an hour
             return
@@ -79,20 +86,36 @@ class Referee:
         for name, change in changes.items():
             old, new = entry.outputs[name].token_ids, measurement.outputs[name].token_ids
             with suppress(NotApplicable, InvalidMeasurement, ServerError):
-                change.where += "\n  " + parting(ledger.session, ledger.prompt_ids[name], old, new, ledger.preset.quality.near_tie)[1]
+                change.where += (
+                    "\n  "
+                    + parting(
+                        ledger.session, ledger.prompt_ids[name], old, new, ledger.preset.quality.near_tie
+                    )[1]
+                )
         measurement.output_changes = list(changes.values())
 
     def _gaps(self, measurement: Measurement) -> list[Problem]:
         """Comparisons that were not made, or came to no answer."""
-        reason, record = measurement.uncompared, record_command(self._gate.reference or self._ledger.preset.name)
+        reason, record = (
+            measurement.uncompared,
+            record_command(self._gate.reference or self._ledger.preset.name),
+        )
         if reason not in ("", "void") and (reason != NO_BASELINE or self._needs_baseline):
-            return [("baseline", f"not compared: {reason}; record it with `{record}`, or with --vllmbench-update")]
+            return [
+                ("baseline", f"not compared: {reason}; record it with `{record}`, or with --vllmbench-update")
+            ]
         if not self._strict:
             return []
-        doubts = [f"{f.code}: {f.message}" for f in measurement.findings if f.level == "void" or f.code == "not_measured"]
+        doubts = [
+            f"{f.code}: {f.message}"
+            for f in measurement.findings
+            if f.level == "void" or f.code == "not_measured"
+        ]
         for metric in sorted(_with_verdict(measurement, "inconclusive")):
             found = measurement.comparisons[metric]
-            doubts.append(f"{metric} changed by {found.change:+.1%} ({found.low:+.1%} to {found.high:+.1%}) {found.note}")
+            doubts.append(
+                f"{metric} changed by {found.change:+.1%} ({found.low:+.1%} to {found.high:+.1%}) {found.note}"
+            )
         return [("invalid", f"inconclusive under --vllmbench-strict: {doubt.strip()}") for doubt in doubts]
 
     def differences(self) -> list[str]:
@@ -100,5 +123,7 @@ class Referee:
         baseline, found = self._ledger.judge.baseline, []
         for run in self._ledger.runs:
             if baseline and (entry := baseline.entries.get(run.measurement.key)):
-                found += identity_changes(baseline.stacks.get(entry.stack, {}), self._ledger.deployment.identity)
+                found += identity_changes(
+                    baseline.stacks.get(entry.stack, {}), self._ledger.deployment.identity
+                )
         return list(dict.fromkeys(found))

@@ -97,7 +97,11 @@ class Run:
     def misses(self) -> str:
         """The cases that went wrong with what the model said, as a message for `assert`."""
         details = self.measurement.details
-        return "\n".join(f"{name}: {status}: {details.get(name, '')}" for name, status in self.cells.items() if status != "ok")
+        return "\n".join(
+            f"{name}: {status}: {details.get(name, '')}"
+            for name, status in self.cells.items()
+            if status != "ok"
+        )
 
     def __repr__(self) -> str:
         return f"<{self.measurement.kind} run>"

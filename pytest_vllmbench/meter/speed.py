@@ -44,7 +44,9 @@ class SpeedBench:
         _at_least(1, rounds=rounds)
         rounds = rounds or workload.rounds
         timed = TimedRun(self._ledger, plan, workload.warmup if warmup is None else warmup)
-        timed.measure(rounds * workload.full_rounds // workload.rounds if self._ledger.recording else rounds, True)
+        timed.measure(
+            rounds * workload.full_rounds // workload.rounds if self._ledger.recording else rounds, True
+        )
         timed.run.measure_again = timed.measure
         return timed.run
 
@@ -52,7 +54,11 @@ class SpeedBench:
         return Shape(output_tokens or self._workload.realistic_tokens, self._workload.api)
 
     def _own_or_realistic(self, prompts: Prompts | None) -> list[Prompt]:
-        return realistic.class_prompts(self._workload.prompts_per_class) if prompts is None else self._ledger.prompts(prompts)
+        return (
+            realistic.class_prompts(self._workload.prompts_per_class)
+            if prompts is None
+            else self._ledger.prompts(prompts)
+        )
 
     def _sized(self, tokens: int, count: int, api: str, shuffle: bool = True) -> list[Prompt]:
         workload = self._workload
@@ -60,7 +66,9 @@ class SpeedBench:
         return sized_prompts(self._ledger.session, tokens, count, api, workload.seed, source, shuffle)
 
     def _limits(self, limits: Limits | None) -> dict[str, float]:
-        chosen = {str(name): limit for name, limit in (self._workload.limits if limits is None else limits).items()}
+        chosen = {
+            str(name): limit for name, limit in (self._workload.limits if limits is None else limits).items()
+        }
         for name in chosen.keys() - set(LIMITS):
             raise InputError(f"limits: unknown latency '{name}'; {suggest(name, LIMITS)}")
         return chosen
@@ -84,7 +92,13 @@ class SpeedBench:
 
         With `cached`, the first `depth` tokens are loaded into the prefix cache beforehand.
         """
-        _at_least(1, prompt_tokens=prompt_tokens, output_tokens=output_tokens, concurrency=concurrency, requests=requests)
+        _at_least(
+            1,
+            prompt_tokens=prompt_tokens,
+            output_tokens=output_tokens,
+            concurrency=concurrency,
+            requests=requests,
+        )
         _at_least(int(cached), depth=depth)
         workload, session = self._workload, self._ledger.session
         force = (prompts is None and workload.ignore_eos) if ignore_eos is None else ignore_eos
@@ -121,7 +135,9 @@ class SpeedBench:
         counters = session.scrape().counters
         if "drafts" not in counters:
             if method and counters:
-                raise InvalidMeasurement(f"speculation ({method}) is configured, and the server has no draft counters")
+                raise InvalidMeasurement(
+                    f"speculation ({method}) is configured, and the server has no draft counters"
+                )
             raise NotApplicable("nothing speculates" if counters else "the server's /metrics has no counters")
         chosen = self._own_or_realistic(prompts)
         plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), self._shape(output_tokens), 1)
@@ -135,10 +151,14 @@ class SpeedBench:
         if "acceptance_rate" not in timed.run:
             if looks_up(method):
                 raise NotApplicable(f"{method} found nothing to draft in these prompts")
-            self._ledger.report(timed.run.measurement, [("dead_drafter", "no token was drafted: the drafter did not load")])
+            self._ledger.report(
+                timed.run.measurement, [("dead_drafter", "no token was drafted: the drafter did not load")]
+            )
         return timed.run
 
-    def chat_c1(self, cohort: str = "greedy", output_tokens: int = 1024, *, prompts: Prompts | None = None) -> Run:
+    def chat_c1(
+        self, cohort: str = "greedy", output_tokens: int = 1024, *, prompts: Prompts | None = None
+    ) -> Run:
         """The chat-c1-v1 method: eight prompts in turn, a discarded pass, then `greedy` or `sampled`."""
         if cohort not in realistic.CHAT_COHORTS:
             raise InputError(f"unknown cohort '{cohort}'; {suggest(cohort, realistic.CHAT_COHORTS)}")
@@ -147,14 +167,25 @@ class SpeedBench:
         plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), shape, 1)
         plan.kind = "chat-c1-v1"
         run = self._measure(plan, warmup=1)
-        if any(reply.reasoning or (reply.output_tokens or 0) < min(32, output_tokens) for reply in run.replies):
-            run.measurement.note("protocol", "void", "chat-c1-v1 allows no reasoning, and no answer under 32 tokens")
+        if any(
+            reply.reasoning or (reply.output_tokens or 0) < min(32, output_tokens) for reply in run.replies
+        ):
+            run.measurement.note(
+                "protocol", "void", "chat-c1-v1 allows no reasoning, and no answer under 32 tokens"
+            )
         return run
 
-    def _arriving(self, prompts: Sequence[Prompt], rate: float, arrival: str | None, count: int | None) -> list[Prompt]:
+    def _arriving(
+        self, prompts: Sequence[Prompt], rate: float, arrival: str | None, count: int | None
+    ) -> list[Prompt]:
         workload = self._workload
-        times = arrival_times(count or workload.arrivals, rate, arrival or workload.arrival, workload.burstiness, workload.seed)
-        return [replace(prompt, at=at) for prompt, at in zip(plans.repeated(prompts, len(times)), times, strict=True)]
+        times = arrival_times(
+            count or workload.arrivals, rate, arrival or workload.arrival, workload.burstiness, workload.seed
+        )
+        return [
+            replace(prompt, at=at)
+            for prompt, at in zip(plans.repeated(prompts, len(times)), times, strict=True)
+        ]
 
     def open_loop(
         self,
@@ -174,7 +205,12 @@ class SpeedBench:
         return self._measure(plan)
 
     def trace(
-        self, path: str | Path, *, speed: float = 1.0, output_tokens: int | None = None, limits: Limits | None = None
+        self,
+        path: str | Path,
+        *,
+        speed: float = 1.0,
+        output_tokens: int | None = None,
+        limits: Limits | None = None,
     ) -> Run:
         """Replays a file of prompts at their timestamps, `speed` times as fast."""
         if speed <= 0:
@@ -198,12 +234,21 @@ class SpeedBench:
         chosen, shape = self._own_or_realistic(prompts), self._shape(output_tokens)
         session = self._ledger.session
         session.ask(shape.requests(session, plans.repeated(chosen, len(chosen))), len(chosen))  # warm-up
-        plan = plans.rate_search(lambda rate: self._arriving(chosen, rate, None, requests), shape, start, chosen_limits, share)
+        plan = plans.rate_search(
+            lambda rate: self._arriving(chosen, rate, None, requests), shape, start, chosen_limits, share
+        )
         timed = TimedRun(self._ledger, plan, warmup=0)
         timed.measure(1, True)
         return timed.run
 
-    def conversations(self, turns: int, concurrency: int = 4, *, output_tokens: int | None = None, prompts: Prompts | None = None) -> Run:
+    def conversations(
+        self,
+        turns: int,
+        concurrency: int = 4,
+        *,
+        output_tokens: int | None = None,
+        prompts: Prompts | None = None,
+    ) -> Run:
         """Growing conversations, with `cache_hit_rate`."""
         _at_least(1, turns=turns, concurrency=concurrency)
         openers = plans.repeated(self._own_or_realistic(prompts), concurrency)
@@ -211,18 +256,31 @@ class SpeedBench:
         self._ledger.session.require_room(turns * (shape.output_tokens + 32) + 256)
         return self._measure(plans.conversations(openers, shape, turns))
 
-    def shared_prefix(self, prefix_tokens: int, concurrency: int = 4, *, output_tokens: int | None = None) -> Run:
+    def shared_prefix(
+        self, prefix_tokens: int, concurrency: int = 4, *, output_tokens: int | None = None
+    ) -> Run:
         """Different questions after one cached prefix, with `cache_hit_rate`."""
         _at_least(1, prefix_tokens=prefix_tokens, concurrency=concurrency)
         shape = Shape(output_tokens or self._workload.output_tokens)
         self._ledger.session.require_room(prefix_tokens + shape.output_tokens + 256)
         questions = plans.repeated(self._own_or_realistic(None), 2 * concurrency)
-        return self._measure(plans.shared_prefix(self._sized(prefix_tokens, 1, "chat")[0], questions, shape, concurrency))
+        return self._measure(
+            plans.shared_prefix(self._sized(prefix_tokens, 1, "chat")[0], questions, shape, concurrency)
+        )
 
-    def soak(self, seconds: float, concurrency: int = 4, *, output_tokens: int | None = None, prompts: Prompts | None = None) -> Run:
+    def soak(
+        self,
+        seconds: float,
+        concurrency: int = 4,
+        *,
+        output_tokens: int | None = None,
+        prompts: Prompts | None = None,
+    ) -> Run:
         """The same load for a long time, with `speed_retention` and the growth in memory."""
         chosen = self._own_or_realistic(prompts)
-        plan = plans.closed_loop(plans.repeated(chosen, max(len(chosen), concurrency)), self._shape(output_tokens), concurrency)
+        plan = plans.closed_loop(
+            plans.repeated(chosen, max(len(chosen), concurrency)), self._shape(output_tokens), concurrency
+        )
         plan.kind, plan.params["seconds"] = "soak", seconds
         timed = TimedRun(self._ledger, plan, self._workload.warmup)
         timed.settle()

@@ -16,7 +16,17 @@ from ..workloads.formulas import Figures, energy_figures, percentile, total_coun
 from ..workloads.plans import Plan
 from .ledger import Ledger
 
-_NEEDS_TOKEN_TIMES = ("decode_tps", "tpot_ms", "chunk_gap_ms", "tg_", "ctx_tg", "peak_tps", "peak_req", "first100", "bandwidth")
+_NEEDS_TOKEN_TIMES = (
+    "decode_tps",
+    "tpot_ms",
+    "chunk_gap_ms",
+    "tg_",
+    "ctx_tg",
+    "peak_tps",
+    "peak_req",
+    "first100",
+    "bandwidth",
+)
 SHORTEST_CPU_SAMPLE = 0.25  # in a shorter round, setting up is most of the client's work
 
 
@@ -49,7 +59,9 @@ class TimedRun:
     def settle(self) -> None:
         timeouts = self._ledger.preset.timeouts
         if not self._ledger.session.wait_until_idle(timeouts.idle, timeouts.idle_poll):
-            self._report([("idle_unknown", "the server has no request gauges, so other clients cannot be ruled out")])
+            self._report(
+                [("idle_unknown", "the server has no request gauges, so other clients cannot be ruled out")]
+            )
         if self._warmup:
             with self._ledger.deployment.sensing(f"warm-up of {self.run.measurement.key}"):
                 for _ in range(self._warmup):
@@ -68,7 +80,10 @@ class TimedRun:
         for batch in batches:
             for request, reply in zip(batch.requests, batch.replies, strict=True):
                 if found := collapse_of(request, reply, settings):
-                    yield "collapsed", f"{found}, after a prompt of {reply.prompt_tokens} tokens; speed and acceptance are void"
+                    yield (
+                        "collapsed",
+                        f"{found}, after a prompt of {reply.prompt_tokens} tokens; speed and acceptance are void",
+                    )
                     return
 
     def play_round(self) -> None:
@@ -97,8 +112,16 @@ class TimedRun:
 
     def _add_bandwidth_share(self, figures: Figures) -> None:
         hardware, values = self._ledger.preset.hardware, figures.values
-        if hardware.active_weights_gb and "decode_tps" in values and self._plan.params.get("concurrency") == 1:
-            steps = values["decode_tps"] / values.get("tokens_per_chunk", 1) if "acceptance_length" in values else values["decode_tps"]
+        if (
+            hardware.active_weights_gb
+            and "decode_tps" in values
+            and self._plan.params.get("concurrency") == 1
+        ):
+            steps = (
+                values["decode_tps"] / values.get("tokens_per_chunk", 1)
+                if "acceptance_length" in values
+                else values["decode_tps"]
+            )
             figures.ratio("bandwidth_share", steps * hardware.active_weights_gb, hardware.bandwidth_gbs)
 
     def _bursts(self, batches: list[Batch]) -> Iterator[Flaw]:
@@ -107,7 +130,10 @@ class TimedRun:
         interval = self._ledger.deployment.identity.get("server.stream-interval", "1")
         per_step = max(preset.draft_length, positions) + (int(interval) if interval.isdigit() else 1)
         if any(validity.is_burst(reply, per_step) for batch in batches for reply in batch.replies):
-            yield "burst", "tokens came in a burst that speculation does not explain, so decode timings are left out"
+            yield (
+                "burst",
+                "tokens came in a burst that speculation does not explain, so decode timings are left out",
+            )
 
     def conclude(self) -> None:
         measurement, preset = self.run.measurement, self._ledger.preset

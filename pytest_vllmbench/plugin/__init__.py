@@ -22,13 +22,27 @@ _MARKERS = [
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("vllmbench", "vLLM benchmarks as tests").addoption
-    add("--vllmbench-preset", action="append", metavar="NAME", help="the preset to test; repeat it for several")
-    add("--vllmbench-set", action="append", metavar="KEY=VALUE", help="override a dotted preset key; repeatable")
+    add(
+        "--vllmbench-preset",
+        action="append",
+        metavar="NAME",
+        help="the preset to test; repeat it for several",
+    )
+    add(
+        "--vllmbench-set",
+        action="append",
+        metavar="KEY=VALUE",
+        help="override a dotted preset key; repeatable",
+    )
     add("--vllmbench-update", action="store_true", help="record this run as the baseline")
     add("--vllmbench-extend", action="store_true", help="add this boot to the baseline")
     add("--vllmbench-strict", action="store_true", help="also fail on inconclusive and absent comparisons")
     add("--vllmbench-json", metavar="PATH", help="also write the result JSON here")
-    add("--vllmbench-machine", metavar="LABEL", help="this machine's name in baselines/; or set VLLMBENCH_MACHINE")
+    add(
+        "--vllmbench-machine",
+        metavar="LABEL",
+        help="this machine's name in baselines/; or set VLLMBENCH_MACHINE",
+    )
     add(
         "--vllmbench-measure",
         choices=["rounds", "full"],
@@ -60,7 +74,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def _runner(request: pytest.FixtureRequest) -> Runner:
     runner: Runner | None = request.config.pluginmanager.get_plugin(RUNNER)
     if runner is None:
-        pytest.fail("this test needs a server: pass --vllmbench-preset=NAME; see `vllmbench preset list`", pytrace=False)
+        pytest.fail(
+            "this test needs a server: pass --vllmbench-preset=NAME; see `vllmbench preset list`",
+            pytrace=False,
+        )
     return runner
 
 

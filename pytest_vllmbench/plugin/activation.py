@@ -50,8 +50,12 @@ def _controller(config: pytest.Config) -> Controller:
         strict=strict,
         needs_baseline=strict or os.environ.get("CI", "").lower() not in ("", "0", "false"),
         selected=list(selected),
-        presets={name: preset.model_dump(exclude_defaults=True) for name, preset in (others | selected).items()},
-        baselines={name: read_baselines(baselines, preset.name) for name, preset in (others | selected).items()},
+        presets={
+            name: preset.model_dump(exclude_defaults=True) for name, preset in (others | selected).items()
+        },
+        baselines={
+            name: read_baselines(baselines, preset.name) for name, preset in (others | selected).items()
+        },
         suites=os.path.relpath(library.folder.parent, config.rootpath),
         machine_label=config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None,
         run_folder=str(store.run_folder(run_id)),

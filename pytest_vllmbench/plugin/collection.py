@@ -37,7 +37,11 @@ def _values(preset: Preset, key: str) -> list[Any]:
 
 
 def parametrise(metafunc: pytest.Metafunc, presets: Sequence[Preset]) -> None:
-    keys = {name: key for mark in metafunc.definition.iter_markers("vllm_cells") for name, key in mark.kwargs.items()}
+    keys = {
+        name: key
+        for mark in metafunc.definition.iter_markers("vllm_cells")
+        for name, key in mark.kwargs.items()
+    }
     rows = []
     for preset in presets:
         axes = {name: _values(preset, key) for name, key in keys.items()}
@@ -73,7 +77,9 @@ def key_of(item: pytest.Item, preset: str, suites: Path) -> str:
 
 def is_partial(config: pytest.Config) -> bool:
     """Whether single tests were picked, so that the files which ran did not run whole."""
-    picked = any(config.getoption(name, None) for name in ("keyword", "markexpr", "deselect", "lf", "stepwise"))
+    picked = any(
+        config.getoption(name, None) for name in ("keyword", "markexpr", "deselect", "lf", "stepwise")
+    )
     return picked or any("::" in argument for argument in config.args)
 
 

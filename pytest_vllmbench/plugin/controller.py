@@ -65,7 +65,9 @@ class Controller:
     def pytest_configure_node(self, node: Any) -> None:
         local = bool(node.gateway.spec.popen)
         there = {"controller": os.getpid()} if local else {"run_folder": None, "machine_label": None}
-        node.workerinput["vllmbench"] = msgspec.json.encode(msgspec.structs.replace(self.briefing, **there)).decode()
+        node.workerinput["vllmbench"] = msgspec.json.encode(
+            msgspec.structs.replace(self.briefing, **there)
+        ).decode()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self) -> Any:
@@ -75,8 +77,12 @@ class Controller:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (sent := report.__dict__.pop("vllmbench", None)) is None:
-            if report.failed and (name := collection.preset_in(report.nodeid, self._presets)):  # a worker crashed
-                self._cases[name].append(Case(report.nodeid, "failed", report.nodeid, "other", report.longreprtext))
+            if report.failed and (
+                name := collection.preset_in(report.nodeid, self._presets)
+            ):  # a worker crashed
+                self._cases[name].append(
+                    Case(report.nodeid, "failed", report.nodeid, "other", report.longreprtext)
+                )
             return
         dispatch = msgspec.json.decode(sent, type=Dispatch)
         name = dispatch.state.name
@@ -108,7 +114,17 @@ class Controller:
         command = shlex.join(["pytest", *map(str, self._config.invocation_params.args)])
         partial = collection.is_partial(self._config)
         whole = not (partial or collection.leaves_files_out(self._config))
-        return RunResult(FORMAT, self.briefing.run_id, self._started, self.briefing.mode, command, results, interrupted, partial, whole)
+        return RunResult(
+            FORMAT,
+            self.briefing.run_id,
+            self._started,
+            self.briefing.mode,
+            command,
+            results,
+            interrupted,
+            partial,
+            whole,
+        )
 
     def _check_coverage(self, result: PresetResult, run: RunResult) -> None:
         """Thresholds and baseline entries that no test reached."""
@@ -116,19 +132,27 @@ class Controller:
         whole = run.whole and not result.failure() and briefing.mode != "measure"
         for wanted in {found.name: found for found in parse_expectations(preset.expect)}.values():
             covered = [m for m in result.measurements() if wanted.covers(m.key)]
-            needs_baseline = wanted.metric in ("top1_agreement", "logprob_change") and any(m.scored for m in covered)
+            needs_baseline = wanted.metric in ("top1_agreement", "logprob_change") and any(
+                m.scored for m in covered
+            )
             if not any(value_of(m, wanted.metric) is not None for m in covered):
                 message = f"expect: nothing measured {wanted.name}, so it was not checked"
                 fix = "; add a test that measures it, or remove it"
-                result.errors.append(message + fix) if whole and not needs_baseline else result.notes.append(message)
+                result.errors.append(message + fix) if whole and not needs_baseline else result.notes.append(
+                    message
+                )
         recorded = briefing.baselines[preset.gate.reference or result.name]
         if briefing.mode != "gate" or not result.identity:
             return
         if result.machine.name not in recorded and recorded:
-            result.notes.append(f"there are baselines for {', '.join(recorded)}, and this machine is {result.machine.name}")
+            result.notes.append(
+                f"there are baselines for {', '.join(recorded)}, and this machine is {result.machine.name}"
+            )
         elif recorded and (gone := recording.unmatched(recorded[result.machine.name], result, run.partial)):
             result.unmatched = len(gone)
-            (result.errors if briefing.strict else result.notes).append(f"in the baseline, and not measured: {', '.join(gone)}")
+            (result.errors if briefing.strict else result.notes).append(
+                f"in the baseline, and not measured: {', '.join(gone)}"
+            )
 
     def _record(self, result: PresetResult, partial: bool) -> None:
         extend, gate = self.briefing.mode == "extend", self._presets[result.name].gate
@@ -203,7 +227,9 @@ class Controller:
             reporter.write_line(printable(scrub(f"error: {problem}")), red=True)
         for result in self._run.presets:
             colour = terminal.COLOURS.get(result.verdict, "red")
-            reporter.write_line(printable(f"{result.name}: {result.verdict}. {result.advice}"), bold=True, **{colour: True})
+            reporter.write_line(
+                printable(f"{result.name}: {result.verdict}. {result.advice}"), bold=True, **{colour: True}
+            )
 
 
 def _restore(handler: Any) -> None:

@@ -15,7 +15,9 @@ def _machine_of(target: str) -> str:
 
 
 class Placement:
-    def __init__(self, config: pytest.Config, presets: Mapping[str, Preset], hosts: Mapping[str, Host]) -> None:
+    def __init__(
+        self, config: pytest.Config, presets: Mapping[str, Preset], hosts: Mapping[str, Host]
+    ) -> None:
         self.presets, self._hosts = presets, hosts
         given = [spec.partition("*")[2] or spec for spec in config.getoption("tx", None) or []]
         distributed = config.getoption("dist", "no") != "no" and bool(given)

@@ -58,7 +58,10 @@ class Runner:
 
     def preset(self, name: str | None) -> Preset:
         if name not in self._briefing.selected:
-            pytest.fail("name a vllm_ fixture among the test's arguments, so that it runs for each preset", pytrace=False)
+            pytest.fail(
+                "name a vllm_ fixture among the test's arguments, so that it runs for each preset",
+                pytrace=False,
+            )
         return self._presets[name]
 
     def deployment(self, preset: Preset) -> Deployment:
@@ -76,11 +79,15 @@ class Runner:
         preset, briefing = deployment.preset, self._briefing
         self._require_server(item, deployment)
         machine = deployment.machine or Machine("unknown")
-        here = {name: found[machine.name] for name, found in briefing.baselines.items() if machine.name in found}
+        here = {
+            name: found[machine.name] for name, found in briefing.baselines.items() if machine.name in found
+        }
         if preset.name not in self._judges:
             self._judges[preset.name] = Judge(preset, here.get(preset.gate.reference or preset.name), machine)
         key, judge = self._key(item, preset.name), self._judges[preset.name]
-        item.stash[LEDGER] = Ledger(key, deployment, judge, briefing.mode, briefing.recording, self._presets, here)
+        item.stash[LEDGER] = Ledger(
+            key, deployment, judge, briefing.mode, briefing.recording, self._presets, here
+        )
         return Bench(item.stash[LEDGER])
 
     def _key(self, item: pytest.Item, preset: str) -> str:
@@ -136,7 +143,11 @@ class Runner:
         except NotApplicable as reason:
             ledger = item.stash.get(LEDGER, None)
             if ledger and ledger.runs:  # what it measured before the skip is still judged
-                ledger.runs[:] = [run for run in ledger.runs if run.measurement.metrics and not run.measurement.kind == "acceptance"]
+                ledger.runs[:] = [
+                    run
+                    for run in ledger.runs
+                    if run.measurement.metrics and run.measurement.kind != "acceptance"
+                ]
                 self._judge(item, ledger)
             raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
         except Exception as error:
@@ -154,7 +165,9 @@ class Runner:
         if any(finding.code in _QUALITY_FINDINGS for m in measurements for finding in m.findings):
             item.stash[CAUSE] = "quality"
         elif isinstance(error, AssertionError):
-            about_quality = item.get_closest_marker("vllm_quality") or any(m.quality for m in measurements[-1:])
+            about_quality = item.get_closest_marker("vllm_quality") or any(
+                m.quality for m in measurements[-1:]
+            )
             item.stash[CAUSE] = "quality" if about_quality else "threshold"
         elif isinstance(error, (InvalidMeasurement, ServerError)):
             item.stash[CAUSE] = "invalid"
@@ -166,7 +179,9 @@ class Runner:
         for marker in reversed(list(item.iter_markers("vllm_gate"))):
             settings = merge(settings, marker.kwargs)
         gate = validate(Gate, settings, f"{item.name}: vllm_gate")
-        referee = Referee(ledger, gate, strict=self._briefing.strict, needs_baseline=self._briefing.needs_baseline)
+        referee = Referee(
+            ledger, gate, strict=self._briefing.strict, needs_baseline=self._briefing.needs_baseline
+        )
         problems, differences = referee.problems(), referee.differences()
         name = ledger.preset.name
         self._changes[name] = list(dict.fromkeys([*self._changes.get(name, []), *differences]))
@@ -187,7 +202,9 @@ class Runner:
                 self._stop_all()  # frees the devices for the next preset, or another worker
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if (name := collection.preset_of(item)) in self._briefing.selected and name:
             dispatch = Dispatch(self._state(name), logs=self._new_log_bytes(name))
@@ -233,12 +250,16 @@ class Runner:
             self._invalid.add(name)
         for measurement in (m for m in case.measurements if not m.void):
             prefix = measurement.key.removeprefix(case.key).lstrip("#")
-            item.user_properties += [(f"{prefix}.{n}".lstrip("."), s.value) for n, s in measurement.metrics.items()]
+            item.user_properties += [
+                (f"{prefix}.{n}".lstrip("."), s.value) for n, s in measurement.metrics.items()
+            ]
         return case
 
     def _new_log_bytes(self, name: str) -> dict[str, bytes]:
         gained = {}
-        for path in (self._folder / preset_folder(name)).glob("*.log") if not self._briefing.run_folder else ():
+        for path in (
+            (self._folder / preset_folder(name)).glob("*.log") if not self._briefing.run_folder else ()
+        ):
             with path.open("rb") as log:
                 log.seek(self._shipped.get(path, 0))
                 gained[path.name] = log.read()

@@ -36,7 +36,11 @@ class PresetScheduler:
     @property
     def tests_finished(self) -> bool:
         # A worker holds its last test back until it knows what comes next.
-        return self.collection_is_completed and not self._waiting and all(len(p) < 2 for p in self._pending.values())
+        return (
+            self.collection_is_completed
+            and not self._waiting
+            and all(len(p) < 2 for p in self._pending.values())
+        )
 
     @property
     def has_pending(self) -> bool:
@@ -88,7 +92,9 @@ class PresetScheduler:
         (first, collection), *others = self._collections.items()
         for node, own in others:
             if difference := report_collection_diff(collection, own, first.gateway.id, node.gateway.id):
-                self._config.hook.pytest_collectreport(report=pytest.CollectReport(node.gateway.id, "failed", difference, []))
+                self._config.hook.pytest_collectreport(
+                    report=pytest.CollectReport(node.gateway.id, "failed", difference, [])
+                )
                 self._waiting.clear()
                 return
         if self.collection is None:

@@ -40,7 +40,9 @@ def parse_expectations(section: Mapping[str, object]) -> list[Expectation]:
         metric, _, tests = (part.strip() for part in name.partition("@"))
         for condition in str(conditions).replace("≥", ">=").replace("≤", "<=").split(","):
             if not (match := _CONDITION.fullmatch(condition)):
-                raise ValueError(f"{name}: '{conditions}' is not a threshold; write it as \">= 50\", in quotes")
+                raise ValueError(
+                    f"{name}: '{conditions}' is not a threshold; write it as \">= 50\", in quotes"
+                )
             limit = float(match[2]) / (100 if match[3] else 1)
             expectations.append(Expectation(name, check_metric(metric), tests, match[1], limit))
     return expectations

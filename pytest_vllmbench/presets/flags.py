@@ -61,7 +61,11 @@ def nest(path: Sequence[str], value: Any) -> Any:
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in data.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and (value or not prefix) else {prefix + key: value}
+        flat |= (
+            flatten(value, f"{prefix}{key}.")
+            if isinstance(value, dict) and (value or not prefix)
+            else {prefix + key: value}
+        )
     return flat
 
 
@@ -87,7 +91,9 @@ def _value(flag: str, value: Any) -> Any:
     if flag in _SIZES and (size := re.fullmatch(r"(\d+(?:\.\d+)?)([kmgtKMGT])", text)):
         base = 1024 if size[2].isupper() else 1000
         return round(float(size[1]) * base ** ("kmgt".index(size[2].lower()) + 1))
-    if text.lower() in ("true", "false") or (_SWITCHES.match(flag) and text.lower() in ("yes", "no", "on", "off")):
+    if text.lower() in ("true", "false") or (
+        _SWITCHES.match(flag) and text.lower() in ("yes", "no", "on", "off")
+    ):
         return text.lower() in ("true", "yes", "on")
     parsed = _json_or_text(text)
     if flag.endswith("-config") and text.startswith("{") and isinstance(parsed, str) and "${" not in text:
@@ -152,7 +158,9 @@ def from_argv(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
         head, *inner = name.split(".")
         flag = "-".join(words_of(head)) if head.startswith("--") else _SHORT.get(head[1:], head)
         values = [attached] if equals else []
-        most = 0 if equals or (_SWITCHES.match(flag) and not inner) else len(argv) if _LISTS.search(flag) else 1
+        most = (
+            0 if equals or (_SWITCHES.match(flag) and not inner) else len(argv) if _LISTS.search(flag) else 1
+        )
         while len(values) < most and index < len(argv) and not _is_option(argv[index]):
             values.append(argv[index])
             index += 1

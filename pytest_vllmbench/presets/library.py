@@ -34,7 +34,9 @@ class Library:
 
     def _names(self, pattern: str) -> list[str]:
         paths = [path for path in self.folder.glob(pattern) if path.suffix in SUFFIXES]
-        return sorted({path.relative_to(self.folder).with_suffix("").as_posix() for path in paths} - {"hosts"})
+        return sorted(
+            {path.relative_to(self.folder).with_suffix("").as_posix() for path in paths} - {"hosts"}
+        )
 
     def names(self) -> list[str]:
         """Presets stand at the top of the folder; what is in subfolders is a layer."""
@@ -64,7 +66,12 @@ class Library:
 
     def name_of(self, path: Path) -> str:
         with suppress(ValueError):
-            return Path(os.path.abspath(path)).relative_to(os.path.abspath(self.folder)).with_suffix("").as_posix()
+            return (
+                Path(os.path.abspath(path))
+                .relative_to(os.path.abspath(self.folder))
+                .with_suffix("")
+                .as_posix()
+            )
         return path.resolve().parent.name if path.stem == "config" else path.stem
 
     def layers(self, name: str, overrides: Sequence[str] = ()) -> Layers:
@@ -81,9 +88,13 @@ class Library:
             parents = layer.pop("extends", None) or []
             for parent in [parents] if isinstance(parents, str) else parents:
                 if not (parent_path := self._file(parent, self.folder, path.parent)):
-                    raise InputError(f"{path}: extends: unknown layer '{parent}'; {suggest(parent, self._names('**/*'))}")
+                    raise InputError(
+                        f"{path}: extends: unknown layer '{parent}'; {suggest(parent, self._names('**/*'))}"
+                    )
                 visit(parent_path, [*trail, path])
-            found[path] = {key: value for key, value in layer.items() if not trail or key not in _NOT_INHERITED}
+            found[path] = {
+                key: value for key, value in layer.items() if not trail or key not in _NOT_INHERITED
+            }
 
         visit(self.find(name), [])
         layers = [(self.name_of(path), layer) for path, layer in found.items()]
@@ -96,9 +107,13 @@ class Library:
 
     def load(self, name: str, overrides: Sequence[str] = ()) -> Preset:
         path = self.find(name)
-        preset = validate(Preset, stack(self.layers(name, overrides)) | {"name": self.name_of(path)}, str(path))
+        preset = validate(
+            Preset, stack(self.layers(name, overrides)) | {"name": self.name_of(path)}, str(path)
+        )
         if preset.host is not None and preset.host not in self.hosts():
-            raise InputError(f"{path}: host: '{preset.host}' is not in hosts.yaml; {suggest(preset.host, self.hosts())}")
+            raise InputError(
+                f"{path}: host: '{preset.host}' is not in hosts.yaml; {suggest(preset.host, self.hosts())}"
+            )
         remember_secrets(preset)
         return preset
 
@@ -121,14 +136,18 @@ def remember_secrets(preset: Preset) -> None:
 
 def require_model(preset: Preset) -> None:
     if not preset.model and not preset.launch.url and preset.launch.pass_flags:
-        raise InputError(f"preset {preset.name}: model: is not set; add a line such as `model: Qwen/Qwen3-8B`")
+        raise InputError(
+            f"preset {preset.name}: model: is not set; add a line such as `model: Qwen/Qwen3-8B`"
+        )
 
 
 def with_variables(preset: Preset, variables: Mapping[str, str]) -> Preset:
     """The preset with each ${NAME} filled in. An env entry that comes out empty is left unset."""
 
     def unset(name: str) -> str:
-        raise InputError(f"preset {preset.name}: needs the variable {name}; export it, or write ${{{name}:-default}}")
+        raise InputError(
+            f"preset {preset.name}: needs the variable {name}; export it, or write ${{{name}:-default}}"
+        )
 
     def fill(text: str) -> str:
         return substitute(text, variables, unset, bare=False)
@@ -137,7 +156,9 @@ def with_variables(preset: Preset, variables: Mapping[str, str]) -> Preset:
     for key in ("model", "server", "env", "client", "launch"):
         if key in data:
             data[key] = map_strings(data[key], fill)
-    data["env"] = {name: value for name, value in data.get("env", {}).items() if value or not preset.env[name]}
+    data["env"] = {
+        name: value for name, value in data.get("env", {}).items() if value or not preset.env[name]
+    }
     if preset.launch.entrypoint:  # its variables are the container's
         data["launch"]["entrypoint"] = preset.launch.entrypoint
     filled = validate(Preset, data, f"preset {preset.name}")

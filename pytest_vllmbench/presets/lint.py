@@ -20,8 +20,14 @@ def unpinned(preset: Preset) -> list[str]:
         found.append(f"launch.image: {image} is a tag that can move; pin a release or a digest")
     if not all(re.search(r"==|@|\.whl$", line) for line in preset.launch.requirements or []):
         found.append("launch.requirements: not every entry is pinned; write NAME==VERSION")
-    from_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and not model.endswith(".gguf") and not Path(model).exists()
-    if from_hub and not preset.launch.url and not re.fullmatch(r"[0-9a-f]{7,40}", str(preset.server.get("revision"))):
+    from_hub = (
+        re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and not model.endswith(".gguf") and not Path(model).exists()
+    )
+    if (
+        from_hub
+        and not preset.launch.url
+        and not re.fullmatch(r"[0-9a-f]{7,40}", str(preset.server.get("revision")))
+    ):
         found.append(f"server.revision: {model} is not pinned to a commit, so its weights can change")
     return found
 
@@ -35,7 +41,9 @@ def broken_rules(preset: Preset) -> list[str]:
         if switch in on and needed not in on
     ]
     together = [[name for name in group if name in on] for group in preset.conflicts]
-    return missing + [f"env: {' and '.join(names)} conflict; turn one off" for names in together if len(names) > 1]
+    return missing + [
+        f"env: {' and '.join(names)} conflict; turn one off" for names in together if len(names) > 1
+    ]
 
 
 def dropped_by_vllm(path: Path) -> list[str]:
@@ -59,7 +67,11 @@ def lint(preset: Preset) -> list[str]:
         found.append("server.enforce-eager: turns CUDA graphs off, which costs decode speed")
     share = server.get("gpu-memory-utilization")
     if isinstance(share, float) and share < LOW_MEMORY_SHARE:
-        found.append(f"server.gpu-memory-utilization: {share} leaves most memory unused, which caps the KV cache")
+        found.append(
+            f"server.gpu-memory-utilization: {share} leaves most memory unused, which caps the KV cache"
+        )
     if server.get("disable-log-stats"):
-        found.append("server.disable-log-stats: hides the counters, so acceptance and other traffic cannot be seen")
+        found.append(
+            "server.disable-log-stats: hides the counters, so acceptance and other traffic cannot be seen"
+        )
     return found + unpinned(preset) + broken_rules(preset)

@@ -19,7 +19,10 @@ _REFERENCE = re.compile(r"(\$\{\w+(?::-[^{}]*)?\})")
 def _quoted(word: str) -> str:
     """Quoted for the shell, except that references stay live."""
     parts = _REFERENCE.split(word)
-    return "".join(f'"{part}"' if at % 2 else part and shlex.quote(part) for at, part in enumerate(parts)) or "''"
+    return (
+        "".join(f'"{part}"' if at % 2 else part and shlex.quote(part) for at, part in enumerate(parts))
+        or "''"
+    )
 
 
 def _lines(words: Sequence[str]) -> str:
@@ -28,7 +31,10 @@ def _lines(words: Sequence[str]) -> str:
 
 
 def _env(preset: Preset) -> dict[str, str]:
-    return {n: f"${{{n}}}" if is_secret_name(n) and len(v) > 1 and "${" not in v else v for n, v in preset.env.items()}
+    return {
+        n: f"${{{n}}}" if is_secret_name(n) and len(v) > 1 and "${" not in v else v
+        for n, v in preset.env.items()
+    }
 
 
 def _argv(preset: Preset, host: str) -> tuple[list[str], list[str]]:
@@ -48,7 +54,9 @@ def _container(preset: Preset) -> tuple[str, list[str], list[str]]:
     """The image, the volumes and the devices."""
     launch = preset.launch
     if not launch.image:
-        raise InputError(f"preset {preset.name}: launch.image: is not set; add --set launch.image=vllm/vllm-openai:TAG")
+        raise InputError(
+            f"preset {preset.name}: launch.image: is not set; add --set launch.image=vllm/vllm-openai:TAG"
+        )
     own_cache = any(":/root/.cache/huggingface" in volume for volume in launch.volumes)
     volumes = [*([HUB_MOUNT] if launch.mount_caches and not own_cache else []), *launch.volumes]
     return launch.image, volumes, [*_DEVICES.get(launch.gpu_access, []), *launch.devices]
@@ -72,7 +80,10 @@ def as_docker_run(preset: Preset) -> str:
         *(("--device", device) for device in devices),
         *(("--group-add", group) for group in launch.group_add),
         *(("--ulimit", f"{name}={limit}") for name, limit in launch.ulimits.items()),
-        *(("--env", name if value == f"${{{name}:-}}" else f"{name}={value}") for name, value in _env(preset).items()),
+        *(
+            ("--env", name if value == f"${{{name}:-}}" else f"{name}={value}")
+            for name, value in _env(preset).items()
+        ),
         ("--entrypoint", program and program[0]),
     ]
     words = ["docker run --rm" + " --privileged" * launch.privileged]

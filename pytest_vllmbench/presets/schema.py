@@ -23,6 +23,7 @@ from .expectations import check_metric, parse_expectations
 from .flags import as_text, flatten, to_argv
 
 LAUNCH_KINDS = ("command", "requirements", "image", "url")
+VISIBILITY_NAMES = {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
 Tier = Literal["experimental", "candidate", "validated", "production"]
 
 
@@ -35,19 +36,28 @@ def _split(value: Any) -> Any:
 
 
 def _fraction(value: Any) -> Any:
-    return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
+    return (
+        float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
+    )
+
+
+def compiled(pattern: str) -> re.Pattern[str]:
+    """A pattern is plain text, or a regular expression after `re:`."""
+    return re.compile(pattern[3:] if pattern.startswith("re:") else re.escape(pattern))
 
 
 def _regex(pattern: str) -> str:
     try:
-        re.compile(pattern.removeprefix("re:") if pattern.startswith("re:") else "")
+        compiled(pattern)
     except re.error as error:
         raise ValueError(f"is not a regular expression: {error}") from None
     return pattern
 
 
 Texts = Annotated[list[str], BeforeValidator(_listed)]
-Words = Annotated[list[Annotated[str, BeforeValidator(as_text)]], BeforeValidator(_split), Field(min_length=1)]
+Words = Annotated[
+    list[Annotated[str, BeforeValidator(as_text)]], BeforeValidator(_split), Field(min_length=1)
+]
 Counts = Annotated[list[PositiveInt], BeforeValidator(_listed)]
 Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
 MetricName = Annotated[str, AfterValidator(check_metric)]
@@ -197,7 +207,11 @@ class Quality(Section):
     prompts: Texts = []
     output_tokens: PositiveInt = 128
     repeats: Annotated[int, Field(ge=2)] = 3
-    needle_lengths: Annotated[list[PositiveInt | Literal["max"]], BeforeValidator(_listed)] = [1024, 8192, 32768]
+    needle_lengths: Annotated[list[PositiveInt | Literal["max"]], BeforeValidator(_listed)] = [
+        1024,
+        8192,
+        32768,
+    ]
     needle_depths: Annotated[list[Share], BeforeValidator(_listed)] = [0.1, 0.5, 0.9]
     needles: Annotated[int, Field(ge=1, le=6)] = 1
     decoys: Annotated[int, Field(ge=0, le=6)] = 0
@@ -211,7 +225,10 @@ class Quality(Section):
     ]
     tools: bool | None = None
     structured: bool = True
-    consistency: Annotated[list[Literal["batched", "cached"]], BeforeValidator(_listed)] = ["batched", "cached"]
+    consistency: Annotated[list[Literal["batched", "cached"]], BeforeValidator(_listed)] = [
+        "batched",
+        "cached",
+    ]
     reference: str | None = None
     checks: Texts = []
     judge: str | None = None
@@ -342,5 +359,9 @@ class Preset(Section):
     @property
     def draft_length(self) -> int:
         config = self.server.get("speculative-config")
-        length = config.get("num_speculative_tokens") if isinstance(config, dict) else self.server.get("spec-tokens")
+        length = (
+            config.get("num_speculative_tokens")
+            if isinstance(config, dict)
+            else self.server.get("spec-tokens")
+        )
         return length if isinstance(length, int) else 0

@@ -59,7 +59,9 @@ def _prepare(node: yaml.Node, where: str) -> None:
         for key, value in node.value:
             if key.tag != _TAG + "merge" and isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise InputError(f"{where}:{key.start_mark.line + 1}: '{key.value}' is set twice; keep one")
+                    raise InputError(
+                        f"{where}:{key.start_mark.line + 1}: '{key.value}' is set twice; keep one"
+                    )
                 seen.add(key.value)
                 key.tag = _TAG + "str"
                 if key.value.lower() in _TEXT_KEYS:
@@ -79,7 +81,7 @@ def parse_yaml(text: str, where: str) -> Any:
         if (node := loader.get_single_node()) is None:
             return None
         _prepare(node, where)
-        return loader.construct_document(node)  # type: ignore[no-untyped-call]
+        return loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         fix = "indent with spaces, not tabs" if "\n\t" in text else "check the indentation and quotes"

@@ -24,6 +24,11 @@ def acceptance_flaws(counters: Mapping[str, float], method: str, floor: float) -
                 "look for skipped or missing weights in the server's log"
             )  # fmt: skip
         return
-    by_position = {int(name.partition(".")[2]): n for name, n in counters.items() if name.startswith("accepted_at.")}
+    by_position = {
+        int(name.partition(".")[2]): n for name, n in counters.items() if name.startswith("accepted_at.")
+    }
     if dead := sorted(position for position, count in by_position.items() if count < drafts / 100):
-        yield "dead_positions", f"draft positions {dead} accept under 1%; try num_speculative_tokens: {max(1, dead[0])}"
+        yield (
+            "dead_positions",
+            f"draft positions {dead} accept under 1%; try num_speculative_tokens: {max(1, dead[0])}",
+        )

@@ -9,7 +9,11 @@ from typing import Any
 from ..records import Prompt
 from .cases import Question, json_in, matches_schema, normal
 
-_PHRASES = ["the red fox ran over the old bridge", "seven boats left the harbour at dawn", "amber lamps line the quiet road"]
+_PHRASES = [
+    "the red fox ran over the old bridge",
+    "seven boats left the harbour at dawn",
+    "amber lamps line the quiet road",
+]
 _SUMS = [("2 + 2", 4), ("7 * 8", 56), ("9 * 6 - 4", 50)]
 _FACTS = [
     ("The city of Oslo is in Norway.", {"city": "Oslo", "country": "Norway"}),
@@ -18,7 +22,12 @@ _FACTS = [
 
 
 def object_schema(**properties: Mapping[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 _SCHEMAS = {
@@ -32,7 +41,14 @@ _SCHEMAS = {
     ),
     "list": (
         "Name two primary colours as JSON.",
-        object_schema(colours={"type": "array", "items": {"enum": ["red", "blue", "yellow"]}, "minItems": 2, "maxItems": 2}),
+        object_schema(
+            colours={
+                "type": "array",
+                "items": {"enum": ["red", "blue", "yellow"]},
+                "minItems": 2,
+                "maxItems": 2,
+            }
+        ),
     ),
 }
 
@@ -47,7 +63,9 @@ def _ends_on(number: int, answer: str) -> bool:
 
 def _has_fields(fields: Mapping[str, str], answer: str) -> bool:
     found = json_in(answer)
-    return isinstance(found, dict) and all(str(found.get(key)).lower() == value.lower() for key, value in fields.items())
+    return isinstance(found, dict) and all(
+        str(found.get(key)).lower() == value.lower() for key, value in fields.items()
+    )
 
 
 def _is_only(schema: Mapping[str, Any], answer: str) -> bool:
@@ -60,9 +78,14 @@ def _is_only(schema: Mapping[str, Any], answer: str) -> bool:
 def canary_questions(kinds: Collection[str]) -> list[Question]:
     asked = {
         "copy": [(f"Repeat exactly: {phrase}", partial(_copies, phrase)) for phrase in _PHRASES],
-        "arithmetic": [(f"What is {sum_}? Answer with the number only.", partial(_ends_on, n)) for sum_, n in _SUMS],
+        "arithmetic": [
+            (f"What is {sum_}? Answer with the number only.", partial(_ends_on, n)) for sum_, n in _SUMS
+        ],
         "json": [
-            (f"{fact} Reply with only a JSON object with the keys {' and '.join(fields)}.", partial(_has_fields, fields))
+            (
+                f"{fact} Reply with only a JSON object with the keys {' and '.join(fields)}.",
+                partial(_has_fields, fields),
+            )
             for fact, fields in _FACTS
         ],
     }

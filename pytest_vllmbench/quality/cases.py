@@ -76,14 +76,22 @@ def tally(measurement: Measurement, metric: str, graded: Mapping[str, tuple[str,
     for name, (status, said) in graded.items():
         measurement.cells[name] = status
         if status != "ok":
-            hint = "; thinking used every token, so raise sampling.max_tokens" if status == "out of budget" else ""
+            hint = (
+                "; thinking used every token, so raise sampling.max_tokens"
+                if status == "out of budget"
+                else ""
+            )
             measurement.details[name] = f"{said[:200]!r}{hint}"
     rate = sum(status == "ok" for status, _ in graded.values()) / len(graded)
     measurement.metrics[metric] = Summary(rate, [rate])
 
 
 def ask(
-    session: Session, questions: Sequence[Question], budget: int, settings: Collapse, load: Sequence[Prompt] = ()
+    session: Session,
+    questions: Sequence[Question],
+    budget: int,
+    settings: Collapse,
+    load: Sequence[Prompt] = (),
 ) -> dict[str, tuple[str, str]]:
     """One at a time; or with a `load`, all at once and beside it."""
     requests = [session.request(question.prompt, budget, **question.fields) for question in questions]
@@ -91,6 +99,8 @@ def ask(
     replies = session.ask([*others, *requests], len(others) + len(requests) if load else 1)[len(others) :]
     graded = {}
     for question, request, reply in zip(questions, requests, replies, strict=True):
-        status = failure_of(request, reply, settings) or ("ok" if question.accepts(answer_of(reply)) else "missed")
+        status = failure_of(request, reply, settings) or (
+            "ok" if question.accepts(answer_of(reply)) else "missed"
+        )
         graded[question.name] = status, reply.text or reply.reasoning
     return graded

@@ -62,7 +62,9 @@ def _check(kind: str, wanted: Any, prompt: Prompt, where: str, judge: Callable[[
     return wanted  # type: ignore[no-any-return]
 
 
-def check_question(name: str, prompt: Prompt, fields: Mapping[str, Any], where: str, judge: Callable[[], Session]) -> Question:
+def check_question(
+    name: str, prompt: Prompt, fields: Mapping[str, Any], where: str, judge: Callable[[], Session]
+) -> Question:
     fields = {"schema": fields.get("json_schema"), **fields}
     given = [kind for kind in KINDS if fields.get(kind) not in (None, "", [])]
     if not given:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..presets.schema import Collapse
+from ..presets.schema import Collapse, compiled
 
 WINDOW = 8
 ANCHORS = 12
@@ -58,7 +58,10 @@ def loops(text: str) -> Iterator[Loop]:
                 break
             period = anchor - earlier
             behind, ahead = text[max(0, earlier - period) : earlier], text[anchor : anchor + period]
-            if text[earlier:anchor] in (behind, ahead) and (loop := _loop_at(text, anchor, period)).repeats >= 2:
+            if (
+                text[earlier:anchor] in (behind, ahead)
+                and (loop := _loop_at(text, anchor, period)).repeats >= 2
+            ):
                 covered = loop.start if loop.repeats > 12 else covered
                 yield loop
 
@@ -67,7 +70,9 @@ def _was_asked_for(loop: Loop, prompt: str) -> bool:
     words = _WORD.findall(loop.unit.lower())
     if loop.unit * 3 in prompt:
         return True
-    return bool(words and _ASKS_TO_REPEAT.search(prompt[-2000:])) and all(word in prompt.lower() for word in words)
+    return bool(words and _ASKS_TO_REPEAT.search(prompt[-2000:])) and all(
+        word in prompt.lower() for word in words
+    )
 
 
 def _is_collapse(loop: Loop, text: str, settings: Collapse) -> bool:
@@ -93,7 +98,9 @@ def _one_character(text: str) -> str | None:
     return None
 
 
-def collapse(text: str, prompt: str = "", *, forced: bool = False, settings: Collapse | None = None) -> str | None:
+def collapse(
+    text: str, prompt: str = "", *, forced: bool = False, settings: Collapse | None = None
+) -> str | None:
     """What is wrong with the text, if anything. `forced` text ran on under ignore_eos."""
     settings = settings or Collapse()
     if not settings.enabled:
@@ -101,10 +108,14 @@ def collapse(text: str, prompt: str = "", *, forced: bool = False, settings: Col
     ended = _END_MARKS.search(text) if forced else None
     natural = text[: ended.start()] if ended else text
     for pattern in settings.allow:
-        natural = re.sub(pattern[3:] if pattern.startswith("re:") else re.escape(pattern), "", natural)
+        natural = compiled(pattern).sub("", natural)
     if not natural.strip():
         return None if settings.allow and text.strip() else "an empty answer"
-    broken = natural.rstrip("\ufffd").count("\ufffd") if not natural.endswith("\ufffd" * 4) else natural.count("\ufffd")
+    broken = (
+        natural.rstrip("\ufffd").count("\ufffd")
+        if not natural.endswith("\ufffd" * 4)
+        else natural.count("\ufffd")
+    )
     if broken >= 3 and broken > len(natural) / 50 and "\ufffd" not in prompt:
         return f"{broken} replacement characters"
     if tags := _TAGS.search(natural):
@@ -115,7 +126,12 @@ def collapse(text: str, prompt: str = "", *, forced: bool = False, settings: Col
     plain = _LIST_NUMBER.sub(r"\1N", natural) if "\n" in natural else natural
     for loop in loops(plain):
         # Where we cannot see the end that the model chose, only a loop from the start is its fault.
-        past_its_end = forced and not ended and len(loop.unit) > SHORT_UNIT // 3 and loop.start > max(40, len(plain) // 10)
+        past_its_end = (
+            forced
+            and not ended
+            and len(loop.unit) > SHORT_UNIT // 3
+            and loop.start > max(40, len(plain) // 10)
+        )
         if _is_collapse(loop, plain, settings) and not past_its_end and not _was_asked_for(loop, prompt):
             return f"{loop.unit[:60]!r} repeats {loop.repeats:.0f} times"
     return None

@@ -6,12 +6,15 @@ from statistics import fmean
 
 from ..client.session import Session
 from ..errors import InvalidMeasurement, NotApplicable
+from ..records import first_difference
 from ..results import ScoredText
 
 RIVALS = 5
 
 
-def _ratings(session: Session, prompt_ids: list[int], token_ids: list[int], top: int) -> list[dict[int, float]]:
+def _ratings(
+    session: Session, prompt_ids: list[int], token_ids: list[int], top: int
+) -> list[dict[int, float]]:
     """For each of the tokens: its logprob in that place, and those of the `top` most likely."""
     if session.engine != "vllm" or not prompt_ids or not token_ids:
         raise NotApplicable("this server gives no token ids with prompt logprobs")
@@ -20,7 +23,9 @@ def _ratings(session: Session, prompt_ids: list[int], token_ids: list[int], top:
     answer = session.control.call(f"{session.control.api}/completions", body)
     try:
         places = answer["choices"][0]["prompt_logprobs"][len(prompt_ids) :]
-        ratings = [{int(token): float(rating["logprob"]) for token, rating in place.items()} for place in places]
+        ratings = [
+            {int(token): float(rating["logprob"]) for token, rating in place.items()} for place in places
+        ]
         if all(token in rating for token, rating in zip(token_ids, ratings, strict=True)):
             return ratings
     except (LookupError, TypeError, ValueError, AttributeError):
@@ -30,8 +35,12 @@ def _ratings(session: Session, prompt_ids: list[int], token_ids: list[int], top:
 
 def score(session: Session, prompt_ids: list[int], token_ids: list[int]) -> ScoredText:
     ratings = _ratings(session, prompt_ids, token_ids, 1)
-    logprobs = [round(max(rating[token], -100.0), 4) for token, rating in zip(token_ids, ratings, strict=True)]
-    return ScoredText(prompt_ids, token_ids, logprobs, [max(rating, key=rating.__getitem__) for rating in ratings])
+    logprobs = [
+        round(max(rating[token], -100.0), 4) for token, rating in zip(token_ids, ratings, strict=True)
+    ]
+    return ScoredText(
+        prompt_ids, token_ids, logprobs, [max(rating, key=rating.__getitem__) for rating in ratings]
+    )
 
 
 def drift_figures(session: Session, recorded: Sequence[ScoredText]) -> dict[str, float]:
@@ -43,13 +52,18 @@ def drift_figures(session: Session, recorded: Sequence[ScoredText]) -> dict[str,
     return {"top1_agreement": fmean(agreements), "logprob_change": fmean(changes)}
 
 
-def parting(session: Session, prompt_ids: list[int], old: list[int], new: list[int], near_tie: float) -> tuple[bool, str]:
+def parting(
+    session: Session, prompt_ids: list[int], old: list[int], new: list[int], near_tie: float
+) -> tuple[bool, str]:
     """Whether two greedy texts part at a near tie, and a phrase that says so."""
-    at = next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
+    at = first_difference(old, new)
     if at is None or not session.greedy:
         return False, "whether that is a near tie is unknown without greedy sampling and token ids"
     rating = _ratings(session, prompt_ids, old[: at + 1], RIVALS)[-1]
     if new[at] not in rating:
         return False, f"a real change: the new token is not among the {RIVALS} most likely"
     gap = max(rating.values()) - min(rating[old[at]], rating[new[at]])
-    return gap <= near_tie, f"{'a near tie' if gap <= near_tie else 'a real change'}: the tokens are {gap:.2f} nat apart"
+    return (
+        gap <= near_tie,
+        f"{'a near tie' if gap <= near_tie else 'a real change'}: the tokens are {gap:.2f} nat apart",
+    )

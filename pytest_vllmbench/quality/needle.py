@@ -13,7 +13,20 @@ from .cases import Question, normal
 
 CONTROL = "control"
 ECHO_WORDS = 6
-_DOORS = ["north", "south", "east", "west", "red", "blue", "green", "iron", "glass", "cellar", "garden", "tower"]
+_DOORS = [
+    "north",
+    "south",
+    "east",
+    "west",
+    "red",
+    "blue",
+    "green",
+    "iron",
+    "glass",
+    "cellar",
+    "garden",
+    "tower",
+]
 
 
 def cell_name(length: int, depth: float) -> str:
@@ -27,7 +40,9 @@ def finds(answer: str, codes: Sequence[str], decoys: Sequence[str], filler: str)
     if not all(places) or any(decoy in text for decoy in decoys):
         return False
     before = text[: max(place.start() for place in places if place)].split()
-    return not any(" ".join(before[at : at + ECHO_WORDS]) in filler for at in range(len(before) - ECHO_WORDS + 1))
+    return not any(
+        " ".join(before[at : at + ECHO_WORDS]) in filler for at in range(len(before) - ECHO_WORDS + 1)
+    )
 
 
 def _haystack(words: list[str], planted: Sequence[tuple[float, str]], question: str) -> Prompt:
@@ -40,14 +55,22 @@ def _haystack(words: list[str], planted: Sequence[tuple[float, str]], question: 
 
 
 def needle_question(
-    session: Session, length: int, depth: float | None, needles: int, decoys: int, seed: int, control_of: float = 0
+    session: Session,
+    length: int,
+    depth: float | None,
+    needles: int,
+    decoys: int,
+    seed: int,
+    control_of: float = 0,
 ) -> Question:
     """With no depth this is the control: it hides nothing, and looks for the codes of the cell `control_of`."""
     rng = random.Random(f"{seed}:{length}:{control_of if depth is None else depth}")
     codes = [str(code) for code in rng.sample(range(10_000, 100_000), needles + decoys)]
     names = [f" for the {door} door" for door in rng.sample(_DOORS, len(codes))] if len(codes) > 1 else [""]
     depths = [depth or 0.0, *(rng.random() for _ in codes[1:])]
-    planted = [(at, f"The secret code{name} is {code}.") for at, name, code in zip(depths, names, codes, strict=True)]
+    planted = [
+        (at, f"The secret code{name} is {code}.") for at, name, code in zip(depths, names, codes, strict=True)
+    ]
     question = "What is the secret code" + ", and".join(names[:needles]) + "?"
     words = prose.words(f"needle:{seed}:{length}:{depth}", length)
     build = partial(_haystack, planted=[] if depth is None else planted, question=question)

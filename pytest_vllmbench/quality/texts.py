@@ -33,11 +33,24 @@ def to_output(prompt: Prompt, replies: Sequence[Reply]) -> Output:
     hashes = list(dict.fromkeys(hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts))
     shown = scrub(texts[0])
     token_ids = replies[0].token_ids if shown == texts[0] else []  # ids would spell out what was masked
-    return Output(scrub(prompt.text)[:200], shown, hashes[0], token_ids, "within a boot" if hashes[1:] else "", hashes[1:])
+    return Output(
+        scrub(prompt.text)[:200],
+        shown,
+        hashes[0],
+        token_ids,
+        "within a boot" if hashes[1:] else "",
+        hashes[1:],
+    )
 
 
-def cold_and_cached(session: Session, prompts: Sequence[Prompt], tokens: int, api: str) -> tuple[list[Reply], list[Reply]]:
-    longer = [Prompt.of(" ".join(prose.sentences(p.text, CACHED_SENTENCES)) + f"\n\n{p.text}") for p in prompts]
-    requests = [session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer]
+def cold_and_cached(
+    session: Session, prompts: Sequence[Prompt], tokens: int, api: str
+) -> tuple[list[Reply], list[Reply]]:
+    longer = [
+        Prompt.of(" ".join(prose.sentences(p.text, CACHED_SENTENCES)) + f"\n\n{p.text}") for p in prompts
+    ]
+    requests = [
+        session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer
+    ]
     replies = session.ask([request for request in requests for _ in range(2)])
     return replies[::2], replies[1::2]

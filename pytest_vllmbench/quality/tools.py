@@ -38,7 +38,9 @@ def _fits(call: ToolCall, name: str, values: Mapping[str, Any]) -> bool:
     if call.name != name or not matches_schema(arguments, _SCHEMAS[name]):
         return False
     # "Lisbon, Portugal" is Lisbon.
-    return all(str(arguments[key]).lower().split(",")[0] == str(value).lower() for key, value in values.items())
+    return all(
+        str(arguments[key]).lower().split(",")[0] == str(value).lower() for key, value in values.items()
+    )
 
 
 def calls_are_right(calls: Sequence[ToolCall], wanted: Wanted) -> bool:
@@ -61,9 +63,16 @@ def _as_reply(choice: Mapping[str, Any]) -> Reply:
 def grade_tools(session: Session, budget: int, settings: Collapse) -> dict[str, tuple[str, str]]:
     graded = {}
     for name, (text, wanted) in CASES.items():
-        whole, streamed = (session.request(Prompt.of(text), budget, tools=TOOLS, tool_choice="auto") for _ in range(2))
+        whole, streamed = (
+            session.request(Prompt.of(text), budget, tools=TOOLS, tool_choice="auto") for _ in range(2)
+        )
         replies = {name: _as_reply(session.ask_whole(whole)), f"{name}, streamed": session.ask([streamed])[0]}
         for case, reply in replies.items():
-            status = failure_of(whole, reply, settings) or ("ok" if calls_are_right(reply.tool_calls, wanted) else "missed")
-            graded[case] = status, " ".join(f"{c.name}({c.arguments})" for c in reply.tool_calls) or reply.generated
+            status = failure_of(whole, reply, settings) or (
+                "ok" if calls_are_right(reply.tool_calls, wanted) else "missed"
+            )
+            graded[case] = (
+                status,
+                " ".join(f"{c.name}({c.arguments})" for c in reply.tool_calls) or reply.generated,
+            )
     return graded

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean, median, pstdev, quantiles, stdev
 from typing import Any
 
@@ -36,7 +36,10 @@ def _seconds(metric: str, summary: Summary) -> list[float]:
     unit = _unit(metric)
     if not summary.rounds or min(summary.rounds) <= 0 or unit not in ("ms", "s", "tok/s", "req/s"):
         return []
-    return [1 / value if unit.endswith("/s") else value / (1000 if unit == "ms" else 1) for value in summary.rounds]
+    return [
+        1 / value if unit.endswith("/s") else value / (1000 if unit == "ms" else 1)
+        for value in summary.rounds
+    ]
 
 
 def _statistics(data: list[float]) -> dict[str, Any]:
@@ -68,7 +71,13 @@ def pytest_benchmark(run: RunResult) -> str:
         if (data := _seconds(metric, summary))
     ]
     machine = {"node": run.presets[0].machine.name, **run.presets[0].machine.facts}
-    document = {"machine_info": machine, "commit_info": {}, "benchmarks": benchmarks, "datetime": run.time, "version": __version__}
+    document = {
+        "machine_info": machine,
+        "commit_info": {},
+        "benchmarks": benchmarks,
+        "datetime": run.time,
+        "version": __version__,
+    }
     return json.dumps(scrub_data(document), indent=2) + "\n"
 
 
@@ -81,7 +90,12 @@ def _registry(run: RunResult) -> CollectorRegistry:
         name, _, part = metric.partition(".")
         if known := definition(name):
             if name not in gauges:
-                gauges[name] = Gauge(f"vllmbench_{name}", known.formula, ["preset", "machine", "test", "part"], registry=registry)
+                gauges[name] = Gauge(
+                    f"vllmbench_{name}",
+                    known.formula,
+                    ["preset", "machine", "test", "part"],
+                    registry=registry,
+                )
             gauges[name].labels(result.name, result.machine.name, measurement.key, part).set(summary.value)
     return registry
 
@@ -108,19 +122,53 @@ def _cell(value: object) -> object:
 def as_csv(run: RunResult) -> str:
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerow("run time preset machine test metric value unit sd p50 p95 p99 baseline change verdict".split())  # noqa: SIM905
+    writer.writerow(
+        [
+            "run",
+            "time",
+            "preset",
+            "machine",
+            "test",
+            "metric",
+            "value",
+            "unit",
+            "sd",
+            "p50",
+            "p95",
+            "p99",
+            "baseline",
+            "change",
+            "verdict",
+        ]
+    )
     for result, measurement, metric, s in _rows(run):
         found = measurement.comparisons.get(metric)
         compared = [found.baseline, found.change, found.verdict] if found else [None] * 3
         where = [run.id, run.time, result.name, result.machine.name, measurement.key]
-        writer.writerow(map(_cell, [*where, metric, s.value, _unit(metric), s.sd, s.p50, s.p95, s.p99, *compared]))
+        writer.writerow(
+            map(_cell, [*where, metric, s.value, _unit(metric), s.sd, s.p50, s.p95, s.p99, *compared])
+        )
     return output.getvalue()
 
 
 def benchy_table(run: RunResult) -> str:
-    rows = [["model", "test", "t/s (total)", "t/s (req)", "peak t/s", "peak t/s (req)", "ttfr (ms)", "est_ppt (ms)", "e2e_ttft (ms)"]]
+    rows = [
+        [
+            "model",
+            "test",
+            "t/s (total)",
+            "t/s (req)",
+            "peak t/s",
+            "peak t/s (req)",
+            "ttfr (ms)",
+            "est_ppt (ms)",
+            "e2e_ttft (ms)",
+        ]
+    ]
     for result in run.presets:
-        for measurement in (m for m in result.trusted() if "pp_tps" in m.metrics and "prompt_tokens" in m.params):
+        for measurement in (
+            m for m in result.trusted() if "pp_tps" in m.metrics and "prompt_tokens" in m.params
+        ):
             rows += _benchy_rows(result.identity.get("model", result.name), measurement)
     return markdown.table(rows) + "\n"
 
@@ -132,18 +180,34 @@ def _benchy_rows(model: str, measurement: Measurement) -> list[list[str]]:
 
     params = measurement.params
     where = (f" @ d{params['depth']}" if params.get("depth") else "") + f" (c{params['concurrency']})"
-    context = [[model, f"ctx_{phase}{where}", *cells(f"ctx_{phase}_tps", *[""] * 6)] for phase in ("pp", "tg") if params.get("cached")]
+    context = [
+        [model, f"ctx_{phase}{where}", *cells(f"ctx_{phase}_tps", *[""] * 6)]
+        for phase in ("pp", "tg")
+        if params.get("cached")
+    ]
     return [
         *context,
-        [model, f"pp{params['prompt_tokens']}{where}", *cells("pp_tps", "pp_req_tps", "", "", "ttfr_ms", "est_ppt_ms", "ttft_ms")],
-        [model, f"tg{params['output_tokens']}{where}", *cells("tg_tps", "tg_req_tps", "peak_tps", "peak_req_tps", "", "", "")],
+        [
+            model,
+            f"pp{params['prompt_tokens']}{where}",
+            *cells("pp_tps", "pp_req_tps", "", "", "ttfr_ms", "est_ppt_ms", "ttft_ms"),
+        ],
+        [
+            model,
+            f"tg{params['output_tokens']}{where}",
+            *cells("tg_tps", "tg_req_tps", "peak_tps", "peak_req_tps", "", "", ""),
+        ],
     ]
 
 
 def action_benchmark(run: RunResult, smaller: bool) -> str:
     """github-action-benchmark takes one direction for each file."""
     entries = [
-        {"name": f"{result.name} {measurement.key} {metric}", "unit": _unit(metric) or "ratio", "value": summary.value}
+        {
+            "name": f"{result.name} {measurement.key} {metric}",
+            "unit": _unit(metric) or "ratio",
+            "value": summary.value,
+        }
         | ({"range": f"± {stdev(summary.rounds):.4g}"} if len(summary.rounds) > 1 else {})
         for result, measurement, metric, summary in _rows(run)
         if getattr(definition(metric), "better", "") and lower_is_better(metric) == smaller
@@ -151,7 +215,7 @@ def action_benchmark(run: RunResult, smaller: bool) -> str:
     return json.dumps(entries, indent=2) + "\n"
 
 
-EXPORTS = {
+EXPORTS: dict[str, Callable[[RunResult], str]] = {
     "pytest-benchmark": pytest_benchmark,
     "prometheus": prometheus,
     "csv": as_csv,

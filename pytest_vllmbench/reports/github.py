@@ -33,7 +33,9 @@ def _command(level: str, message: str, **properties: str) -> str:
     def data(text: str) -> str:
         return printable(scrub(text)).replace("%", "%25").replace("\n", "%0A")
 
-    listed = ",".join(f"{name}={data(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items())
+    listed = ",".join(
+        f"{name}={data(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
+    )
     return f"::{level} {listed}::{data(message[:2000])}"
 
 
@@ -46,7 +48,9 @@ def annotations(run: RunResult) -> Iterator[str]:
         errors |= {error: _command("error", error, title=title) for error in result.errors}
         for case in (case for case in result.cases if case.outcome == "failed"):
             file = case.nodeid.partition("::")[0]
-            errors.setdefault(case.message, _command("error", case.message, file=file, title=f"{result.name}: {case.key}"))
+            errors.setdefault(
+                case.message, _command("error", case.message, file=file, title=f"{result.name}: {case.key}")
+            )
     yield from list(errors.values())[:ANNOTATION_LIMIT]
 
 
@@ -69,14 +73,24 @@ def post_comment(run: RunResult) -> str:
     try:
         with httpx.Client(headers=headers, timeout=30) as client:
             for page in range(1, 31):
-                listed: list[Any] = client.get(f"{api}/{number}/comments", params={"per_page": 100, "page": page}).raise_for_status().json()
+                listed: list[Any] = (
+                    client.get(f"{api}/{number}/comments", params={"per_page": 100, "page": page})
+                    .raise_for_status()
+                    .json()
+                )
                 # Anyone can paste the marker; only a bot's comment is ours.
-                if ours := [c for c in listed if (c.get("body") or "").startswith(marker) and (c.get("user") or {}).get("type") == "Bot"]:
+                if ours := [
+                    c
+                    for c in listed
+                    if (c.get("body") or "").startswith(marker) and (c.get("user") or {}).get("type") == "Bot"
+                ]:
                     client.patch(f"{api}/comments/{ours[0]['id']}", json=body).raise_for_status()
                     return "updated the comment"
                 if len(listed) < 100:
                     break
             client.post(f"{api}/{number}/comments", json=body).raise_for_status()
     except httpx.HTTPError as error:
-        raise InputError(f"the comment was not posted ({str(error).splitlines()[0]}); the job needs `pull-requests: write`") from None
+        raise InputError(
+            f"the comment was not posted ({str(error).splitlines()[0]}); the job needs `pull-requests: write`"
+        ) from None
     return "added a comment"

@@ -32,7 +32,9 @@ class Series:
         if (count := len(costs)) < LEAST_RUNS:
             return None
         pairs = [(j - i, costs[j] - costs[i]) for i in range(count) for j in range(i + 1, count)]
-        trend = sum((step > 0) - (step < 0) for _, step in pairs) / sqrt(count * (count - 1) * (2 * count + 5) / 18)
+        trend = sum((step > 0) - (step < 0) for _, step in pairs) / sqrt(
+            count * (count - 1) * (2 * count + 5) / 18
+        )
         loss = median(step / apart for apart, step in pairs) * (count - 1)
         if trend < min(CERTAINTY, 0.4 * count) or loss < SMALLEST_SLIDE:
             return None
@@ -51,11 +53,17 @@ def series_of(entries: Iterable[HistoryEntry], metrics: Iterable[str] | None) ->
     identities: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for entry in entries:
         where, identity = (entry.preset, entry.machine), configured(entry.identity)
-        changes = identity_changes(identities[where], identity) if identities[where] and identity != identities[where] else []
+        changes = (
+            identity_changes(identities[where], identity)
+            if identities[where] and identity != identities[where]
+            else []
+        )
         identities[where] = identity or identities[where]
         for key, values in entry.metrics.items():
             workload = entry.workloads.get(key, "")
-            for metric in (name for name in values if wanted is None or name in wanted or entry.verdict == "imported"):
+            for metric in (
+                name for name in values if wanted is None or name in wanted or entry.verdict == "imported"
+            ):
                 place = (*where, key, metric)
                 if place not in found or found[place][0] != workload:
                     found[place] = workload, Series(*place)

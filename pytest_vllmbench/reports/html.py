@@ -23,16 +23,22 @@ def word_diff(old: str, new: str) -> list[tuple[str, str]]:
     pieces = []
     for kind, a, b, c, d in SequenceMatcher(None, before, after).get_opcodes():
         changed = [("del", "".join(before[a:b])), ("ins", "".join(after[c:d]))]
-        pieces += [("span", "".join(before[a:b]))] if kind == "equal" else [piece for piece in changed if piece[1]]
+        pieces += (
+            [("span", "".join(before[a:b]))] if kind == "equal" else [piece for piece in changed if piece[1]]
+        )
     return pieces
 
 
-def render(run: RunResult, store: Store, history: Sequence[HistoryEntry], experiments: Sequence[Experiment]) -> str:
+def render(
+    run: RunResult, store: Store, history: Sequence[HistoryEntry], experiments: Sequence[Experiment]
+) -> str:
     from plotly.offline import get_plotlyjs
 
     sections = []
     for result in run.presets:
-        own = [entry for entry in history if (entry.preset, entry.machine) == (result.name, result.machine.name)]
+        own = [
+            entry for entry in history if (entry.preset, entry.machine) == (result.name, result.machine.name)
+        ]
         series = series_of(own, (*HEADLINE, "tokens_per_joule"))
         failures = {case.message: case for case in result.cases if case.outcome == "failed"}
         sections.append(
@@ -45,7 +51,9 @@ def render(run: RunResult, store: Store, history: Sequence[HistoryEntry], experi
                 "all_rows": list(tables.metric_rows(result, True)),
                 "needle": tables.needle_grid(result),
                 "classes": [table for table in map(tables.class_table, result.measurements()) if table],
-                "diffs": [(c, word_diff(c.old, c.new)) for m in result.measurements() for c in m.output_changes],
+                "diffs": [
+                    (c, word_diff(c.old, c.new)) for m in result.measurements() for c in m.output_changes
+                ],
                 "remarks": [*result.errors, *tables.remarks(result), *result.notes],
                 "slides": [slide for one in series if (slide := one.slide())],
                 "data": {
@@ -57,7 +65,9 @@ def render(run: RunResult, store: Store, history: Sequence[HistoryEntry], experi
                 },
             }
         )
-    templates = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates = Environment(
+        loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     assets = files(__package__) / "templates"
     return templates.get_template("report.html").render(

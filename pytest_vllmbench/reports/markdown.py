@@ -8,7 +8,14 @@ from ..results import Experiment, PresetResult, RunResult
 from . import tables
 from .terminal import coverage
 
-_MARKS = {"pass": "✅", "recorded": "✅", "measured": "✅", "inconclusive": "⚠️", "uncompared": "⚠️", "skipped": "⚠️"}
+_MARKS = {
+    "pass": "✅",
+    "recorded": "✅",
+    "measured": "✅",
+    "inconclusive": "⚠️",
+    "uncompared": "⚠️",
+    "skipped": "⚠️",
+}
 CUT = "\n\n*The rest is left out for size; the result JSON has all of it.*\n"
 
 
@@ -16,7 +23,14 @@ def text(value: object) -> str:
     """One line with no markup, link or mention left in it."""
     line = " ".join(printable(str(value)).split())
     line = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
-    for raw, safe in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@\u200b"), ("://", ":\u200b//"), ("www.", "www\u200b.")):
+    for raw, safe in (
+        ("&", "&amp;"),
+        ("<", "&lt;"),
+        (">", "&gt;"),
+        ("@", "@\u200b"),
+        ("://", ":\u200b//"),
+        ("www.", "www\u200b."),
+    ):
         line = line.replace(raw, safe)
     return line
 
@@ -39,14 +53,20 @@ def _details(result: PresetResult) -> list[str]:
         parts += [f"**Changed output** for: {text(change.prompt[:100])}", block(change.where)]
     if result.changes:
         parts += ["**Changed since the baseline**", block("\n".join(result.changes))]
-    failures = {case.message: case for case in result.cases if case.outcome == "failed" and case.cause not in ("regression", "changed")}
+    failures = {
+        case.message: case
+        for case in result.cases
+        if case.outcome == "failed" and case.cause not in ("regression", "changed")
+    }
     for case in failures.values():
         parts += [f"**Failed:** {text(case.key)}", block(case.message[:2000])]
     if notes := [*(f"error: {error}" for error in result.errors), *tables.remarks(result), *result.notes]:
         parts.append("\n".join(f"- {text(note)}" for note in notes))
     parts.append(text(coverage(result)))
     if rows:
-        parts.append(f"<details><summary>All headline metrics</summary>\n\n{table([tables.Row._fields, *rows])}\n\n</details>")
+        parts.append(
+            f"<details><summary>All headline metrics</summary>\n\n{table([tables.Row._fields, *rows])}\n\n</details>"
+        )
     return parts
 
 
@@ -67,7 +87,10 @@ def summary(run: RunResult, limit: int) -> str:
 
 
 def change_of(entry: Experiment) -> str:
-    moves = (f"{key}: {'unset' if old is None else old} -> {'unset' if new is None else new}" for key, (old, new) in entry.change.items())
+    moves = (
+        f"{key}: {'unset' if old is None else old} -> {'unset' if new is None else new}"
+        for key, (old, new) in entry.change.items()
+    )
     return "; ".join(moves) or "nothing"
 
 
@@ -78,4 +101,10 @@ def stack_of(entry: Experiment) -> str:
 
 def experiment_rows(entries: Sequence[Experiment]) -> list[list[str]]:
     head = ["date", "preset", "change", "verdict", "why", "stack", "note", "evidence"]
-    return [head, *([e.time[:10], e.preset, change_of(e), e.verdict, e.reason, stack_of(e), e.note, e.evidence] for e in entries)]
+    return [
+        head,
+        *(
+            [e.time[:10], e.preset, change_of(e), e.verdict, e.reason, stack_of(e), e.note, e.evidence]
+            for e in entries
+        ),
+    ]

@@ -7,7 +7,20 @@ from ..catalog import HEADLINE, definition
 from ..gate.validity import variation
 from ..results import Case, Measurement, PresetResult
 
-_BRIEF = (*HEADLINE, "prefill_tps", "acceptance_rate", "cache_hit_rate", "max_rate_rps", "speed_retention", "rss_growth_mib", "vram_growth_mib", "tokens_per_joule", "bandwidth_share", "boot_s", "kv_tokens")
+_BRIEF = (
+    *HEADLINE,
+    "prefill_tps",
+    "acceptance_rate",
+    "cache_hit_rate",
+    "max_rate_rps",
+    "speed_retention",
+    "rss_growth_mib",
+    "vram_growth_mib",
+    "tokens_per_joule",
+    "bandwidth_share",
+    "boot_s",
+    "kv_tokens",
+)
 
 
 class Row(NamedTuple):
@@ -32,7 +45,9 @@ def short(key: str) -> str:
 def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row)).rstrip()
+        "  ".join(
+            cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
         for row in rows
     ]
 
@@ -50,7 +65,11 @@ def _verdict(case: Case, measurement: Measurement, metric: str) -> str:
     if measurement.output_changes:
         return f"{len(measurement.output_changes)} of {measurement.compared_cases} changed"
     if measurement.outputs and case.outcome != "failed":
-        return f"pass, {measurement.compared_cases} of {len(measurement.outputs)} gated" if measurement.compared_cases else "not gated"
+        return (
+            f"pass, {measurement.compared_cases} of {len(measurement.outputs)} gated"
+            if measurement.compared_cases
+            else "not gated"
+        )
     return "failed" if case.outcome == "failed" else "pass"
 
 
@@ -90,13 +109,22 @@ def class_table(measurement: Measurement) -> list[list[str]]:
     """Speed and acceptance for each class of prompt, or nothing."""
     metrics = measurement.metrics
     classes = [name.partition(".")[2] for name in metrics if name.startswith("ttft_ms.")]
-    columns = [name for name in ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length") if name in metrics]
-    body = [[own, *(number(metrics[f"{c}.{own}"].value) if f"{c}.{own}" in metrics else "" for c in columns)] for own in classes]
+    columns = [
+        name for name in ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length") if name in metrics
+    ]
+    body = [
+        [own, *(number(metrics[f"{c}.{own}"].value) if f"{c}.{own}" in metrics else "" for c in columns)]
+        for own in classes
+    ]
     return [[short(measurement.key), *columns], *body] if body and not measurement.void else []
 
 
 def positions(measurement: Measurement) -> list[float]:
-    found = {int(n.partition(".")[2]): s.value for n, s in measurement.metrics.items() if n.startswith("acceptance_at.")}
+    found = {
+        int(n.partition(".")[2]): s.value
+        for n, s in measurement.metrics.items()
+        if n.startswith("acceptance_at.")
+    }
     return [found[position] for position in sorted(found)]
 
 
@@ -106,7 +134,13 @@ def remarks(result: PresetResult) -> list[str]:
     for measurement in result.measurements():
         test = short(measurement.key)
         lines += [f"{f.level}: {test}: {f.code}: {f.message}" for f in measurement.findings]
-        lines += [f"mark: {test}: {name}: {c.note}" for name, c in measurement.comparisons.items() if c.note and c.verdict != "reported"]
+        lines += [
+            f"mark: {test}: {name}: {c.note}"
+            for name, c in measurement.comparisons.items()
+            if c.note and c.verdict != "reported"
+        ]
         if unstable := [output for output in measurement.outputs.values() if output.unstable]:
-            lines.append(f"mark: {test}: {len(unstable)} of {len(measurement.outputs)} prompts are not stable within this boot")
+            lines.append(
+                f"mark: {test}: {len(unstable)} of {len(measurement.outputs)} prompts are not stable within this boot"
+            )
     return lines

@@ -27,14 +27,20 @@ def _side_tables(result: PresetResult) -> list[str]:
     for table in (tables.needle_grid(result), *map(tables.class_table, result.measurements())):
         lines += ["", *aligned(table, right=range(1, 20))] if table else []
     for measurement in (m for m in result.measurements() if m.kind == "acceptance" and tables.positions(m)):
-        lines += ["", "accepted by draft position: " + "  ".join(f"{rate:.0%}" for rate in tables.positions(measurement))]
+        lines += [
+            "",
+            "accepted by draft position: "
+            + "  ".join(f"{rate:.0%}" for rate in tables.positions(measurement)),
+        ]
     return lines
 
 
 def summary(result: PresetResult, verbose: bool) -> list[str]:
     rows = list(tables.metric_rows(result, verbose))
     # A test's name is shown once, on its first row.
-    shown = [row._replace(test="") if at and rows[at - 1].test == row.test else row for at, row in enumerate(rows)]
+    shown = [
+        row._replace(test="") if at and rows[at - 1].test == row.test else row for at, row in enumerate(rows)
+    ]
     lines = aligned([Row._fields, *shown], right=(3, 4, 5, 6)) if rows else []
     if any(row.sees for row in rows):
         lines.append("(spread: between rounds; sees: the smallest loss that this run would have caught)")
@@ -47,5 +53,7 @@ def summary(result: PresetResult, verbose: bool) -> list[str]:
     lines += tables.remarks(result)
     lines += [f"note: {note}" for note in result.notes] + [f"error: {error}" for error in result.errors]
     if missing := sum(measurement.uncompared == NO_BASELINE for measurement in result.measurements()):
-        lines.append(f"warning: no baseline for {missing} measurement(s); record one with `{record_command(result.name)}`")
+        lines.append(
+            f"warning: no baseline for {missing} measurement(s); record one with `{record_command(result.name)}`"
+        )
     return [*lines, coverage(result)]

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from ..presets.schema import compiled
 from ..redact import strip_colours
 
 LINE_LIMIT = 2000  # only this much of a line is searched for facts and causes
 _NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
-_PREFIX = re.compile(r"^(\([^()]{1,60} pid=\d+\) ?)*((DEBUG|INFO|WARNING|ERROR|CRITICAL) [\d\- :]{8,22}\[[^\]]{1,80}\] )?")
+_PREFIX = re.compile(
+    r"^(\([^()]{1,60} pid=\d+\) ?)*((DEBUG|INFO|WARNING|ERROR|CRITICAL) [\d\- :]{8,22}\[[^\]]{1,80}\] )?"
+)
 
 # Most telling first: the last error in a log is usually only a consequence.
 _CAUSES = [
@@ -24,7 +27,9 @@ _CAUSES = [
     ("port in use", r"Address already in use"),
     ("disk full", r"No space left on device"),
 ]  # fmt: skip
-_CONSEQUENCE = re.compile(r"Engine core initialization failed|EngineDeadError|See root cause|KeyboardInterrupt")
+_CONSEQUENCE = re.compile(
+    r"Engine core initialization failed|EngineDeadError|See root cause|KeyboardInterrupt"
+)
 _ERROR = re.compile(r"^[\w.]{0,99}(Error|Exception): .|died unexpectedly|Segmentation fault|: not found$")
 _FALLBACK = re.compile(
     r"[Ff]alling back|setting cudagraph_mode=|does not have native support for FP8|Overriding to"
@@ -83,10 +88,9 @@ def cause(log: str, guess: bool = True) -> str:
 
 
 def matching(patterns: Sequence[str], text: str) -> dict[str, str]:
-    """For each pattern that occurs, its first line. A pattern is plain text, or a regex after `re:`."""
+    """For each pattern that occurs, its first line."""
     lines, found = strip_colours(text).splitlines(), {}
     for pattern in patterns:
-        search = re.compile(pattern[3:] if pattern.startswith("re:") else re.escape(pattern)).search
-        if (line := next(filter(search, lines), None)) is not None:
+        if (line := next(filter(compiled(pattern).search, lines), None)) is not None:
             found[pattern] = line[:500]
     return found

@@ -45,7 +45,9 @@ def source_identity(program: Path, env: Mapping[str, str]) -> Identity:
     identity = {"source.commit": _output(*git, "rev-parse", "HEAD").decode().strip()}
     changes = _output(*git, "diff", "HEAD", "--no-ext-diff", "--binary")
     names = _output(*git, "diff", "HEAD", "--name-only").decode(errors="replace").splitlines()
-    for new in filter(None, _output(*git, "ls-files", "-z", "--others", "--exclude-standard").decode().split("\0")):
+    for new in filter(
+        None, _output(*git, "ls-files", "-z", "--others", "--exclude-standard").decode().split("\0")
+    ):
         changes += new.encode() + _output(*git, "hash-object", "--", new)
         names.append(new)
     if changes:

@@ -31,13 +31,22 @@ def engine_errors(doing: str) -> Iterator[None]:
 
 def connect() -> docker.DockerClient:
     runtime = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
-    sockets = ["/var/run/docker.sock", f"{runtime}/docker.sock", f"{runtime}/podman/podman.sock", "/run/podman/podman.sock"]
+    sockets = [
+        "/var/run/docker.sock",
+        f"{runtime}/docker.sock",
+        f"{runtime}/podman/podman.sock",
+        "/run/podman/podman.sock",
+    ]
     address = os.environ.get("DOCKER_HOST") or f"unix://{next(filter(os.path.exists, sockets), sockets[0])}"
     try:
         client = docker.from_env(environment={**os.environ, "DOCKER_HOST": address})
-        client.ping()  # type: ignore[no-untyped-call]
+        client.ping()
     except (DockerException, OSError) as error:
-        fix = "add this user to the `docker` group" if "Permission" in str(error) else "start Docker or `podman system service`"
+        fix = (
+            "add this user to the `docker` group"
+            if "Permission" in str(error)
+            else "start Docker or `podman system service`"
+        )
         raise ServerError(f"no container engine answers at {address}; {fix}, or set DOCKER_HOST") from None
     return client
 
@@ -78,7 +87,13 @@ def follow_pull(events: Iterator[dict[str, Any]], heartbeat: Heartbeat, image: s
 
 class ServerContainer:
     def __init__(
-        self, preset: Preset, vendor: str | None, gpus: Sequence[str], folder: Path, watchdog: Watchdog, say: Say
+        self,
+        preset: Preset,
+        vendor: str | None,
+        gpus: Sequence[str],
+        folder: Path,
+        watchdog: Watchdog,
+        say: Say,
     ) -> None:
         self._image, self._client, self.port = preset.launch.image or "", connect(), free_port()
         if removed := remove_containers(ownership.abandoned, 0):
@@ -88,12 +103,18 @@ class ServerContainer:
         if preset.launch.mount_caches:
             hub_cache().mkdir(parents=True, exist_ok=True)
         for source in (volume.partition(":")[0] for volume in options.get("volumes", [])):
-            if source.startswith("/") and not os.path.exists(source):  # the engine would mount an empty folder
-                raise InputError(f"preset {preset.name}: launch.volumes: {source} does not exist; create it or correct it")
+            if source.startswith("/") and not os.path.exists(
+                source
+            ):  # the engine would mount an empty folder
+                raise InputError(
+                    f"preset {preset.name}: launch.volumes: {source} does not exist; create it or correct it"
+                )
         if not has_image(self._client, self._image):
             say(f"pulling {self._image}")
             with engine_errors(f"pull {self._image}"):
-                follow_pull(self._client.api.pull(self._image, stream=True, decode=True), Heartbeat(say), self._image)
+                follow_pull(
+                    self._client.api.pull(self._image, stream=True, decode=True), Heartbeat(say), self._image
+                )
         watchdog.order(container=True)
         with engine_errors(f"start {self._image}"):
             # No auto_remove: the log of a crash would go with the container.
@@ -128,7 +149,10 @@ class ServerContainer:
     def identity(self) -> Identity:
         with engine_errors(f"inspect {self._image}"):
             image = self._client.api.inspect_image(self._container.attrs["Image"])
-        return {"image": self._image, "image.digest": (image.get("RepoDigests") or [image["Id"]])[0].rpartition("@")[2]}
+        return {
+            "image": self._image,
+            "image.digest": (image.get("RepoDigests") or [image["Id"]])[0].rpartition("@")[2],
+        }
 
     def reap(self) -> None:
-        self._client.close()  # type: ignore[no-untyped-call]
+        self._client.close()

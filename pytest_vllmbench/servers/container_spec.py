@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..presets.schema import Preset
+from ..presets.schema import VISIBILITY_NAMES, Preset
 from .process import LOOPBACK, QUIET_ENV
-
-_VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
 
 def hub_cache() -> Path:
@@ -29,7 +27,11 @@ def _gpu_options(access: str, gpus: Sequence[str]) -> tuple[dict[str, Any], dict
         names = [f"nvidia.com/gpu={gpu}" for gpu in gpus or ["all"]]
         return {"device_requests": [{"Driver": "cdi", "DeviceIDs": names}]}, {}
     if access == "amd":
-        options = {"devices": ["/dev/kfd", "/dev/dri"], "group_add": ["video"], "security_opt": ["seccomp=unconfined"]}
+        options = {
+            "devices": ["/dev/kfd", "/dev/dri"],
+            "group_add": ["video"],
+            "security_opt": ["seccomp=unconfined"],
+        }
         return options, {"HIP_VISIBLE_DEVICES": listed} if gpus else {}
     if access == "intel":
         groups = sorted({str(node.stat().st_gid) for node in Path("/dev/dri").glob("render*")})
@@ -50,24 +52,40 @@ def mounts(preset: Preset, folder: Path) -> list[str]:
             source = os.path.abspath(folder / os.path.expanduser(source))
         binds[target.partition(":")[0]] = f"{source}:{target}"
     model = preset.model or ""
-    if os.path.isabs(model) and os.path.exists(model) and not any(Path(model).is_relative_to(t) for t in binds):
+    if (
+        os.path.isabs(model)
+        and os.path.exists(model)
+        and not any(Path(model).is_relative_to(t) for t in binds)
+    ):
         binds[model] = f"{model}:{model}:ro"
     return list(binds.values())
 
 
-def create_options(preset: Preset, vendor: str | None, gpus: Sequence[str], port: int, folder: Path) -> dict[str, Any]:
+def create_options(
+    preset: Preset, vendor: str | None, gpus: Sequence[str], port: int, folder: Path
+) -> dict[str, Any]:
     launch = preset.launch
     access: str = launch.gpu_access
     if access == "auto":
-        access = "none" if preset.gpus_needed == 0 else {"jetson": "nvidia-runtime"}.get(vendor or "", vendor or "nvidia")
+        access = (
+            "none"
+            if preset.gpus_needed == 0
+            else {"jetson": "nvidia-runtime"}.get(vendor or "", vendor or "nvidia")
+        )
     options, gpu_env = _gpu_options(access, gpus)
     on_host = launch.network == "host"
     inner_port = port if on_host else launch.port
     argv = preset.command_line(LOOPBACK if on_host else "0.0.0.0", inner_port)
-    passed_on = {n: v for n, v in os.environ.items() if n in ("HF_TOKEN", "HF_ENDPOINT") or n.startswith("HF_HUB_")}
+    passed_on = {
+        n: v for n, v in os.environ.items() if n in ("HF_TOKEN", "HF_ENDPOINT") or n.startswith("HF_HUB_")
+    }
     passed_on.pop("HF_HUB_CACHE", None)  # a path on the host
     # The preset's visibility variables chose GPUs of the host; inside, those are counted anew.
-    own = {n: v.replace("{port}", str(inner_port)) for n, v in preset.env.items() if not (gpus and n in _VISIBILITY)}
+    own = {
+        n: v.replace("{port}", str(inner_port))
+        for n, v in preset.env.items()
+        if not (gpus and n in VISIBILITY_NAMES)
+    }
     if launch.pass_flags or launch.entrypoint:
         options |= {"entrypoint": argv[:1], "command": argv[1:]}
     else:

@@ -31,7 +31,9 @@ def model_revision(model: str, revision: object, folder: Path) -> str | None:
             for file in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
                 with file.open("rb") as content:
                     size, head = file.stat().st_size, content.read(4096)
-                    marks.append([file.name, size, head, os.pread(content.fileno(), 4096, max(0, size - 4096))])
+                    marks.append(
+                        [file.name, size, head, os.pread(content.fileno(), 4096, max(0, size - 4096))]
+                    )
             return f"files {digest(marks)}"
         return (hub_folder(model) / "refs" / str(revision or "main")).read_text().strip()
     return str(revision) if revision else None

@@ -17,7 +17,9 @@ from ..presets.schema import Preset
 from .process import listeners
 
 # Variables that change how a server runs. Others count only when the preset names them.
-TUNING = re.compile(r"(VLLM|NCCL|PYTORCH|TORCH|TRITON|FLASHINFER|OMP|KMP|GGML|LLAMA)_|TORCHDYNAMO|TORCHINDUCTOR|LD_PRELOAD$")
+TUNING = re.compile(
+    r"(VLLM|NCCL|PYTORCH|TORCH|TRITON|FLASHINFER|OMP|KMP|GGML|LLAMA)_|TORCHDYNAMO|TORCHINDUCTOR|LD_PRELOAD$"
+)
 _CACHE_LABELS = {
     "block_size": "block-size",
     "cache_dtype": "kv-cache-dtype",
@@ -70,8 +72,14 @@ def local_process(url: str) -> LiveSetup | None:
 
 def reported_flags(model: Mapping[str, Any], cache_config: Mapping[str, str]) -> dict[str, Any]:
     """The flags that can be told from /v1/models and /metrics."""
-    flags = {flag: cache_config[label] for label, flag in _CACHE_LABELS.items() if cache_config.get(label, "None") != "None"}
-    return normalise(flags | ({"max-model-len": model["max_model_len"]} if model.get("max_model_len") else {}))
+    flags = {
+        flag: cache_config[label]
+        for label, flag in _CACHE_LABELS.items()
+        if cache_config.get(label, "None") != "None"
+    }
+    return normalise(
+        flags | ({"max-model-len": model["max_model_len"]} if model.get("max_model_len") else {})
+    )
 
 
 def drift(preset: Preset, live: LiveSetup, root: str | None) -> tuple[list[tuple[str, str, str]], list[str]]:
@@ -91,7 +99,11 @@ def drift(preset: Preset, live: LiveSetup, root: str | None) -> tuple[list[tuple
             unseen.append(f"env.{name}")
         elif live.env.get(name) != value and name not in ("VLLM_API_KEY", "HF_TOKEN"):
             rows.append((f"env.{name}", value, live.env.get(name, "unset")))
-    if preset.model and root and os.path.basename(root.rstrip("/")) != os.path.basename(preset.model.rstrip("/")):
+    if (
+        preset.model
+        and root
+        and os.path.basename(root.rstrip("/")) != os.path.basename(preset.model.rstrip("/"))
+    ):
         rows.append(("model", preset.model, root))
     return rows, unseen
 
@@ -99,9 +111,17 @@ def drift(preset: Preset, live: LiveSetup, root: str | None) -> tuple[list[tuple
 def undeclared(preset: Preset, live: LiveSetup) -> list[tuple[str, str, str]]:
     """Flags on the live command line that a preset with flags of its own does not list."""
     declared = flatten(preset.server)
-    extra = {flag: value for flag, value in flatten(live.flags).items() if flag not in (*declared, *_NEVER_COMPARED)}
+    extra = {
+        flag: value
+        for flag, value in flatten(live.flags).items()
+        if flag not in (*declared, *_NEVER_COMPARED)
+    }
     extra.pop("served-model-name", None)
-    return [(flag, "not declared", as_text(value)) for flag, value in extra.items()] if declared and live.whole else []
+    return (
+        [(flag, "not declared", as_text(value)) for flag, value in extra.items()]
+        if declared and live.whole
+        else []
+    )
 
 
 def drift_table(rows: Sequence[tuple[str, str, str]]) -> str:

@@ -45,7 +45,9 @@ def new_mark() -> str:
 def abandoned(mark: str) -> bool:
     """True only if the mark's owner is provably dead."""
     parts = mark.split(":")
-    return len(parts) == 4 and parts[0] == _realm() and parts[1].isdigit() and _birth(int(parts[1])) != parts[2]
+    return (
+        len(parts) == 4 and parts[0] == _realm() and parts[1].isdigit() and _birth(int(parts[1])) != parts[2]
+    )
 
 
 def marked_env(mark: str) -> dict[str, str]:

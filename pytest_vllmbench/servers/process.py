@@ -33,14 +33,20 @@ def listeners(port: int) -> set[int]:
     """The local processes that listen on a port, as far as we may see them."""
     with suppress(psutil.Error):
         found = psutil.net_connections("tcp")
-        return {c.pid for c in found if c.pid and c.status == psutil.CONN_LISTEN and c.laddr and c.laddr.port == port}
+        return {
+            c.pid
+            for c in found
+            if c.pid and c.status == psutil.CONN_LISTEN and c.laddr and c.laddr.port == port
+        }
     return set()
 
 
 class ServerProcess:
     def __init__(self, preset: Preset, env: Mapping[str, str], folder: Path, watchdog: Watchdog) -> None:
         self.port, self._mark = free_port(), watchdog.mark
-        self.env = {name: value.replace("{port}", str(self.port)) for name, value in (QUIET_ENV | dict(env)).items()}
+        self.env = {
+            name: value.replace("{port}", str(self.port)) for name, value in (QUIET_ENV | dict(env)).items()
+        }
         argv = preset.command_line(LOOPBACK, self.port)
         name = os.path.expanduser(argv[0])
         self._program = shutil.which(str(folder / name) if "/" in name else name, path=self.env.get("PATH"))
@@ -70,14 +76,20 @@ class ServerProcess:
             return None
         if status >= 0:
             return f"exited with status {status}"
-        return f"was killed by {signal.Signals(-status).name}" if -status in list(signal.Signals) else "was killed"
+        return (
+            f"was killed by {signal.Signals(-status).name}"
+            if -status in list(signal.Signals)
+            else "was killed"
+        )
 
     def check_port(self) -> None:
         ours = {process.pid for process in ownership.marked_processes(self._mark.__eq__, self.pid)}
         owners = listeners(self.port)
         # A launcher may hand the port to a daemon such as Docker's; two owners are never right.
         if owners & ours and owners - ours:
-            raise ServerError(f"port {self.port} is shared with pid {min(owners - ours)}, which is not our server")
+            raise ServerError(
+                f"port {self.port} is shared with pid {min(owners - ours)}, which is not our server"
+            )
 
     def identity(self) -> Identity:
         return source_identity(Path(self._program or ""), self.env)

@@ -44,7 +44,9 @@ def endpoint_of(preset: Preset, url: str) -> Endpoint:
         raise ServerError("the API key must be one line of ASCII text; check client.api_key or VLLM_API_KEY")
     headers = {"authorization": f"Bearer {key}"} if key else {}
     headers |= {name.lower(): value for name, value in preset.client.headers.items()}
-    return Endpoint(api_url(url), headers, preset.timeouts.stall, preset.timeouts.request, preset.client.ca_file)
+    return Endpoint(
+        api_url(url), headers, preset.timeouts.stall, preset.timeouts.request, preset.client.ca_file
+    )
 
 
 class Server:
@@ -52,7 +54,9 @@ class Server:
 
     def __init__(self, preset: Preset, launched: Launched | None = None, log: Path | None = None) -> None:
         self.preset, self.launched, self.log_path = preset, launched, log
-        self._endpoint = endpoint_of(preset, f"http://127.0.0.1:{launched.port}" if launched else preset.launch.url or "")
+        self._endpoint = endpoint_of(
+            preset, f"http://127.0.0.1:{launched.port}" if launched else preset.launch.url or ""
+        )
         self.control = Control(self._endpoint)
         self.card: dict[str, Any] = {}
         self.version: str | None = None
@@ -94,9 +98,13 @@ class Server:
                 if self.launched is None:
                     raise ServerError(f"{error}; check launch.url, and that the server runs") from None
                 if hasattr(self, "session") or not loading:
-                    raise ServerError(self._explain(f"the server came up, and then failed ({error})", False)) from None
+                    raise ServerError(
+                        self._explain(f"the server came up, and then failed ({error})", False)
+                    ) from None
             if heartbeat.elapsed > limit:
-                raise ServerError(self._explain(f"the server was not ready after {limit:g} s (timeouts.boot)", False))
+                raise ServerError(
+                    self._explain(f"the server was not ready after {limit:g} s (timeouts.boot)", False)
+                )
             heartbeat.beat(lambda: f"booting: {bootlog.last_line(self.read_log())}")
             time.sleep(min(0.5, 0.03 + heartbeat.elapsed / 50))
         if self.launched:
@@ -108,10 +116,14 @@ class Server:
     def _open_session(self, models: list[dict[str, Any]]) -> None:
         preset, alias = self.preset, self.preset.server.get("served-model-name")
         wanted = [*(alias if isinstance(alias, list) else [alias]), preset.model]
-        named = [card for name in wanted for card in models if name and name in (card["id"], card.get("root"))]
+        named = [
+            card for name in wanted for card in models if name and name in (card["id"], card.get("root"))
+        ]
         if not models or (not named and len({card.get("root") or card["id"] for card in models}) > 1):
             listed = ", ".join(str(card["id"]) for card in models[:20]) or "no model"
-            raise Refused(self._endpoint.url, 404, f"it serves {listed}; set `model` to the one to test".encode())
+            raise Refused(
+                self._endpoint.url, 404, f"it serves {listed}; set `model` to the one to test".encode()
+            )
         self.card = (named or models)[0]
         engine = preset.engine or self._guess_engine()
         limit = self.card.get("max_model_len")
@@ -119,7 +131,10 @@ class Server:
             self.version = self.control.optional("version").get("version")
         elif engine == "llama.cpp":
             props = self.control.optional("props")
-            self.version, limit = props.get("build_info"), props.get("default_generation_settings", {}).get("n_ctx")
+            self.version, limit = (
+                props.get("build_info"),
+                props.get("default_generation_settings", {}).get("n_ctx"),
+            )
         sampling = preset.sampling.model_dump(exclude_none=True, exclude={"max_tokens", "thinking"})
         thinking = None if preset.sampling.thinking == "default" else bool(preset.sampling.thinking)
         self.session = Session(
@@ -130,7 +145,11 @@ class Server:
     def _guess_engine(self) -> Engine:
         if self.card.get("owned_by") == "llamacpp":
             return "llama.cpp"
-        return "vllm" if self.launched or self.card.get("owned_by") == "vllm" or "max_model_len" in self.card else "openai"
+        return (
+            "vllm"
+            if self.launched or self.card.get("owned_by") == "vllm" or "max_model_len" in self.card
+            else "openai"
+        )
 
     def trouble(self) -> str | None:
         """After a failed request: why the server is no longer usable, or None if it still is."""

@@ -42,11 +42,15 @@ Process = tuple[int, list[str], dict[str, str]]
 def _run(script: str, ssh: str | None) -> str:
     command = ["ssh", "-o", "BatchMode=yes", *shlex.split(ssh), "sh"] if ssh else ["sh"]
     try:
-        done = subprocess.run(command, input=script, capture_output=True, text=True, errors="replace", timeout=60)
+        done = subprocess.run(
+            command, input=script, capture_output=True, text=True, errors="replace", timeout=60
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ServerError(f"{command[0]} could not be run: {error}") from None
     if done.returncode:
-        raise ServerError(f"{ssh or 'this host'}: {done.stderr.strip()[-300:] or f'a command ended with status {done.returncode}'}")
+        raise ServerError(
+            f"{ssh or 'this host'}: {done.stderr.strip()[-300:] or f'a command ended with status {done.returncode}'}"
+        )
     return done.stdout
 
 
@@ -56,10 +60,18 @@ def _processes(ssh: str | None) -> list[Process]:
     def words(encoded: str) -> list[str]:
         return base64.b64decode(encoded).decode(errors="replace").rstrip("\0").split("\0")
 
-    rows = [line.split(",") for line in _run(_LIST_PROCESSES, ssh).splitlines() if re.fullmatch(r"\d+,[^,]*,[^,]*", line)]
+    rows = [
+        line.split(",")
+        for line in _run(_LIST_PROCESSES, ssh).splitlines()
+        if re.fullmatch(r"\d+,[^,]*,[^,]*", line)
+    ]
     usual, found = set(words(rows[-1][2])), []
     for pid, argv, environ in rows[:-1]:
-        pairs = [entry.partition("=") for entry in words(environ) if "=" in entry and (entry not in usual or TUNING.match(entry))]
+        pairs = [
+            entry.partition("=")
+            for entry in words(environ)
+            if "=" in entry and (entry not in usual or TUNING.match(entry))
+        ]
         if split_program(words(argv)):
             found.append((int(pid), words(argv), {n: v for n, _, v in pairs if not _ORDINARY.fullmatch(n)}))
     return found
@@ -73,23 +85,38 @@ def _take_process(draft: Draft, process: Process) -> None:
 def _take_url(draft: Draft, url: str, ssh: str | None) -> None:
     endpoint, parts = endpoint_of(Preset(), url), urlsplit(url)
     nearby = _processes(ssh) if ssh or is_loopback(url) else []
-    on_port = [p for p in nearby if from_argv((split_program(p[1]) or ([], []))[1])[0].get("port", 8000) == parts.port]
+    on_port = [
+        p
+        for p in nearby
+        if from_argv((split_program(p[1]) or ([], []))[1])[0].get("port", 8000) == parts.port
+    ]
     if on_port:
         _take_process(draft, on_port[0])
     else:
         with closing(Control(endpoint)) as control:
             if ssh:
-                listing = json.loads(_run(f"curl -sSf --noproxy '*' {shlex.quote(control.api + '/models')}", ssh))["data"]
-                scrape = parse_scrape(_run(f"curl -s --noproxy '*' {shlex.quote(control.root + '/metrics')}", ssh))
+                listing = json.loads(
+                    _run(f"curl -sSf --noproxy '*' {shlex.quote(control.api + '/models')}", ssh)
+                )["data"]
+                scrape = parse_scrape(
+                    _run(f"curl -s --noproxy '*' {shlex.quote(control.root + '/metrics')}", ssh)
+                )
             else:
                 listing, scrape = control.models(), control.scrape()
         if not listing:
             raise ServerError(f"{url} serves no model")
-        draft.data |= {"model": listing[0].get("root") or listing[0]["id"], "server": reported_flags(listing[0], scrape.cache_config)}
-        draft.cannot_know("its command line cannot be seen from here, so only a few flags are listed; try --ssh HOST")
+        draft.data |= {
+            "model": listing[0].get("root") or listing[0]["id"],
+            "server": reported_flags(listing[0], scrape.cache_config),
+        }
+        draft.cannot_know(
+            "its command line cannot be seen from here, so only a few flags are listed; try --ssh HOST"
+        )
     draft.data["launch"] = {"url": api_url(url)}
     if ssh and is_loopback(url):
-        draft.cannot_know(f"the URL is {ssh}'s own loopback; add `host:`, or give an address that reaches it from here")
+        draft.cannot_know(
+            f"the URL is {ssh}'s own loopback; add `host:`, or give an address that reaches it from here"
+        )
 
 
 def _inspect(name: str, ssh: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -97,7 +124,9 @@ def _inspect(name: str, ssh: str | None) -> tuple[dict[str, Any], dict[str, Any]
     if ssh:
         engine = '"$(command -v docker || command -v podman)"'
         container = json.loads(_run(f"{engine} container inspect {shlex.quote(name)}", ssh))[0]
-        return container, json.loads(_run(f"{engine} image inspect {shlex.quote(container['Image'])}", ssh))[0]
+        return container, json.loads(_run(f"{engine} image inspect {shlex.quote(container['Image'])}", ssh))[
+            0
+        ]
     from .container import connect, engine_errors
 
     with closing(connect()) as client, engine_errors(f"inspect {name}"):
@@ -117,6 +146,10 @@ def snapshot(target: str | None, ssh: str | None) -> Draft:
         found = [process for process in _processes(ssh) if target in (None, str(process[0]))]
         if len(found) != 1:
             pids = ", ".join(str(process[0]) for process in found)
-            raise InputError(f"several servers run here (pids {pids}); name one" if found else "no such vLLM or llama.cpp process was found")
+            raise InputError(
+                f"several servers run here (pids {pids}); name one"
+                if found
+                else "no such vLLM or llama.cpp process was found"
+            )
         _take_process(draft, found[0])
     return draft

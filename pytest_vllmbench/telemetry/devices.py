@@ -17,7 +17,6 @@ VISIBILITY = {
     "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     "intel": ("ZE_AFFINITY_MASK",),
 }
-VISIBILITY_NAMES = {name for names in VISIBILITY.values() for name in names}
 
 
 @dataclass
@@ -75,7 +74,9 @@ def _named(word: str, vendor: str, sensors: Sequence[Sensor]) -> Sensor:
         if word == sensor.gpu.index or (word.startswith("GPU-") and sensor.gpu.id.startswith(word)):
             return sensor
     if sensors and word.isdigit():
-        raise InputError(f"{VISIBILITY[vendor][0]}: names GPU {word}, and this host has {len(sensors)}; correct it")
+        raise InputError(
+            f"{VISIBILITY[vendor][0]}: names GPU {word}, and this host has {len(sensors)}; correct it"
+        )
     return Unsensed(Gpu(vendor, word, f"{vendor}-{word}", f"{vendor} GPU"))
 
 

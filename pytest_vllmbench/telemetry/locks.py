@@ -63,7 +63,9 @@ def lease(devices: Sequence[str], count: int, holder: str, limit: float, say: Sa
         try:
             taken, busy = _take_free(devices, count)
         except OSError as error:
-            raise ServerError(f"cannot take a device lock: {error}; set VLLMBENCH_LOCKS to a shared folder") from None
+            raise ServerError(
+                f"cannot take a device lock: {error}; set VLLMBENCH_LOCKS to a shared folder"
+            ) from None
         if len(taken.devices) == count:
             for device in taken.devices:
                 with suppress(OSError):

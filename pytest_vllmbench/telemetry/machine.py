@@ -43,7 +43,9 @@ def local_machine(gpus: Sequence[Gpu], label: str | None) -> Machine:
         if values:
             # Whole GiB: the reported size moves by a few MiB from one driver to the next.
             step = 1024 if attribute == "memory_mib" else 1
-            facts[fact] = ", ".join(sorted({v if isinstance(v, str) else str(round(v / step) * step) for v in values}))
+            facts[fact] = ", ".join(
+                sorted({v if isinstance(v, str) else str(round(v / step) * step) for v in values})
+            )
     return Machine(slug(label or f"{len(gpus)}x {facts['gpu']}"), facts)
 
 

@@ -23,7 +23,9 @@ def short_of_memory(sensors: Sequence[Sensor], share: float) -> str:
     for sensor in sensors:
         reading, total = sensor.read(), sensor.gpu.memory_mib
         if total and reading.memory_mib is not None and total - reading.memory_mib < share * total:
-            holders = f"; it is held by pid {', '.join(map(str, sorted(reading.pids)))}" if reading.pids else ""
+            holders = (
+                f"; it is held by pid {', '.join(map(str, sorted(reading.pids)))}" if reading.pids else ""
+            )
             free = total - reading.memory_mib
             return f"GPU {sensor.gpu.index} has {free:.0f} MiB free, and the server needs {share * total:.0f}{holders}"
     return ""
@@ -37,7 +39,13 @@ def wait_until_cool(sensors: Sequence[Sensor], below: float, limit: float, say: 
     def too_warm() -> str:
         temperatures = [t for sensor in sensors if (t := sensor.read().temperature_c) is not None]
         if not temperatures:
-            raise ServerError("hardware.cool_below_c is set, and no GPU here reports a temperature; remove it")
-        return f"a GPU is at {max(temperatures):.0f} C, not below {below:g}" if max(temperatures) >= below else ""
+            raise ServerError(
+                "hardware.cool_below_c is set, and no GPU here reports a temperature; remove it"
+            )
+        return (
+            f"a GPU is at {max(temperatures):.0f} C, not below {below:g}"
+            if max(temperatures) >= below
+            else ""
+        )
 
     _wait(too_warm, limit, "timeouts.cool", say)

@@ -71,8 +71,12 @@ class JetsonSensor:
         self._root, self._monitor = root, label.parent
         self._channel = label.name.removeprefix("in").removesuffix("_label")
         zones = root.glob("class/thermal/thermal_zone*")
-        self._zone = next((zone for zone in zones if (_text(zone, "type") or "").lower().startswith("gpu")), None)
-        self.gpu = Gpu("jetson", "0", "jetson", _text(root, "firmware/devicetree/base/model") or "NVIDIA Jetson")
+        self._zone = next(
+            (zone for zone in zones if (_text(zone, "type") or "").lower().startswith("gpu")), None
+        )
+        self.gpu = Gpu(
+            "jetson", "0", "jetson", _text(root, "firmware/devicetree/base/model") or "NVIDIA Jetson"
+        )
 
     def read(self) -> Reading:
         volts = _number(self._monitor, 1e3, f"in{self._channel}_input")
@@ -86,7 +90,9 @@ class JetsonSensor:
 
 def jetson_sensors(root: Path) -> list[Sensor]:
     for label in sorted(root.glob("class/hwmon/*/in*_label")):
-        if _text(label.parent, "name") == "ina3221" and _JETSON_GPU_RAIL.match(_text(label.parent, label.name) or ""):
+        if _text(label.parent, "name") == "ina3221" and _JETSON_GPU_RAIL.match(
+            _text(label.parent, label.name) or ""
+        ):
             return [JetsonSensor(root, label)]
     return []
 
@@ -96,7 +102,11 @@ def card_sensors(root: Path, kernel: str | None) -> list[Sensor]:
     cards = [card for card in root.glob("class/drm/card*") if re.fullmatch(r"card\d+", card.name)]
     cards.sort(key=lambda card: str((card / "device").resolve()))
     for code, vendor in _VENDORS.items():
-        own = [card for card in cards if _text(card, "device/vendor") == code and any(card.glob("device/hwmon/*"))]
+        own = [
+            card
+            for card in cards
+            if _text(card, "device/vendor") == code and any(card.glob("device/hwmon/*"))
+        ]
         if own:
             return [CardSensor(card, vendor, index, kernel) for index, card in enumerate(own)]
     return []

@@ -66,7 +66,11 @@ class Window:
             if value is not None:
                 self._peaks[name] = max(value, self._peaks.get(name, value))
         for gpu in gpus:
-            means = {"clock_mhz": gpu.clock_mhz, "power_capped_share": gpu.power_capped, "throttled_share": gpu.throttled}
+            means = {
+                "clock_mhz": gpu.clock_mhz,
+                "power_capped_share": gpu.power_capped,
+                "throttled_share": gpu.throttled,
+            }
             for name, value in means.items():
                 if value is not None:
                     self._sums[name] += value

@@ -41,7 +41,9 @@ def benchy_figures(replies: Sequence[Reply], round_trip: float, new_tokens: int 
     prefills = [max(0.0, response - round_trip) for response in responses]
     figures.mean_of("ttfr_ms", (1000 * response for response in responses))
     figures.mean_of("est_ppt_ms", (1000 * prefill for prefill in prefills))
-    figures.mean_of("pp_req_tps", (n / prefill for n, prefill in zip(prompts, prefills, strict=True) if prefill))
+    figures.mean_of(
+        "pp_req_tps", (n / prefill for n, prefill in zip(prompts, prefills, strict=True) if prefill)
+    )
     decoded = [(reply.output_tokens or 1) - (reply.chunk_tokens or [1])[0] for reply in replies]
     spans = [decode_span(reply) for reply in replies]
     figures.mean_of("tg_req_tps", (n / span for n, span in zip(decoded, spans, strict=True) if span))

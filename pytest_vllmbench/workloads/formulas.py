@@ -67,7 +67,9 @@ def request_figures(replies: Sequence[Reply], duration: float) -> Figures:
     figures, latencies = Figures(), [latencies_ms(reply) for reply in replies]
     for name in latencies[0]:
         figures.mean_of(name, (value for row in latencies if (value := row[name]) is not None))
-    figures.mean_of("chunk_gap_ms", (1000 * (b - a) for reply in replies for a, b in pairwise(reply.chunk_times)))
+    figures.mean_of(
+        "chunk_gap_ms", (1000 * (b - a) for reply in replies for a, b in pairwise(reply.chunk_times))
+    )
     figures.mean_of("output_tokens", (reply.output_tokens or 0 for reply in replies))
     if tpots := figures.samples.get("tpot_ms"):
         figures.values["decode_tps"] = 1000 / fmean(tpots)
@@ -105,7 +107,9 @@ def acceptance_figures(counters: Mapping[str, float]) -> Figures:
 
 def round_figures(batches: Sequence[Batch]) -> Figures:
     replies, counters = [reply for batch in batches for reply in batch.replies], total_counters(batches)
-    figures = request_figures(replies, sum(batch.duration for batch in batches)) | acceptance_figures(counters)
+    figures = request_figures(replies, sum(batch.duration for batch in batches)) | acceptance_figures(
+        counters
+    )
     if not all(batch.cold for batch in batches):
         if all(reply.cached_tokens is not None for reply in replies):
             cached = sum(reply.cached_tokens or 0 for reply in replies)
@@ -131,7 +135,9 @@ def first_100_rate(replies: Iterable[Reply]) -> float | None:
     """The median over replies of 99 / (t100 - t1), each token at its chunk's time."""
     rates = []
     for reply in replies:
-        stamps = [t for t, count in zip(reply.chunk_times, reply.chunk_tokens, strict=False) for _ in range(count)]
+        stamps = [
+            t for t, count in zip(reply.chunk_times, reply.chunk_tokens, strict=False) for _ in range(count)
+        ]
         if len(stamps) >= 100 and stamps[99] > stamps[0]:
             rates.append(99 / (stamps[99] - stamps[0]))
     return median(rates) if rates else None

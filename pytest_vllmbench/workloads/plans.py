@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import cycle, islice, zip_longest
 from math import sqrt
 from statistics import median
 from typing import Any
@@ -29,10 +29,14 @@ class Shape:
     force: bool = False
     sampling: Mapping[str, Any] = field(default_factory=dict)
 
-    def requests(self, session: Session, prompts: Sequence[Prompt], salts: Sequence[str] = ()) -> list[Request]:
+    def requests(
+        self, session: Session, prompts: Sequence[Prompt], salts: Sequence[str] = ()
+    ) -> list[Request]:
         return [
-            session.request(prompt, self.output_tokens, api=self.api, force=self.force, salt=salt, **self.sampling)
-            for prompt, salt in zip(prompts, salts or [None] * len(prompts), strict=True)
+            session.request(
+                prompt, self.output_tokens, api=self.api, force=self.force, salt=salt, **self.sampling
+            )
+            for prompt, salt in zip_longest(prompts, salts)
         ]
 
 
@@ -59,12 +63,16 @@ def _salts(count: int) -> list[str]:
     return [secrets.token_hex(12) for _ in range(count)]
 
 
-def closed_loop(prompts: Sequence[Prompt], shape: Shape, concurrency: int, round_trip: float | None = None) -> Plan:
+def closed_loop(
+    prompts: Sequence[Prompt], shape: Shape, concurrency: int, round_trip: float | None = None
+) -> Plan:
     """With a `round_trip`, llama-benchy's figures are added."""
 
     def figures(batches: list[Batch]) -> Figures:
         one_wave = round_trip is not None and len(prompts) == concurrency
-        return round_figures(batches) | (benchy_figures(batches[0].replies, round_trip or 0) if one_wave else Figures())
+        return round_figures(batches) | (
+            benchy_figures(batches[0].replies, round_trip or 0) if one_wave else Figures()
+        )
 
     def play(session: Session) -> list[Batch]:
         return [session.measure(shape.requests(session, prompts), concurrency)]
@@ -72,18 +80,26 @@ def closed_loop(prompts: Sequence[Prompt], shape: Shape, concurrency: int, round
     return Plan("throughput", prompts, shape, {"concurrency": concurrency}, play, figures)
 
 
-def cached_context(contexts: Sequence[Prompt], prompts: Sequence[Prompt], shape: Shape, round_trip: float) -> Plan:
+def cached_context(
+    contexts: Sequence[Prompt], prompts: Sequence[Prompt], shape: Shape, round_trip: float
+) -> Plan:
     """Loads each context cold, then asks with it cached. Each prompt starts with its context."""
     new_tokens = (prompts[0].tokens or 0) - (contexts[0].tokens or 0)
 
     def play(session: Session) -> list[Batch]:
         salts = _salts(len(prompts))
-        loading = session.measure(shape.requests(session, contexts, salts), len(prompts), "context", cold=session.salted)
+        loading = session.measure(
+            shape.requests(session, contexts, salts), len(prompts), "context", cold=session.salted
+        )
         return [loading, session.measure(shape.requests(session, prompts, salts), len(prompts), cold=False)]
 
     def figures(batches: list[Batch]) -> Figures:
-        loading = benchy_figures(batches[0].replies, round_trip).renamed({"pp_tps": "ctx_pp_tps", "tg_tps": "ctx_tg_tps"})
-        return round_figures(batches[1:]) | benchy_figures(batches[1].replies, round_trip, new_tokens) | loading
+        loading = benchy_figures(batches[0].replies, round_trip).renamed(
+            {"pp_tps": "ctx_pp_tps", "tg_tps": "ctx_tg_tps"}
+        )
+        return (
+            round_figures(batches[1:]) | benchy_figures(batches[1].replies, round_trip, new_tokens) | loading
+        )
 
     return Plan("throughput", prompts, shape, {"concurrency": len(prompts), "cached": True}, play, figures)
 
@@ -94,7 +110,9 @@ def by_class(prompts: Sequence[Prompt], shape: Shape, concurrency: int) -> Plan:
 
     def play(session: Session) -> list[Batch]:
         return [
-            session.measure(shape.requests(session, repeated(own, max(len(own), concurrency))), concurrency, label)
+            session.measure(
+                shape.requests(session, repeated(own, max(len(own), concurrency))), concurrency, label
+            )
             for label, own in classes.items()
         ]
 
@@ -123,7 +141,11 @@ def open_loop(prompts: Sequence[Prompt], shape: Shape, cap: int | None, limits: 
 
 
 def rate_search(
-    at_rate: Callable[[float], list[Prompt]], shape: Shape, start: float, limits: Mapping[str, float], share: float
+    at_rate: Callable[[float], list[Prompt]],
+    shape: Shape,
+    start: float,
+    limits: Mapping[str, float],
+    share: float,
 ) -> Plan:
     """Doubles or halves the rate until it has one that holds and one that does not, then bisects."""
 
@@ -157,12 +179,20 @@ def conversations(openers: Sequence[Prompt], shape: Shape, turns: int) -> Plan:
         prompts, salts, batches = list(openers), _salts(len(openers)), []
         for turn, question in zip(range(turns), cycle(FOLLOW_UPS), strict=False):
             cold = turn == 0 and session.salted
-            batch = session.measure(shape.requests(session, prompts, salts), len(prompts), f"turn {turn + 1}", cold)
+            batch = session.measure(
+                shape.requests(session, prompts, salts), len(prompts), f"turn {turn + 1}", cold
+            )
             batches.append(batch)
             if any(reply.error for reply in batch.replies):
                 break
             prompts = [
-                Prompt([*prompt.messages, {"role": "assistant", "content": reply.text}, *Prompt.of(question).messages])
+                Prompt(
+                    [
+                        *prompt.messages,
+                        {"role": "assistant", "content": reply.text},
+                        *Prompt.of(question).messages,
+                    ]
+                )
                 for prompt, reply in zip(prompts, batch.replies, strict=True)
             ]
         return batches
@@ -177,7 +207,12 @@ def shared_prefix(prefix: Prompt, questions: Sequence[Prompt], shape: Shape, con
     def play(session: Session) -> list[Batch]:
         salt = _salts(1)
         loading = session.measure(shape.requests(session, [prefix], salt), 1, "prefix", cold=session.salted)
-        return [loading, session.measure(shape.requests(session, prompts, salt * len(prompts)), concurrency, cold=False)]
+        return [
+            loading,
+            session.measure(shape.requests(session, prompts, salt * len(prompts)), concurrency, cold=False),
+        ]
 
     params = {"concurrency": concurrency, "prefix_tokens": prefix.tokens}
-    return Plan("shared_prefix", [prefix, *prompts], shape, params, play, lambda batches: round_figures(batches[1:]))
+    return Plan(
+        "shared_prefix", [prefix, *prompts], shape, params, play, lambda batches: round_figures(batches[1:])
+    )

@@ -13,7 +13,13 @@ from ..records import Message, Prompt
 from ..rows import pick, read_rows, spelled
 
 _TEXT_KEYS = ("prompt", "text", "question", "instruction", "input", "content", "turns")
-_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant", "model": "assistant"}
+_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bot": "assistant",
+    "model": "assistant",
+}
 
 
 def _messages(turns: Sequence[Any], where: str) -> list[Message]:
@@ -50,7 +56,9 @@ def _seconds(fields: Mapping[str, Any], where: str) -> float | None:
 def to_prompt(row: Any, where: str) -> Prompt:
     if isinstance(row, Prompt):
         return row
-    fields = spelled(row) if isinstance(row, dict) else {"messages" if isinstance(row, list) else "prompt": row}
+    fields = (
+        spelled(row) if isinstance(row, dict) else {"messages" if isinstance(row, list) else "prompt": row}
+    )
     if isinstance(fields.get("body"), dict):  # a line of an OpenAI batch file
         fields |= spelled(fields["body"])
     turns, text = pick(fields, "messages", "conversations", "conversation"), pick(fields, *_TEXT_KEYS)

@@ -55,7 +55,7 @@ FOLLOW_UPS = [
     "Which part matters most?",
     "Sum up our conversation.",
 ]
-CHAT_COHORTS = {
+CHAT_COHORTS: dict[str, dict[str, float]] = {
     "greedy": {"temperature": 0},
     "sampled": {"temperature": 1.0, "top_p": 0.95, "top_k": 20, "presence_penalty": 0},
 }

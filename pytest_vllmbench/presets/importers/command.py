@@ -16,8 +16,26 @@ _SWITCHES = {
     "--rm", "--detach", "--interactive", "--tty", "--init", "--privileged", "--read-only", "--publish-all",
     "--no-healthcheck", "--oom-kill-disable", "--quiet", "--replace", "--sig-proxy",
 }  # fmt: skip
-_SHORT = {"-e": "--env", "-v": "--volume", "-p": "--publish", "-u": "--user", "-l": "--label", "--net": "--network"}
-_HARMLESS = {"--rm", "--detach", "--interactive", "--tty", "--init", "--name", "--restart", "--label", "--pull", "--replace"}
+_SHORT = {
+    "-e": "--env",
+    "-v": "--volume",
+    "-p": "--publish",
+    "-u": "--user",
+    "-l": "--label",
+    "--net": "--network",
+}
+_HARMLESS = {
+    "--rm",
+    "--detach",
+    "--interactive",
+    "--tty",
+    "--init",
+    "--name",
+    "--restart",
+    "--label",
+    "--pull",
+    "--replace",
+}
 _SAME_NAME = {"--ipc": "ipc", "--shm-size": "shm_size", "--user": "user"}
 
 
@@ -43,11 +61,18 @@ def _take_option(draft: Draft, container: Container, name: str, value: str) -> N
         container.env = read_env(draft.folder / value) | container.env
     elif name == "--mount":
         mount = {field: text for field, _, text in (part.partition("=") for part in value.split(","))}
-        source, target = mount.get("source") or mount.get("src"), mount.get("target") or mount.get("dst") or mount.get("destination")
-        container.volumes += [f"{source}:{target}" + (":ro" if {"readonly", "ro"} & mount.keys() else "")] if source else []
+        source, target = (
+            mount.get("source") or mount.get("src"),
+            mount.get("target") or mount.get("dst") or mount.get("destination"),
+        )
+        container.volumes += (
+            [f"{source}:{target}" + (":ro" if {"readonly", "ro"} & mount.keys() else "")] if source else []
+        )
     elif name in ("--volume", "--device", "--publish"):
         if "$(" not in value:
-            {"--volume": container.volumes, "--device": container.devices, "--publish": container.ports}[name].append(value)
+            {"--volume": container.volumes, "--device": container.devices, "--publish": container.ports}[
+                name
+            ].append(value)
     elif name == "--gpus":
         container.gpu_ids = re.findall(r"[\w-]+", value.partition("device=")[2])
         container.gpu_count = int(count[1]) if (count := re.fullmatch(r"(?:count=)?(\d+)", value)) else None
@@ -71,7 +96,10 @@ def _take_option(draft: Draft, container: Container, name: str, value: str) -> N
 
 def _docker_run(words: Sequence[str]) -> list[str] | None:
     for index, word in enumerate(words):
-        if os.path.basename(word) in ("docker", "podman", "nerdctl") and "run" in words[index + 1 : index + 3]:
+        if (
+            os.path.basename(word) in ("docker", "podman", "nerdctl")
+            and "run" in words[index + 1 : index + 3]
+        ):
             return list(words[words.index("run", index) + 1 :])
     return None
 
@@ -79,19 +107,25 @@ def _docker_run(words: Sequence[str]) -> list[str] | None:
 def take_command(draft: Draft, text: str) -> None:
     text = re.sub(r"(?m)^\s*```\w*\s*$", "", text).replace("\xa0", " ")
     if curly := re.search(r"[“”‘’]|\s[–—]\w", re.sub(r"(?m)#.*$", "", text)):
-        raise InputError(f"has {curly[0].strip()!r}, which a word processor put there; use plain quotes and hyphens")
+        raise InputError(
+            f"has {curly[0].strip()!r}, which a word processor put there; use plain quotes and hyphens"
+        )
     commands = exported(draft, parse_script(text, draft.expand, draft.cannot_know))
     found = False
     for command in commands:
         if not found and (words := _docker_run(command.words)) is not None:
-            outside = draft.data.pop("env", {}) | dict(filter(None, map(assignment, command.words[: -len(words)])))
+            outside = draft.data.pop("env", {}) | dict(
+                filter(None, map(assignment, command.words[: -len(words)]))
+            )
             container = Container()
             for name, value in _options(words):
                 _take_option(draft, container, name, value)
             if not words:
                 raise InputError("`docker run` names no image; paste the whole command")
             container.image, *container.command = words
-            container.env |= {n: outside[n] for n, v in container.env.items() if n in outside and v == f"${{{n}:-}}"}
+            container.env |= {
+                n: outside[n] for n, v in container.env.items() if n in outside and v == f"${{{n}:-}}"
+            }
             take_container(draft, container)
             found = True
             continue
@@ -102,4 +136,6 @@ def take_command(draft: Draft, text: str) -> None:
         else:
             draft.cannot_know(f"`{shlex.join(command.words)[:80]}` was not carried over; `before` can run it")
     if not found:
-        raise InputError("holds no `vllm serve`, `python -m vllm...`, `llama-server` or `docker run` command, and is no config")
+        raise InputError(
+            "holds no `vllm serve`, `python -m vllm...`, `llama-server` or `docker run` command, and is no config"
+        )

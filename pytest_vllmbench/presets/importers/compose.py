@@ -10,11 +10,23 @@ from ..yamlfile import read_env
 from .container import Container, take_container
 from .draft import Draft
 
-_NOT_CARRIED = ("build", "extends", "cap_add", "security_opt", "working_dir", "cpuset", "mem_limit", "secrets", "depends_on")
+_NOT_CARRIED = (
+    "build",
+    "extends",
+    "cap_add",
+    "security_opt",
+    "working_dir",
+    "cpuset",
+    "mem_limit",
+    "secrets",
+    "depends_on",
+)
 
 
 def _gpu_requests(service: dict[str, Any]) -> list[dict[str, Any]]:
-    reserved = (((service.get("deploy") or {}).get("resources") or {}).get("reservations") or {}).get("devices") or []
+    reserved = (((service.get("deploy") or {}).get("resources") or {}).get("reservations") or {}).get(
+        "devices"
+    ) or []
     return [*reserved, *(service["gpus"] if isinstance(service.get("gpus"), list) else [])]
 
 
@@ -23,7 +35,9 @@ def choose(names: list[str], likely: list[str], wanted: str | None, what: str) -
         raise InputError(f"has no {what} '{wanted}'; {suggest(wanted, names)}")
     candidates = [wanted] if wanted else likely or names
     if len(candidates) != 1:
-        raise InputError(f"has {len(candidates)} {what}s that could be meant ({', '.join(candidates)}); choose one with --service")
+        raise InputError(
+            f"has {len(candidates)} {what}s that could be meant ({', '.join(candidates)}); choose one with --service"
+        )
     return candidates[0]
 
 
@@ -48,7 +62,9 @@ def _take_env(draft: Draft, service: dict[str, Any], container: Container) -> No
             draft.cannot_know(f"env_file {path.name} is not there, so its variables are not listed")
     listed = service.get("environment") or {}
     if isinstance(listed, list):
-        listed = {name: value if equals else None for name, equals, value in (str(e).partition("=") for e in listed)}
+        listed = {
+            name: value if equals else None for name, equals, value in (str(e).partition("=") for e in listed)
+        }
     for name, value in listed.items():
         container.set_env(name, value)
 
@@ -69,19 +85,31 @@ def take_compose(draft: Draft, services: dict[str, Any], wanted: str | None) -> 
         image=service["image"],
         entrypoint=_words(service.get("entrypoint")) or None,
         command=_words(service.get("command")),
-        volumes=[found for volume in service.get("volumes") or [] if ":" in (found := _volume(draft, volume)).lstrip(":")],
+        volumes=[
+            found
+            for volume in service.get("volumes") or []
+            if ":" in (found := _volume(draft, volume)).lstrip(":")
+        ],
         devices=[str(device) for device in service.get("devices") or []],
-        ports=[str(port["target"] if isinstance(port, dict) else port) for port in service.get("ports") or []],
+        ports=[
+            str(port["target"] if isinstance(port, dict) else port) for port in service.get("ports") or []
+        ],
         runtime=service.get("runtime"),
     )
     _take_env(draft, service, container)
     for request in _gpu_requests(service):
         container.gpu_count = int(request["count"]) if str(request.get("count")).isdigit() else None
-        container.gpu_ids = [gpu for listed in request.get("device_ids") or [] for gpu in str(listed).split(",")]
+        container.gpu_ids = [
+            gpu for listed in request.get("device_ids") or [] for gpu in str(listed).split(",")
+        ]
     limits = service.get("ulimits") or {}
-    container.options = {key: service.get(key) for key in ("ipc", "shm_size", "privileged", "user", "group_add")}
+    container.options = {
+        key: service.get(key) for key in ("ipc", "shm_size", "privileged", "user", "group_add")
+    }
     container.options["network"] = "host" if service.get("network_mode") == "host" else None
-    container.options["ulimits"] = {name: limit["hard"] if isinstance(limit, dict) else limit for name, limit in limits.items()}
+    container.options["ulimits"] = {
+        name: limit["hard"] if isinstance(limit, dict) else limit for name, limit in limits.items()
+    }
     for key in (key for key in _NOT_CARRIED if key in service):
         draft.cannot_know(f"the service's `{key}` was not carried over")
     take_container(draft, container)

@@ -34,14 +34,23 @@ class Container:
 
 def _take_gpus(draft: Draft, container: Container, launch: dict[str, Any]) -> None:
     devices = [re.sub(r"^([^:]+):\1(:rwm)?$", r"\1", device) for device in container.devices]
-    cdi = [device.partition("=")[2] for device in devices + container.gpu_ids if device.startswith("nvidia.com/gpu=")]
+    cdi = [
+        device.partition("=")[2]
+        for device in devices + container.gpu_ids
+        if device.startswith("nvidia.com/gpu=")
+    ]
     access = "cdi" if cdi else "nvidia-runtime" if container.runtime == "nvidia" else None
     access = access or next((name for name, paths in _IMPLIED_DEVICES.items() if paths[0] in devices), None)
     implied = _IMPLIED_DEVICES.get(access or "", ())
-    launch |= {"gpu_access": access, "devices": [d for d in devices if d not in implied and "nvidia.com/" not in d]}
+    launch |= {
+        "gpu_access": access,
+        "devices": [d for d in devices if d not in implied and "nvidia.com/" not in d],
+    }
     ids = [gpu for gpu in cdi or container.gpu_ids if gpu != "all"]
     if ids:
-        draft.cannot_know(f"it names GPU {','.join(ids)}; free ones will be taken, unless env.CUDA_VISIBLE_DEVICES says which")
+        draft.cannot_know(
+            f"it names GPU {','.join(ids)}; free ones will be taken, unless env.CUDA_VISIBLE_DEVICES says which"
+        )
     count = len(ids) or container.gpu_count
     if count and count != Preset(server=normalise(draft.section("server"))).gpus_needed:
         draft.section("hardware")["gpus"] = count
@@ -55,20 +64,28 @@ def take_container(draft: Draft, container: Container) -> None:
     if not entrypoint and command[:1] == ["serve"]:  # under ENTRYPOINT ["vllm"]
         command = ["vllm", *command]
     program = take_program(draft, [*entrypoint, *command])
-    has_flags = any(word.startswith(("--model", "--served-model-name", "--max-model-len")) for word in command)
+    has_flags = any(
+        word.startswith(("--model", "--served-model-name", "--max-model-len")) for word in command
+    )
     if program is not None:
         set_launcher(draft, "entrypoint", program)
-    elif has_flags or (not entrypoint and ("vllm" in container.image.lower() or any(w.startswith("--") for w in command))):
+    elif has_flags or (
+        not entrypoint and ("vllm" in container.image.lower() or any(w.startswith("--") for w in command))
+    ):
         take_arguments(draft, command)
         if entrypoint:
             launch["entrypoint"] = entrypoint
-            draft.cannot_know(f"{shlex.join(entrypoint)} is an opaque launcher; it must take the model as its first argument")
+            draft.cannot_know(
+                f"{shlex.join(entrypoint)} is an opaque launcher; it must take the model as its first argument"
+            )
     else:
         inner = re.search(r"(\d+)(/tcp)?$", container.ports[0]) if container.ports else None
         launch |= {"pass_flags": False, "entrypoint": entrypoint, "args": command}
         launch["port"] = int(inner[1]) if inner and inner[1] != "8000" else None
         what = shlex.join([*entrypoint, *command]) or "the image's own command"
-        draft.cannot_know(f"`{what}` is an opaque launcher: no vLLM flag or model is visible, and it is run as it is")
+        draft.cannot_know(
+            f"`{what}` is an opaque launcher: no vLLM flag or model is visible, and it is run as it is"
+        )
     launch |= container.options | {"volumes": [volume for volume in container.volumes if volume != HUB_MOUNT]}
     if launch.get("ipc") == "host" and not launch.get("shm_size"):
         del launch["ipc"]  # our default
@@ -83,7 +100,10 @@ def from_inspection(inspected: dict[str, Any], image_env: list[str]) -> Containe
         image=config["Image"],
         entrypoint=shlex.split(entrypoint) if isinstance(entrypoint, str) else entrypoint,
         command=config.get("Cmd") or [],
-        volumes=[re.sub(r":(rw|(ro))\b.*$", lambda m: ":ro" if m[2] else "", bind) for bind in host.get("Binds") or []],
+        volumes=[
+            re.sub(r":(rw|(ro))\b.*$", lambda m: ":ro" if m[2] else "", bind)
+            for bind in host.get("Binds") or []
+        ],
         devices=[device["PathOnHost"] for device in host.get("Devices") or []],
         ports=list(host.get("PortBindings") or {}),
         runtime=host.get("Runtime"),
@@ -93,7 +113,10 @@ def from_inspection(inspected: dict[str, Any], image_env: list[str]) -> Containe
         if entry not in image_env and name not in ("PATH", "HOME", "HOSTNAME", "TERM", "container"):
             container.set_env(name, value)
     for request in host.get("DeviceRequests") or []:
-        container.gpu_count, container.gpu_ids = max(request.get("Count") or 0, 0), request.get("DeviceIDs") or []
+        container.gpu_count, container.gpu_ids = (
+            max(request.get("Count") or 0, 0),
+            request.get("DeviceIDs") or [],
+        )
     container.options = {
         "ipc": "host" if host.get("IpcMode") == "host" else None,
         "network": "host" if host.get("NetworkMode") == "host" else None,

@@ -17,10 +17,14 @@ from .kbench import take_target
 
 def _is_yaml(path: Path, text: str) -> bool:
     first = re.search(r"(?m)^\s*([^#\s].*)$", text)
-    return path.suffix in (".yaml", ".yml", ".json") or bool(first and re.match(r"---|\{|[\w.-]+:(\s|$)", first[1]))
+    return path.suffix in (".yaml", ".yml", ".json") or bool(
+        first and re.match(r"---|\{|[\w.-]+:(\s|$)", first[1])
+    )
 
 
-def import_file(path: Path, variables: Mapping[str, str], service: str | None = None, text: str | None = None) -> Draft:
+def import_file(
+    path: Path, variables: Mapping[str, str], service: str | None = None, text: str | None = None
+) -> Draft:
     text = read_text(path, FILE_LIMIT) if text is None else text
     data = parse_yaml(text, str(path)) if _is_yaml(path, text) else None
     draft = Draft(path.parent, variables)
@@ -38,11 +42,15 @@ def import_file(path: Path, variables: Mapping[str, str], service: str | None = 
             if env_file := sidecar(path, is_native(data)):
                 draft.data["env"] = read_env(env_file) | (draft.data.get("env") or {})
             elif mentioned := re.search(r"[\w.-]+\.env\b", text):
-                draft.cannot_know(f"it mentions {mentioned[0]}, which is not beside it, so no env switch is listed")
+                draft.cannot_know(
+                    f"it mentions {mentioned[0]}, which is not beside it, so no env switch is listed"
+                )
             draft.unknown += dropped_by_vllm(path) if path.is_file() else []
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         # Other people's formats: any level may hold something that their own tools would refuse too.
-        raise InputError(f"{path}: is not laid out as its format requires ({error}); check it with the tool that reads it") from None
+        raise InputError(
+            f"{path}: is not laid out as its format requires ({error}); check it with the tool that reads it"
+        ) from None
     return draft

@@ -33,7 +33,9 @@ class Draft:
         """A secret, or a variable with no value, stays a reference to be filled in at launch."""
 
         def unset(name: str) -> str:
-            self.cannot_know(f"the variable {name} is not set; export it and import again, or before each run")
+            self.cannot_know(
+                f"the variable {name} is not set; export it and import again, or before each run"
+            )
             return f"${{{name}}}"
 
         def keep_secret(name: str, default: str | None) -> str | None:
@@ -51,7 +53,9 @@ class Draft:
         for name, value in data.get("env", {}).items():
             if is_secret_name(name) and value and len(str(value)) > 1 and "${" not in str(value):
                 data["env"][name] = f"${{{name}}}"
-                self.cannot_know(f"env.{name} held a secret, and is now a reference; export {name} before a run")
+                self.cannot_know(
+                    f"env.{name} held a secret, and is now a reference; export {name} before a run"
+                )
         if not data.get("model") and not data.get("launch", {}).get("url"):
             self.cannot_know("no model is named; add `model:`")
         return {key: data[key] for key in (*_ORDER, *data) if data.get(key)}

@@ -19,10 +19,14 @@ def take_target(draft: Draft, registry: dict[str, Any], wanted: str | None) -> N
         "server": length | (serving.get("flags") or {}),
         "launch": {"url": serving["base_url"]} if serving.get("base_url") else None,
         "sampling": serving.get("sampling"),
-        "hardware": {"bandwidth_gbs": host["memory_bandwidth_gbs"]} if "memory_bandwidth_gbs" in host else None,
+        "hardware": {"bandwidth_gbs": host["memory_bandwidth_gbs"]}
+        if "memory_bandwidth_gbs" in host
+        else None,
         "aliases": target.get("aliases"),
         "tier": target.get("tier") if target.get("tier") in get_args(Tier) else None,
         "family": target.get("family"),
         "notes": target.get("notes"),
     }
-    draft.cannot_know(f"the checkpoint behind the served name {serving.get('model_name')}; to boot it here, set `model` to that")
+    draft.cannot_know(
+        f"the checkpoint behind the served name {serving.get('model_name')}; to boot it here, set `model` to that"
+    )

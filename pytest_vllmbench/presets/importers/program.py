@@ -35,7 +35,11 @@ def take_arguments(draft: Draft, arguments: Sequence[str]) -> None:
             flags["config"] = config
             draft.cannot_know(f"--config {config} cannot be read from here, so its flags are not listed")
     # A bare unset variable may stand for any number of words.
-    words = [word for word in positional if not re.fullmatch(r"\$\{\w*(ARGS|FLAGS|OPT|CMD|COMMAND|EXTRA)\w*\}", word)]
+    words = [
+        word
+        for word in positional
+        if not re.fullmatch(r"\$\{\w*(ARGS|FLAGS|OPT|CMD|COMMAND|EXTRA)\w*\}", word)
+    ]
     model = flags.pop("model", None) or flags.pop("hf-repo", None) or flags.pop("-hf", None)
     if words and not (model and words[0].startswith("$")):
         model = words.pop(0)
@@ -50,7 +54,11 @@ def _shell_script(argv: Sequence[str]) -> int | None:
     """The index of the script in `bash -lc SCRIPT ...`."""
     if not argv or os.path.basename(argv[0]) not in _SHELLS:
         return None
-    words = (at for at, word in enumerate(argv) if at and not word.startswith("-") and not re.fullmatch(r"-\w*o", argv[at - 1]))
+    words = (
+        at
+        for at, word in enumerate(argv)
+        if at and not word.startswith("-") and not re.fullmatch(r"-\w*o", argv[at - 1])
+    )
     index = next(words, None)
     return index if index and any(re.fullmatch(r"-\w*c\w*", option) for option in argv[1:index]) else None
 
@@ -72,8 +80,12 @@ def _take_script(draft: Draft, argv: Sequence[str], index: int, depth: int) -> l
         draft.cannot_know("the script starts the server in several ways; the last was taken")
     start = starts[-1]
     span = (start.spans[0][0], start.spans[-1][1])
-    assigned = dict(filter(None, (assignment(w) for c in raw if c.spans[0][0] < span[0] for w in c.words[:2])))
-    expanded = parse_script(script[span[0] : span[1]], lambda text, _: draft.expand(text, env | assigned), draft.cannot_know)
+    assigned = dict(
+        filter(None, (assignment(w) for c in raw if c.spans[0][0] < span[0] for w in c.words[:2]))
+    )
+    expanded = parse_script(
+        script[span[0] : span[1]], lambda text, _: draft.expand(text, env | assigned), draft.cannot_know
+    )
     words = [part for word in expanded[0].words for part in (passed if word == ALL_ARGUMENTS else [word])]
     program = take_program(draft, words, depth + 1) or []
     if len(raw) == 1 and not any(re.fullmatch(r"-\w*[il]\w*|--login", option) for option in argv[1:index]):

@@ -26,7 +26,9 @@ def assignment(word: str) -> tuple[str, str] | None:
 
 
 class _Scanner:
-    def __init__(self, text: str, expand: Callable[[str, dict[str, str]], str], unknown: Callable[[str], None]) -> None:
+    def __init__(
+        self, text: str, expand: Callable[[str, dict[str, str]], str], unknown: Callable[[str], None]
+    ) -> None:
         self.text, self.at, self._expand, self._unknown = text, 0, expand, unknown
         self.commands = [Command()]
         self.assigned: dict[str, str] = {}
@@ -51,7 +53,9 @@ class _Scanner:
 
     def until(self, closing: str, start: int) -> int:
         if (end := self.text.find(closing, start)) < 0:
-            raise InputError(f"a {closing} is never closed after {self.text[self.at : self.at + 30]!r}; close it")
+            raise InputError(
+                f"a {closing} is never closed after {self.text[self.at : self.at + 30]!r}; close it"
+            )
         return end
 
     def substitution(self) -> str:
@@ -80,7 +84,13 @@ class _Scanner:
             self.at += 4 if text[self.at + 1] == "{" else 2
             self.add(ALL_ARGUMENTS)
             return
-        end = closing_brace(text, self.at + 2) + 1 if text.startswith("${", self.at) else name.end() if name else self.at + 1
+        end = (
+            closing_brace(text, self.at + 2) + 1
+            if text.startswith("${", self.at)
+            else name.end()
+            if name
+            else self.at + 1
+        )
         value, self.at = self._expand(text[self.at : end], self.assigned), end
         if quoted or assignment(self.word or "") or "$(" in value:
             self.add(value)
@@ -97,7 +107,9 @@ class _Scanner:
         while (char := self.text[self.at : self.at + 1]) != '"':
             following = self.text[self.at + 1 : self.at + 2]
             if not char:
-                raise InputError(f'a " is never closed after {self.text[self.start : self.start + 30]!r}; close it')
+                raise InputError(
+                    f'a " is never closed after {self.text[self.start : self.start + 30]!r}; close it'
+                )
             if char in "$`":
                 self.dollar(quoted=True)
             elif joined := _CONTINUATION.match(self.text, self.at):
@@ -139,7 +151,9 @@ class _Scanner:
             self.at += 1
 
 
-def parse_script(text: str, expand: Callable[[str, dict[str, str]], str], unknown: Callable[[str], None]) -> list[Command]:
+def parse_script(
+    text: str, expand: Callable[[str, dict[str, str]], str], unknown: Callable[[str], None]
+) -> list[Command]:
     """`expand` gets a variable reference, and the variables that the script has set so far."""
     scanner = _Scanner(text, expand, unknown)
     while scanner.at < len(text):
