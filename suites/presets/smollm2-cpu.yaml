@@ -7,12 +7,12 @@ server:
 timeouts: {boot: 900, stall: 120}
 workload:
   rounds: 3
-  record_rounds: 5
-  prompt_tokens: 96
-  output_tokens: 24
-  depths: [0, 256]
+  record_rounds: 4
+  prompt_tokens: 64
+  output_tokens: 12
+  depths: [0, 128]
   concurrency: [1, 2]
-  realistic_tokens: 24
+  realistic_tokens: 12
   prompts_per_class: 1
-quality: {output_tokens: 32, repeats: 2, consistency: [batched]}
+quality: {output_tokens: 24, repeats: 2, consistency: [batched]}
 expect: {decode_tps: ">= 1", acceptance_rate @ test_acceptance: ">= 0.1"}

@@ -5,7 +5,7 @@ launch:
   extra_index: https://download.pytorch.org/whl/cpu  # only if pip's own sources lack the CPU torch
 hardware: {gpus: 0}
 server:
-  dtype: bfloat16
+  dtype: float32  # bfloat16 is emulated, and far slower, on many CPUs
   enforce-eager: true
   distributed-executor-backend: uni
   kv-cache-memory-bytes: 512M  # the default is 92% of the machine's memory

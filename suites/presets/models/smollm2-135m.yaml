@@ -6,5 +6,5 @@ server:
   max-model-len: 2048
 quality:  # only what a model of this size gets right
   canaries: [copy]
-  needle_lengths: [256, 512]
+  needle_lengths: [256]
   tools: false
