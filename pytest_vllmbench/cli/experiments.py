@@ -95,8 +95,8 @@ def record(arguments: Arguments) -> int:
                 f"{failed.key} failed: {failed.message}\n{preset.name}: {boots[-1].verdict}. Nothing was recorded; see {lab.evidence}"
             )
             return 1
-    partial = bool(lab.last_run and lab.last_run.partial)
-    notes = recording.record(project.baselines, boots, preset.gate, extend=arguments.extend, partial=partial)
+    scope = recording.Scope(bool(lab.last_run and lab.last_run.partial), [project.library.folder.parent, project.root])
+    notes = recording.record(project.baselines, boots, preset.gate, extend=arguments.extend, scope=scope)
     lab.finish()
     say("\n".join(notes))
     return 0

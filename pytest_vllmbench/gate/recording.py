@@ -1,6 +1,7 @@
 """Writing baselines. Nothing calls this unless the user asked to record."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import expm1
 from pathlib import Path
 from statistics import fmean
@@ -16,15 +17,29 @@ from .baseline import ENOUGH_BOOTS, Baseline, Entry, baseline_path, read_baselin
 from .judge import is_gated, lower_is_better
 
 
-def unmatched(baseline: Baseline, result: PresetResult, partial: bool) -> list[str]:
-    """Entries that this run should have measured: their test ran, or is gone from a file that ran whole."""
+@dataclass(frozen=True)
+class Scope:
+    """What a run covered."""
+
+    partial: bool
+    folders: Sequence[Path]  # those that a key's file may be relative to
+
+    def has_file(self, name: str) -> bool:
+        return any((folder / name).exists() for folder in self.folders)
+
+
+def unmatched(baseline: Baseline, result: PresetResult, scope: Scope) -> list[str]:
+    """Entries that this run should have measured: their test ran, or it or its file is gone."""
     measured = {measurement.key for measurement in result.measurements()}
     cases = {case.key: case for case in result.cases}
-    files = set() if partial else {key.partition("::")[0] for key in cases}
+    files = {key.partition("::")[0] for key in cases}
 
     def missing(key: str) -> bool:
         case = cases.get(key.rpartition("#")[0] if key not in cases and "#" in key else key)
-        return case.outcome != "failed" if case else key.partition("::")[0] in files
+        if case:
+            return case.outcome != "failed"
+        file = key.partition("::")[0]
+        return not scope.partial and (file in files or not scope.has_file(file))
 
     return [key for key in baseline.entries if key not in measured and missing(key)]
 
@@ -73,7 +88,7 @@ def _check_extends(path: Path, baseline: Baseline, result: PresetResult) -> None
 
 
 def record(
-    folder: Path, boots: Sequence[PresetResult], gate: Gate, *, extend: bool, partial: bool
+    folder: Path, boots: Sequence[PresetResult], gate: Gate, *, extend: bool, scope: Scope
 ) -> list[str]:
     """Records the boots of one preset, all or none. Returns what the user should know."""
     first = boots[0]
@@ -102,7 +117,7 @@ def record(
         if not any(not measurement.void for result in boots for measurement in result.measurements()):
             raise InputError(f"nothing was recorded for {first.name}, because nothing valid was measured")
         if old and not extend:
-            notes += _carry_over(path, old, new, unmatched(old, first, partial), gate)
+            notes += _carry_over(path, old, new, unmatched(old, first, scope), gate)
         for key, entry in new.entries.items():
             if unstable := [output for output in entry.outputs.values() if output.unstable]:
                 notes.append(

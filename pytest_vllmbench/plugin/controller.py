@@ -47,6 +47,7 @@ class Controller:
         self._states: dict[str, PresetResult] = {}
         self._cases: dict[str, list[Case]] = {name: [] for name in presets}
         self._started = now()
+        self._scope = recording.Scope(collection.is_partial(config), [config.rootpath / briefing.suites, config.rootpath])
         self._problems: list[str] = []
         self._run: RunResult | None = None
         self._benchmark_json = take_benchmark_json(config)
@@ -112,7 +113,7 @@ class Controller:
             result.verdict, result.advice = conclude(result, self.briefing.mode, interrupted)
             results.append(result)
         command = shlex.join(["pytest", *map(str, self._config.invocation_params.args)])
-        partial = collection.is_partial(self._config)
+        partial = self._scope.partial
         whole = not (partial or collection.leaves_files_out(self._config))
         return RunResult(
             FORMAT,
@@ -148,18 +149,18 @@ class Controller:
             result.notes.append(
                 f"there are baselines for {', '.join(recorded)}, and this machine is {result.machine.name}"
             )
-        elif recorded and (gone := recording.unmatched(recorded[result.machine.name], result, run.partial)):
+        elif recorded and (gone := recording.unmatched(recorded[result.machine.name], result, self._scope)):
             result.unmatched = len(gone)
             (result.errors if briefing.strict else result.notes).append(
                 f"in the baseline, and not measured: {', '.join(gone)}"
             )
 
-    def _record(self, result: PresetResult, partial: bool) -> None:
+    def _record(self, result: PresetResult) -> None:
         extend, gate = self.briefing.mode == "extend", self._presets[result.name].gate
         try:
             if result.errors:
                 raise InputError(f"nothing was recorded for {result.name}, because of the error above")
-            result.notes += recording.record(self._baselines, [result], gate, extend=extend, partial=partial)
+            result.notes += recording.record(self._baselines, [result], gate, extend=extend, scope=self._scope)
         except InputError as error:
             result.errors.append(str(error))
 
@@ -175,7 +176,7 @@ class Controller:
             if not cut_short:
                 self._check_coverage(result, run)
                 if run.mode in ("update", "extend"):
-                    self._record(result, run.partial)
+                    self._record(result)
             result.verdict, result.advice = conclude(result, run.mode, cut_short)
         for publish in (self._save, self._export):
             try:

@@ -130,7 +130,7 @@ class Timeouts(Section):
     memory: PositiveFloat = 120
     cool: PositiveFloat = 600
     hook: PositiveFloat = 600
-    stop: PositiveFloat = 20
+    stop: PositiveFloat = 5  # a booting vLLM ignores SIGTERM, and a cancelled job has 10 s
 
 
 class Sampling(Section):

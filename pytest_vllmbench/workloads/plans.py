@@ -34,10 +34,19 @@ class Shape:
     ) -> list[Request]:
         return [
             session.request(
-                prompt, self.output_tokens, api=self.api, force=self.force, salt=salt, **self.sampling
+                _tagged(prompt, salt) if session.engine == "openai" else prompt,
+                self.output_tokens, api=self.api, force=self.force, salt=salt, **self.sampling
             )
             for prompt, salt in zip_longest(prompts, salts)
         ]
+
+
+def _tagged(prompt: Prompt, salt: str | None) -> Prompt:
+    """A hosted endpoint takes no cache_salt, so the salt starts the prompt."""
+    first, *rest = prompt.messages
+    tag, content = f"[{(salt or _salts(1)[0])[:8]}] ", first["content"]
+    tagged = [{"type": "text", "text": tag}, *content] if isinstance(content, list) else tag + (content or "")
+    return replace(prompt, messages=[first | {"content": tagged}, *rest])
 
 
 @dataclass

@@ -1,0 +1,116 @@
+"""Our load client beside its peers, in one run, against a server that knows the truth. Linux only."""
+
+import argparse
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+from typing import IO, NamedTuple
+
+import contenders
+import httpx
+import psutil
+from contenders import OUTPUT_TOKENS, PEERS, STREAMS, Contender, Job
+
+from pytest_vllmbench.workloads.formulas import percentile
+
+ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER, so that no helper process escapes the count
+
+
+class Score(NamedTuple):
+    cpu_us: float
+    ttft_error_ms: float
+    rate_error: float
+    start_s: float
+    memory_mib: float
+    seconds: float
+
+
+def true_rate(rows: list[list[float]], in_waves: bool) -> float:
+    if not in_waves:
+        return len(rows) * OUTPUT_TOKENS / (max(row[2] for row in rows) - min(row[0] for row in rows))
+    waves = [rows[at : at + STREAMS] for at in range(0, len(rows), STREAMS)]
+    return fmean(STREAMS * (OUTPUT_TOKENS - 1) / (max(r[2] for r in wave) - min(r[1] for r in wave)) for wave in waves)
+
+
+def tree_cpu(pid: int) -> float:
+    total = 0.0
+    for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
+    """CPU counts from the first timed request until the client has exited, so its parsing is in it."""
+    with (job.folder / "output").open("w") as output:
+        started = time.time()
+        client = subprocess.Popen(contender.command.split(), cwd=job.folder, stdout=output, stderr=output)
+    while not signals.readline() and client.poll() is None:
+        time.sleep(0.002)
+    if client.returncode is not None:
+        raise RuntimeError((job.folder / "output").read_text()[-2000:])
+    before = tree_cpu(client.pid)
+    usages = [os.wait4(client.pid, 0)[2]]
+    ended = time.time()
+    for orphan in (child for child in psutil.Process().children() if "timing_server" not in str(child.cmdline())):
+        orphan.kill()
+        usages.append(os.wait4(orphan.pid, 0)[2])
+    rows = [row for row in httpx.get(f"{job.url}/truth", trust_env=False).json() if row[3] == OUTPUT_TOKENS]
+    ttfts, rate = contender.report()
+    timed = rows[-len(ttfts) :]  # any others were a warm-up
+    # By rank, as not every client names its requests. No other pairing gives a smaller error.
+    pairs = zip(sorted(ttfts), sorted(1000 * (row[1] - row[0]) for row in timed), strict=True)
+    return Score(
+        1e6 * (sum(usage.ru_utime + usage.ru_stime for usage in usages) - before) / (len(rows) * OUTPUT_TOKENS),
+        percentile(sorted(abs(seen - true) for seen, true in pairs), 0.99),
+        rate / true_rate(timed, contender.in_waves) - 1,
+        rows[0][0] - started,
+        usages[0].ru_maxrss / 1024,
+        ended - rows[0][0],
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=2048)
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for the peers")
+    parser.add_argument("--scale", action="store_true", help="also run ours with ten times the requests")
+    for peer in PEERS:
+        parser.add_argument(f"--{peer}", dest=peer, metavar="PROGRAM")
+    options = vars(parser.parse_args())
+    makers: dict[str, Callable[[Job, str], Contender]] = {"bare reader": contenders.bare, "ours": contenders.ours}
+    makers |= {name: maker for name, maker in PEERS.items() if options[name]}
+    makers |= {"ours x10": contenders.ours} if options["scale"] else {}
+    ctypes.CDLL(None).prctl(ADOPT_ORPHANS, 1)
+    command = [sys.executable, Path(__file__).with_name("timing_server.py")]
+    scores = {}
+    print("| Client | CPU, µs/token | p99 TTFT error, ms | Rate error | First request, s | Largest process, MiB | Time, s |")
+    print("|---" * 7 + "|")
+    for name, maker in makers.items():
+        with (
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as server,
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            assert server.stdout
+            requests = options["requests"] * (10 if name.endswith("x10") else 1)
+            job = Job(int(server.stdout.readline()), requests, Path(folder), options["tokenizer"])
+            os.set_blocking(server.stdout.fileno(), False)
+            s = scores[name] = score(maker(job, options.get(name, "")), job, server.stdout)
+        cells = f"{s.cpu_us:.1f} | {s.ttft_error_ms:.1f} | {s.rate_error:+.2%} | {s.start_s:.2f} | {s.memory_mib:.0f}"
+        print(f"| {name} | {cells} | {s.seconds:.1f} |", flush=True)
+    ours, peers = scores["ours"], [found for name, found in scores.items() if name in PEERS]
+    print(f"\nCPU, ours / bare reader: {ours.cpu_us / scores['bare reader'].cpu_us:.2f}")
+    if peers:
+        print(f"CPU, ours / best peer: {ours.cpu_us / min(peer.cpu_us for peer in peers):.2f}")
+        print(f"TTFT error, ours / best peer: {ours.ttft_error_ms / min(peer.ttft_error_ms for peer in peers):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+import os
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from support import SMALL, Project, eventually, program, script_env, write_vllm
+
+from pytest_vllmbench import Bench, Preset, redact
+from pytest_vllmbench.cli import main
+from pytest_vllmbench.deployment import Deployment, Site
+from pytest_vllmbench.gate.judge import Judge
+from pytest_vllmbench.meter.ledger import Ledger
+from pytest_vllmbench.presets.flags import merge, to_argv
+from pytest_vllmbench.servers.process import free_port
+
+
+@pytest.fixture(autouse=True)
+def own_machine(monkeypatch, tmp_path):
+    """No test sees this host's CI, GPUs or locks."""
+    for name in list(os.environ):
+        if name.startswith(("GITHUB_", "VLLM_", "PYTEST_XDIST")) or name.endswith("_VISIBLE_DEVICES") or name == "CI":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("VLLMBENCH_LOCKS", str(tmp_path / "locks"))
+    monkeypatch.setenv("VLLMBENCH_SYSFS", str(tmp_path / "sys"))
+    monkeypatch.setenv("VLLMBENCH_MACHINE", "box")
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr(redact, "_secrets", set())
+
+
+@pytest.fixture
+def project(pytester):
+    return Project(pytester)
+
+
+@pytest.fixture
+def cli(capsys):
+    """The `vllmbench` command in this process: gives its status and all that it printed."""
+
+    def run(*args):
+        capsys.readouterr()
+        status = main([str(arg) for arg in args])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def background(cleanup):
+    """Starts a process that ends with the test."""
+
+    def start(*command, **options):
+        process = cleanup.enter_context(subprocess.Popen([str(word) for word in command], **options))
+        cleanup.callback(process.kill)
+        return process
+
+    return start
+
+
+@pytest.fixture
+def serve(tmp_path, background):
+    """Starts a scripted server as someone else would, and gives its URL."""
+
+    def start(flags=None, env=None, command="vllm", **script):
+        path, port = write_vllm(tmp_path / "served").rename(tmp_path / "served" / command), free_port()
+        process = background(
+            *(path, "serve", "tiny", *to_argv(flags or {}), "--host", "127.0.0.1", "--port", port),
+            env=os.environ | (env or {}) | script_env(**script),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        assert process.stdout.readline().startswith(b"listening")
+        return f"http{'s' if 'tls' in script else ''}://127.0.0.1:{port}/v1"
+
+    return start
+
+
+@pytest.fixture
+def attach(tmp_path, cleanup):
+    """A `vllm_bench` on a URL, with no pytest run around it."""
+
+    def start(url, others=None, **keys):
+        # A busy test machine is no fault of the client's.
+        lenient = {"name": "p", "launch": {"url": url}, "gate": {"validity": {"client_behind": "mark"}}}
+        preset = Preset.model_validate(merge(SMALL | lenient, keys))
+        deployment = Deployment(preset, Site(tmp_path, print), tmp_path / "run")
+        deployment.start()
+        cleanup.callback(deployment.stop)
+        judge = Judge(preset, None, deployment.machine)
+        return Bench(Ledger("test", deployment, judge, other_presets=others or {}))
+
+    return start
+
+
+@pytest.fixture
+def bench(serve, attach):
+    """A `vllm_bench` on a new scripted server, whose process is hidden as a remote one's is."""
+    return lambda flags=None, preset=None, **script: attach(serve(flags, command="far", **script), **preset or {})
+
+
+@pytest.fixture
+def sshd(tmp_path, background):
+    """A real sshd on loopback. Gives the arguments with which ssh reaches it."""
+    folder, port = tmp_path / "ssh", free_port()
+    folder.mkdir()
+    for key in ("host", "user"):
+        subprocess.run([program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", folder / key], check=True)
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    (folder / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+        f"StrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\n"
+        f"SetEnv VLLMBENCH_LOCKS={folder}/locks VLLMBENCH_SYSFS={folder}/sys\n"
+    )
+    (folder / "config").write_text(
+        f"Host far\nHostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\n"
+        f"UserKnownHostsFile {folder}/known\nStrictHostKeyChecking accept-new\nLogLevel error\nBatchMode yes\n"
+    )
+    background(program("sshd"), "-D", "-f", folder / "sshd_config")
+    target = ["-F", str(folder / "config"), "far"]
+    eventually(lambda: subprocess.run([program("ssh"), *target, "true"], capture_output=True).returncode == 0)
+    return " ".join(target)

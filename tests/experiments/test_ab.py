@@ -1,0 +1,82 @@
+import json
+
+import pytest
+from support import SPECULATION, said
+
+from pytest_vllmbench.experiments.ab import EXIT_CODES
+
+SPEED = ("--", "-k", "speed")
+
+
+def at(rate, control=66.8):
+    return {"tpot": 0.002 * control / rate}
+
+
+# The b70 lab's log of failed ideas: what each switch does to the scripted server.
+B70 = [
+    [{"SKIP_COPY": "1"}, at(74.9) | {"collapse_over": 1000}],
+    [{"DROP_STATE": "1"}, at(72) | {"text": "other"}],
+    [{"DROP_STATE": "1", "READ_ELSEWHERE": "1"}, {"text": "usual"}],
+    [{"BIG_BLOCK": "1"}, at(66.908, 66.807)],
+    [{"COUNTS_ON_GPU": "1"}, at(52.542, 53.420)],
+    [{"GRAPHS_16": "1"}, {"fault": "die", "fault_after": 5}],
+    [{"OTHER_DRAFTER": "1"}, at(54.8, 68.2)],
+    [{"BAD_HEAD": "1"}, {"accept": 0}],
+    [{"THINKING": "1"}, {"thinking": "reasoning", "thinking_tokens": 64}],
+]
+
+
+@pytest.mark.parametrize(
+    ("switches", "verdict", "reason", "boots"),
+    [
+        ("SKIP_COPY", "fast-but-invalid", "'B!!!!", 2),
+        ("DROP_STATE", "diagnostic-only", "4 of 4 outputs changed", 8),
+        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 500 -> 538.9, +7.8% (95% interval", 8),
+        ("BIG_BLOCK", "no-win", "+0.2%", 8),
+        ("COUNTS_ON_GPU", "no-win", "-1.6%", 8),
+        ("GRAPHS_16", "unstable", "device lost: RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", 2),
+        ("OTHER_DRAFTER", "regression", "-19.6%", 8),
+        ("BAD_HEAD", "fast-but-invalid", "dead_drafter: 0 of", 2),
+        ("THINKING", "fast-but-invalid", "out of budget", 2),
+    ],
+)
+def test_the_b70_table(project, cli, switches, verdict, reason, boots):
+    project.preset(server=SPECULATION, script={"rules": B70})
+    result = project.cli("ab", "p", *(f"--set={switch}=1" for switch in switches.split()), "--note", "tried on Friday")
+    assert (result.ret, len(project.boots)) == (EXIT_CODES[verdict], boots), said(result)
+    logged = cli("log", switches.split()[0].lower(), "--verdict", verdict)[1]
+    assert reason in logged
+    assert "tried on Friday" in logged
+    assert f"| {verdict} |" in cli("log", "--markdown")[1]
+
+
+def test_a_dead_end_is_pointed_out_before_any_boot_until_the_stack_changes(project, cli):
+    project.preset(script={"rules": B70})
+    project.cli("ab", "p", "--set", "GRAPHS_16=1")
+    (entry,) = map(json.loads, (project.path / "baselines" / "experiments.jsonl").read_text().splitlines())
+    assert entry["change"] == {"env.GRAPHS_16": [None, "1"]}
+    assert list((project.path / entry["evidence"]).glob("*.json"))
+    status, output = cli("ab", "p", "--set", "env.GRAPHS_16=1", "--dry-run")
+    assert "already failed on this stack" in output
+    assert entry["id"] in output
+    assert (status, "would take 8 to 16 boots" in output, len(project.boots)) == (0, True, 2)
+    project.preset(script={"rules": B70}, model="newer")
+    assert "open again" in cli("ab", "p", "--set", "GRAPHS_16=1", "--dry-run")[1]
+
+
+def test_a_gain_that_costs_a_guard_is_no_win(project):
+    project.preset("q", script={"tpot": 0.0015, "ttft": 0.015})
+    result = project.cli("ab", "p", "q", "--max-boots=4", *SPEED)
+    result.stdout.fnmatch_lines(["regression: decode_tps*+33.3%*a guard got worse*ttft_ms*"])
+
+
+def test_a_gain_on_synthetic_prompts_alone_is_no_win(project):
+    project.suite("def test_speed(vllm_bench):\n    vllm_bench.throughput(64)")
+    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.001", "--max-boots=4")
+    assert (result.ret, "on synthetic prompts alone" in said(result)) == (EXIT_CODES["inconclusive"], True)
+
+
+def test_noise_buys_more_boots_until_the_budget_is_spent(project):
+    project.preset(script={"drift": 0.1})
+    result = project.cli("ab", "p", "p", "--max-boots=12", *SPEED)
+    assert (result.ret, len(project.boots)) == (EXIT_CODES["inconclusive"], 12)

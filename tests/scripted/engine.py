@@ -1,0 +1,158 @@
+"""The scripted server's completions and counters, in the wire format of tests/data/vllm-0.32-*."""
+
+import asyncio
+import json
+import os
+import random
+import sys
+import time
+from collections import Counter
+
+from . import model
+
+_COUNTERS = (
+    "request_success prompt_tokens generation_tokens num_preemptions prefix_cache_queries prefix_cache_hits"
+)
+_DRAFT_COUNTERS = "spec_decode_num_drafts spec_decode_num_draft_tokens spec_decode_num_accepted_tokens"
+_PER_POSITION = "spec_decode_num_accepted_tokens_per_pos"
+BLOCK = 16
+
+
+class Engine:
+    def __init__(self, script, flags, name, boot):
+        self.script, self.flags, self.name, self.boot = script, flags, name, boot
+        self.draft_length = json.loads(flags.get("speculative-config", "{}")).get("num_speculative_tokens", 0)
+        self.slowness = 1 + random.Random(boot).gauss(0, script.drift)
+        self.counts, self.cache, self.codes = Counter(), set(), []
+        self.served = self.running = 0
+        self.slots = asyncio.Semaphore(script.slots)
+
+    def scrape(self):
+        labels = f'engine="0",model_name="{self.name}"'
+        names = f"{_COUNTERS} {_DRAFT_COUNTERS if self.draft_length else ''}".split()
+        lines = [f"vllm:{name}_total{{{labels}}} {self.counts[name]:.1f}" for name in names]
+        lines += [f"vllm:{name}_created{{{labels}}} 1.79e+09" for name in names]
+        for at in range(self.draft_length):
+            lines.append(f'vllm:{_PER_POSITION}_total{{{labels},position="{at}"}} {self.counts[at]:.1f}')
+        self.script.busy_polls -= 1
+        running = self.running + (self.script.busy_polls >= 0)
+        lines.append(f"vllm:num_requests_running{{{labels}}} {running:.1f}")
+        lines.append(f"vllm:num_requests_waiting{{{labels}}} 0.0")
+        lines.append(f'vllm:cache_config_info{{block_size="{BLOCK}",enable_prefix_caching="True"}} 1.0')
+        return "\n".join(lines) + "\n"
+
+    def next_fault(self):
+        self.served += 1
+        return self.script.fault if self.served > self.script.fault_after else ""
+
+    def _cached(self, body, prompt_ids):
+        salt = None if self.script.cache == "shared" else body.get("cache_salt")
+        starts = [(salt, hash(tuple(prompt_ids[:end]))) for end in range(BLOCK, len(prompt_ids), BLOCK)]
+        hits = BLOCK * sum(start in self.cache for start in starts)
+        self.cache.update(starts)
+        self.counts.update(prefix_cache_queries=len(prompt_ids), prefix_cache_hits=hits)
+        return hits
+
+    def _steps(self, tokens, fault):
+        """The tokens of each chunk."""
+        if fault == "burst":
+            return [tokens[:1], tokens[1:]]
+        steps, at, rng = [tokens[:1]], 1, random.Random(len(tokens))
+        while at < len(tokens):
+            accepted = 0
+            while accepted < self.draft_length and rng.random() < self.script.accept:
+                self.counts[accepted] += 1
+                accepted += 1
+            self.counts.update(
+                dict(zip(_DRAFT_COUNTERS.split(), (1, self.draft_length, accepted), strict=True))
+            )
+            steps.append(tokens[at : at + accepted + 1])
+            at += accepted + 1
+        return steps
+
+    def _tokens(self, body, prompt, prompt_ids, fault):
+        script, limit = self.script, body.get("max_tokens") or 16
+        seed = {"boot": self.boot, "request": self.served}.get(script.text, script.text)
+        if script.wrong == "batched" and self.running > 1:
+            seed = "batched"
+        thoughts = [f" hm{at}" for at in range(script.thinking_tokens)] if script.thinking else []
+        tokens = thoughts + model.answer(prompt, len(prompt_ids), limit, script, seed, self.codes)
+        if body.get("ignore_eos") and len(tokens) < limit:
+            tokens += ["<|im_end|>", *[" and"] * limit]
+        return tokens[: limit // 2 if fault == "short" else limit], limit
+
+    def _calls(self, prompt):
+        return [
+            {"index": index, "type": "function", "function": {"name": name, "arguments": json.dumps(values)}}
+            for index, (name, values) in enumerate(model.tool_calls(prompt, self.script))
+        ]
+
+    def whole(self, body):
+        prompt, prompt_ids = model.prompt_of(body)
+        self.counts.update(request_success=1, generation_tokens=1)
+        if "prompt_logprobs" in body:
+            return {"choices": [{"text": "", "prompt_logprobs": model.prompt_logprobs(prompt_ids, self.script)}]}
+        message = {"role": "assistant", "content": None, "tool_calls": self._calls(prompt)}
+        return {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
+
+    def _choice(self, body, step, done, prompt):
+        text = "".join(step)
+        if "messages" not in body:
+            return {"text": text}
+        if "tools" in body:
+            return {"delta": {"tool_calls": None if done else self._calls(prompt)}}
+        thinks = self.script.thinking and done < self.script.thinking_tokens
+        return {"delta": {self.script.thinking if thinks else "content": text}}
+
+    async def stream(self, body, fault):
+        """Each event's data."""
+        script, (prompt, prompt_ids) = self.script, model.prompt_of(body)
+        if script.wrong == "batched":
+            await asyncio.sleep(0.05)  # so that the others have arrived
+        tokens, limit = self._tokens(body, prompt, prompt_ids, fault)
+        cached, started, done = self._cached(body, prompt_ids), time.monotonic(), 0
+        with_ids, chat = body.get("return_token_ids"), "messages" in body
+
+        def event(choice, due, **more):
+            usage = {"prompt_tokens": len(prompt_ids), "completion_tokens": done}
+            if choice is None and script.cache != "unreported" and not script.hosted:
+                usage["prompt_tokens_details"] = {"cached_tokens": cached}
+            choices = [] if choice is None else [{"index": 0, "finish_reason": None, **choice}]
+            counted = choice is None or body["stream_options"].get("continuous_usage_stats")
+            data = {"id": "cmpl-0", "model": self.name, "choices": choices, "usage": usage if counted else None}
+            return json.dumps(data | more | ({"due": due} if script.exact else {}), separators=(",", ":"))
+
+        for number, step in enumerate(steps := self._steps(tokens, fault)):
+            due = (script.ttft + script.tpot * (done + len(step) - 1)) * self.slowness
+            await asyncio.sleep(0 if script.exact else started + due - time.monotonic())
+            prompt_part = {"prompt_token_ids": prompt_ids} if with_ids and not number else {}
+            if chat and not number:
+                yield event({"delta": {"role": "assistant", "content": ""}}, due, **prompt_part)
+            if number == 1 and fault in ("error", "cut", "stall", "hang", "die"):
+                async for data in self._break(fault):
+                    yield data
+                return
+            choice = self._choice(body, step, done, prompt) | ({} if chat else prompt_part)
+            done += len(step)
+            if number == len(steps) - 1:
+                choice["finish_reason"] = "length" if done == limit else "stop"
+            yield event(choice | ({"token_ids": model.ids(step)} if with_ids else {}), due)
+        self.counts.update(prompt_tokens=len(prompt_ids), generation_tokens=done)
+        self.counts.update(request_success=1 + (fault == "foreign"), num_preemptions=int(fault == "preempt"))
+        if fault == "restart":
+            self.counts.clear()
+            self.script.fault = ""
+        yield event(None, due)
+        yield "[DONE]"
+
+    async def _break(self, fault):
+        if fault in ("error", "cut", "stall"):  # these strike once, and the server lives on
+            self.script.fault = ""
+        if fault == "error":
+            yield json.dumps({"error": {"message": "the engine gave up", "type": "InternalServerError"}})
+            yield "[DONE]"
+        elif fault == "die":
+            print(self.script.log or "RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", file=sys.stderr, flush=True)
+            os._exit(1)
+        elif fault != "cut":
+            await asyncio.sleep(3600)

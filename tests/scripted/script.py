@@ -1,0 +1,45 @@
+"""What the scripted server does. SCRIPT_NAME=value in its environment sets a field."""
+
+import json
+from dataclasses import dataclass, fields
+
+
+@dataclass
+class Script:
+    ttft: float = 0.01
+    tpot: float = 0.002
+    exact: bool = False  # never sleep; each event says when it was due, for scripted.clock
+    drift: float = 0.0  # deviation of speed between boots
+    accept: float = 0.6
+    slots: int = 4096
+    text: str = "usual"  # seeds the answers; "boot" and "request" make them waver
+    collapse_over: int = 10**9  # prompts longer than this get B!!!!
+    logprob_shift: float = 0.0
+    thinking: str = ""  # the field that reasoning goes to; it ignores enable_thinking
+    thinking_tokens: int = 4
+    wrong: str = ""  # needle, echo, leak, canaries, tools or batched
+    fault: str = ""  # error, cut, stall, short, burst, die, hang, restart, foreign, preempt or 429
+    fault_after: int = 1  # completions that succeed first; the first one is the readiness probe
+    cache: str = "salted"  # or shared, or unreported
+    metrics: str = "on"  # or broken
+    busy_polls: int = 0
+    hosted: bool = False
+    boot: str = ""  # crash, hang or mute
+    boot_delay: float = 0.0
+    log: str = ""
+    engine: bool = False  # starts a child that ignores SIGTERM, as a stuck engine would
+    journal: str = ""  # a file that gets a line for each boot and each request
+    tls: str = ""  # a PEM file with key and certificate
+
+
+def read_script(env, flags):
+    """SCRIPT_RULES is a JSON list of [conditions, fields]: those fields hold where all the conditions do."""
+    given = {
+        field.name: text if field.type is str else json.loads(text.lower())
+        for field in fields(Script)
+        if (text := env.get(f"SCRIPT_{field.name.upper()}")) is not None
+    }
+    for conditions, settings in json.loads(env.get("SCRIPT_RULES", "[]")):
+        if all({**env, **flags}.get(name) == value for name, value in conditions.items()):
+            given |= settings
+    return Script(**given)

@@ -1,0 +1,130 @@
+"""The scripted server's command line and HTTP."""
+
+import asyncio
+import json
+import os
+import signal
+import ssl
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from . import model
+from .engine import Engine
+from .script import read_script
+
+_STUCK_ENGINE = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(300)"
+
+
+def note(script, **entry):
+    if script.journal:
+        with open(script.journal, "a") as journal:
+            journal.write(json.dumps({"pid": os.getpid(), "time": time.time(), **entry}) + "\n")
+
+
+def respond(writer, status, body, headers=""):
+    data = (body if isinstance(body, str) else json.dumps(body)).encode()
+    writer.write(f"HTTP/1.1 {status} X\r\n{headers}content-length: {len(data)}\r\n\r\n".encode() + data)
+
+
+def refusal(message):
+    return {"error": {"message": message, "type": "BadRequestError", "param": None, "code": 400}}
+
+
+async def complete(engine, writer, body):
+    fault, limit = engine.next_fault(), int(engine.flags.get("max-model-len", 4096))
+    if fault == "429":
+        engine.script.fault = ""
+        return respond(writer, 429, refusal("slow down"), "retry-after: 0.2\r\n")
+    if len(model.prompt_of(body)[1]) + body.get("max_tokens", 0) > limit:
+        return respond(writer, 400, refusal(f"This model's maximum context length is {limit} tokens"))
+    if "tools" in body and "enable-auto-tool-choice" not in engine.flags:
+        return respond(writer, 400, refusal('"auto" tool choice requires --enable-auto-tool-choice'))
+    if not body.get("stream"):
+        return respond(writer, 200, engine.whole(body))
+    writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+    engine.running += 1
+    try:
+        async with engine.slots:
+            async for data in engine.stream(body, fault):
+                event = f"data: {data}\n\n".encode()
+                writer.write(b"%x\r\n%s\r\n" % (len(event), event))
+    finally:
+        engine.running -= 1
+    return writer.write(b"0\r\n\r\n")
+
+
+async def route(engine, writer, path, headers, body):
+    script, key = engine.script, os.environ.get("VLLM_API_KEY")
+    if key and "/v1/" in path and headers.get("authorization") != f"Bearer {key}":
+        return respond(writer, 401, {"error": "Unauthorized"})
+    if path.endswith("/completions"):
+        note(script, path=path, headers=headers, body=body)
+        return await complete(engine, writer, body)
+    if path.endswith("/v1/models"):
+        card = {"id": engine.flags.get("served-model-name", engine.name), "object": "model"}
+        own = {"owned_by": "vllm", "root": engine.name, "max_model_len": int(engine.flags.get("max-model-len", 4096))}
+        return respond(writer, 200, {"object": "list", "data": [card if script.hosted else card | own]})
+    name = "" if script.hosted else path.rpartition("/")[2]
+    if name == "metrics":
+        return respond(writer, *((200, engine.scrape()) if script.metrics == "on" else (500, "broken")))
+    if name == "tokenize":
+        return respond(writer, 200, {"tokens": model.prompt_of(body)[1]})
+    if name in ("version", "health"):
+        return respond(writer, 200, {"version": os.environ.get("SCRIPT_VERSION", "0.0.1")})
+    return respond(writer, 404, {"detail": "Not Found"})
+
+
+async def converse(engine, reader, writer):
+    with suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+            headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
+            body = await reader.readexactly(int(headers.get("content-length", 0)))
+            await route(engine, writer, first.split()[1].partition("?")[0], headers, json.loads(body or b"{}"))
+            await writer.drain()
+    writer.close()
+
+
+async def serve(script, flags, name, boot):
+    engine, tls = Engine(script, flags, name, boot), None
+    if script.tls:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(script.tls)
+    server = await asyncio.start_server(
+        lambda reader, writer: converse(engine, reader, writer),
+        flags["host"],
+        int(flags["port"]),
+        ssl=tls,
+        backlog=4096,
+    )
+    print(f"listening on {server.sockets[0].getsockname()[1]}", flush=True)
+    print(f"INFO non-default args: {{'api_key': ['{os.environ.get('VLLM_API_KEY')}']}}", file=sys.stderr)
+    print("INFO Model loading took 0.25 GiB memory and 1.5 seconds", file=sys.stderr)
+    print("INFO GPU KV cache size: 23,296 tokens", file=sys.stderr, flush=True)
+    await server.serve_forever()
+
+
+def main():
+    name, *words = sys.argv[2:]
+    flags = {
+        word[2:]: "true" if following.startswith("--") else following
+        for word, following in zip(words, [*words[1:], "--"], strict=False)
+        if word.startswith("--")
+    }
+    script = read_script(os.environ, flags)
+    if script.boot == "mute":  # it comes up, and never answers
+        script.fault, script.fault_after = "hang", 0
+    child = subprocess.Popen([sys.executable, "-c", _STUCK_ENGINE]).pid if script.engine else None
+    journal = Path(script.journal)
+    boot = journal.read_text().count('"boot": ') if journal.is_file() else 0
+    note(script, boot=name, engine=child, gpus=os.environ.get("CUDA_VISIBLE_DEVICES"), ssh=os.environ.get("SSH_CONNECTION"))
+    signal.signal(signal.SIGTERM, lambda *_: (note(script, end=name), os._exit(0)))
+    if script.log and script.fault != "die":
+        print(script.log, file=sys.stderr, flush=True)
+    time.sleep(3600 if script.boot == "hang" else script.boot_delay)
+    if script.boot == "crash":
+        sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
+    asyncio.run(serve(script, flags, name, boot))

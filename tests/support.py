@@ -1,0 +1,175 @@
+"""What the tests share: a user's project around the scripted server, and outside data and programs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from pytest_vllmbench.presets.flags import as_text, merge
+from pytest_vllmbench.servers.ownership import alive
+from pytest_vllmbench.store import Store
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+SHARED = ROOT.parent / "shared" / "data"
+DATA = TESTS / "data"
+USERS_ENV = dict(os.environ)  # before a test replaces HOME
+
+SPECULATION = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 3}}
+SMALL = {
+    "model": "tiny",
+    "timeouts": {"idle_poll": 0.001, "stop": 0.3},
+    "workload": {
+        "rounds": 3,
+        "record_rounds": 5,
+        "prompt_tokens": 64,
+        "output_tokens": 24,
+        "concurrency": [1],
+        "realistic_tokens": 24,
+        "prompts_per_class": 1,
+    },
+    "quality": {"output_tokens": 16, "repeats": 2, "needle_lengths": [1024], "needle_depths": [0.5]},
+}
+SUITE = """
+import pytest
+
+@pytest.mark.vllm_quality
+def test_needle(vllm_bench):
+    run = vllm_bench.needle(1024)
+    assert run.recall == 1, run.misses
+
+@pytest.mark.vllm_quality
+def test_outputs(vllm_bench):
+    vllm_bench.outputs()
+
+def test_speed(vllm_bench):
+    vllm_bench.throughput(prompts=["Tell a story."])
+"""
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"other people's files are not part of the project: ../shared/data/{name} is absent")
+    return SHARED / name
+
+
+def program(name):
+    """Where CI sets VLLMBENCH_TEST_ALL, a missing program is a failure and no skip."""
+    found = shutil.which(name, path=f"{USERS_ENV['PATH']}:/usr/sbin")
+    if not found:
+        (pytest.fail if USERS_ENV.get("VLLMBENCH_TEST_ALL") else pytest.skip)(f"{name} is not installed")
+    return found
+
+
+def script_env(**script):
+    return {f"SCRIPT_{name.upper()}": as_text(value) for name, value in script.items()}
+
+
+def write_vllm(folder):
+    """A `vllm` command that is the scripted server."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = [f"#!{sys.executable} -S", "import sys", f"sys.path.insert(0, {str(TESTS)!r})"]
+    (folder / "vllm").write_text("\n".join([*lines, "from scripted.server import main", "main()\n"]))
+    (folder / "vllm").chmod(0o755)
+    return folder / "vllm"
+
+
+def journal_entries(path, key):
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [entry for entry in map(json.loads, lines) if key in entry]
+
+
+def eventually(condition, limit=30):
+    deadline = time.monotonic() + limit
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"it did not happen within {limit} s"
+        time.sleep(0.02)
+    return found
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(str(content))
+
+
+class Project:
+    """A user's repository with a suite, and the preset `p` on the scripted server."""
+
+    def __init__(self, pytester):
+        self.pytester, self.path = pytester, pytester.path
+        self.store, self.journal = Store(self.path / ".vllmbench"), self.path / "journal.jsonl"
+        self.vllm = write_vllm(self.path / "bin")
+        shutil.copy(ROOT / "conftest.py", self.path)
+        self.use_exact_clock(True)
+        self.suite(SUITE)
+        self.preset()
+
+    def use_exact_clock(self, exact):
+        self.exact = exact
+        clock = "-p scripted.clock" if exact else ""
+        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -p no:anyio {clock}\n"
+        (self.path / "pytest.ini").write_text(pytest_ini)
+
+    def suite(self, source, name="test_suite.py"):
+        write_files(self.path / "suites", {name: source})
+
+    def use_shipped_suites(self):
+        (self.path / "suites" / "test_suite.py").unlink()
+        for path in (ROOT / "suites").glob("test_*.py"):
+            shutil.copy(path, self.path / "suites")
+
+    def preset(self, name="p", script=None, **keys):
+        env = script_env(**{"exact": self.exact, "journal": str(self.journal), **(script or {})})
+        launch = {} if {"url", "image"} & keys.get("launch", {}).keys() else {"command": [str(self.vllm), "serve"]}
+        preset = merge(SMALL | {"launch": launch, "env": env}, keys)
+        write_files(self.path / "suites" / "presets", {f"{name}.yaml": yaml.safe_dump(preset)})
+
+    def run(self, *args, presets=("p",), **script):
+        """Runs pytest; keyword arguments change the script for this run."""
+        changes = [f"--vllmbench-set=env.{name}={value}" for name, value in script_env(**script).items()]
+        named = [f"--preset={name}" for name in presets]
+        return self.pytester.runpytest_subprocess("suites", *named, *changes, *args, timeout=240)
+
+    def record(self, *args, **more):
+        assert self.run("--vllmbench-update", *args, **more).ret == 0
+
+    def cli(self, *args):
+        return self.pytester.run(sys.executable, "-m", "pytest_vllmbench.cli", *args, timeout=400)
+
+    def start(self, module, *args):
+        """In the background, with its output in a pipe."""
+        command = [sys.executable, "-m", module, *args]
+        return subprocess.Popen(command, cwd=self.path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    @property
+    def latest(self):
+        return self.store.load("latest").presets[0]
+
+    def baseline_path(self, name="p"):
+        return self.path / "baselines" / "box" / f"{name}.json"
+
+    def baseline(self, name="p"):
+        return json.loads(self.baseline_path(name).read_text())
+
+    @property
+    def boots(self):
+        return journal_entries(self.journal, "boot")
+
+    @property
+    def requests(self):
+        return journal_entries(self.journal, "body")
+
+    @property
+    def survivors(self):
+        return [pid for boot in self.boots for pid in (boot["pid"], boot["engine"]) if pid and alive(pid)]
+
+
+def said(result):
+    return f"{result.stdout}\n{result.stderr}"
