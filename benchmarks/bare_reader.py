@@ -11,7 +11,9 @@ import uvloop
 
 PORT, STREAMS, REQUESTS, TOKENS = map(int, sys.argv[1:])
 OPTIONS = {"include_usage": True, "continuous_usage_stats": True}
-BODY = json.dumps({"prompt": "word " * 128, "max_tokens": TOKENS, "stream": True, "stream_options": OPTIONS}).encode()
+BODY = json.dumps(
+    {"prompt": "word " * 128, "max_tokens": TOKENS, "stream": True, "stream_options": OPTIONS}
+).encode()
 REQUEST = b"POST /v1/chat/completions HTTP/1.1\r\ncontent-length: %d\r\n\r\n%s" % (len(BODY), BODY)
 ttfts: list[float] = []
 

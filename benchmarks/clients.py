@@ -36,7 +36,9 @@ def true_rate(rows: list[list[float]], in_waves: bool) -> float:
     if not in_waves:
         return len(rows) * OUTPUT_TOKENS / (max(row[2] for row in rows) - min(row[0] for row in rows))
     waves = [rows[at : at + STREAMS] for at in range(0, len(rows), STREAMS)]
-    return fmean(STREAMS * (OUTPUT_TOKENS - 1) / (max(r[2] for r in wave) - min(r[1] for r in wave)) for wave in waves)
+    return fmean(
+        STREAMS * (OUTPUT_TOKENS - 1) / (max(r[2] for r in wave) - min(r[1] for r in wave)) for wave in waves
+    )
 
 
 def tree_cpu(pid: int) -> float:
@@ -59,7 +61,9 @@ def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
     before = tree_cpu(client.pid)
     usages = [os.wait4(client.pid, 0)[2]]
     ended = time.time()
-    for orphan in (child for child in psutil.Process().children() if "timing_server" not in str(child.cmdline())):
+    for orphan in (
+        child for child in psutil.Process().children() if "timing_server" not in str(child.cmdline())
+    ):
         orphan.kill()
         usages.append(os.wait4(orphan.pid, 0)[2])
     rows = [row for row in httpx.get(f"{job.url}/truth", trust_env=False).json() if row[3] == OUTPUT_TOKENS]
@@ -68,7 +72,9 @@ def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
     # By rank, as not every client names its requests. No other pairing gives a smaller error.
     pairs = zip(sorted(ttfts), sorted(1000 * (row[1] - row[0]) for row in timed), strict=True)
     return Score(
-        1e6 * (sum(usage.ru_utime + usage.ru_stime for usage in usages) - before) / (len(rows) * OUTPUT_TOKENS),
+        1e6
+        * (sum(usage.ru_utime + usage.ru_stime for usage in usages) - before)
+        / (len(rows) * OUTPUT_TOKENS),
         percentile(sorted(abs(seen - true) for seen, true in pairs), 0.99),
         rate / true_rate(timed, contender.in_waves) - 1,
         rows[0][0] - started,
@@ -85,13 +91,18 @@ def main() -> None:
     for peer in PEERS:
         parser.add_argument(f"--{peer}", dest=peer, metavar="PROGRAM")
     options = vars(parser.parse_args())
-    makers: dict[str, Callable[[Job, str], Contender]] = {"bare reader": contenders.bare, "ours": contenders.ours}
+    makers: dict[str, Callable[[Job, str], Contender]] = {
+        "bare reader": contenders.bare,
+        "ours": contenders.ours,
+    }
     makers |= {name: maker for name, maker in PEERS.items() if options[name]}
     makers |= {"ours x10": contenders.ours} if options["scale"] else {}
     ctypes.CDLL(None).prctl(ADOPT_ORPHANS, 1)
     command = [sys.executable, Path(__file__).with_name("timing_server.py")]
     scores = {}
-    print("| Client | CPU, µs/token | p99 TTFT error, ms | Rate error | First request, s | Largest process, MiB | Time, s |")
+    print(
+        "| Client | CPU, µs/token | p99 TTFT error, ms | Rate error | First request, s | Largest process, MiB | Time, s |"
+    )
     print("|---" * 7 + "|")
     for name, maker in makers.items():
         with (
@@ -109,7 +120,9 @@ def main() -> None:
     print(f"\nCPU, ours / bare reader: {ours.cpu_us / scores['bare reader'].cpu_us:.2f}")
     if peers:
         print(f"CPU, ours / best peer: {ours.cpu_us / min(peer.cpu_us for peer in peers):.2f}")
-        print(f"TTFT error, ours / best peer: {ours.ttft_error_ms / min(peer.ttft_error_ms for peer in peers):.2f}")
+        print(
+            f"TTFT error, ours / best peer: {ours.ttft_error_ms / min(peer.ttft_error_ms for peer in peers):.2f}"
+        )
 
 
 if __name__ == "__main__":

@@ -63,7 +63,10 @@ def vllm_bench(job: Job, program: str) -> Contender:
         f"--endpoint /v1/chat/completions --dataset-name random --random-input-len {PROMPT_TOKENS} "
         f"--random-output-len {OUTPUT_TOKENS} --num-prompts {job.requests} --max-concurrency {STREAMS} "
         "--disable-tqdm --save-result --save-detailed --result-filename out.json",
-        lambda: ([1000 * ttft for ttft in job.read("out.json")["ttfts"]], job.read("out.json")["output_throughput"]),
+        lambda: (
+            [1000 * ttft for ttft in job.read("out.json")["ttfts"]],
+            job.read("out.json")["output_throughput"],
+        ),
     )
 
 

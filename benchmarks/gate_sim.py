@@ -53,7 +53,9 @@ def gate_row(machine: str, boots: int, runs: int) -> list[float]:
     for _ in range(runs):
         jitters = [[jitter * rng.uniform(0.5, 1.5) for _ in range(METRICS)] for _ in range(TESTS)]
         *history, now = (simulate_boot(rng, jitters, drift) for _ in range(boots + 1))
-        recorded = [[rule.Recorded([boot[t][m] for boot in history]) for m in range(METRICS)] for t in range(TESTS)]
+        recorded = [
+            [rule.Recorded([boot[t][m] for boot in history]) for m in range(METRICS)] for t in range(TESTS)
+        ]
         noise = rule.Noise.of([metric for test in recorded for metric in test])
         found = [verdict for test in range(TESTS) for verdict in verdicts(recorded[test], now[test], noise)]
         alarms += "regression" in found
@@ -90,13 +92,25 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2000, help="for each cell (default: 2000)")
     runs = parser.parse_args().runs
     with ProcessPoolExecutor() as pool:
-        gates = {(name, boots): pool.submit(gate_row, name, boots, runs) for name in MACHINES for boots in (5, 1)}
+        gates = {
+            (name, boots): pool.submit(gate_row, name, boots, runs) for name in MACHINES for boots in (5, 1)
+        }
         abs_ = {name: pool.submit(ab_row, name, runs) for name in MACHINES}
-        print("| Machine | Boots | False alarms | Inconclusive | 5% loss | 10% loss | 20% loss |\n" + "|---" * 7 + "|")
+        print(
+            "| Machine | Boots | False alarms | Inconclusive | 5% loss | 10% loss | 20% loss |\n"
+            + "|---" * 7
+            + "|"
+        )
         for (name, boots), row in gates.items():
             alarms, *others = row.result()
-            print(f"| {name} | {boots} | {alarms:.2%} | " + " | ".join(f"{share:.1%}" for share in others) + " |")
-        print("\n| Machine | False win | No-win at 0 | Win at +3% | Win at +5% | Regression at -5% | Boots at +5% |")
+            print(
+                f"| {name} | {boots} | {alarms:.2%} | "
+                + " | ".join(f"{share:.1%}" for share in others)
+                + " |"
+            )
+        print(
+            "\n| Machine | False win | No-win at 0 | Win at +3% | Win at +5% | Regression at -5% | Boots at +5% |"
+        )
         print("|---" * 7 + "|")
         for name, row in abs_.items():
             *shares, mean_boots = row.result()

@@ -23,7 +23,9 @@ def unused_plugin(folder: Path, pairs: int = 30) -> None:
 
     def run(*options: str) -> float:
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True, check=True
+        )
         return 1000 * (time.perf_counter() - started)
 
     times = [(run(), run("-p", "no:vllmbench")) for _ in range(pairs)]
@@ -38,7 +40,9 @@ def sampler(seconds: float = 20) -> None:
     with sensors.window():
         before = sum(process.cpu_times()[:2])
         time.sleep(seconds)
-        print(f"sampler, host sensors only: {(sum(process.cpu_times()[:2]) - before) / seconds:.2%} of a core")
+        print(
+            f"sampler, host sensors only: {(sum(process.cpu_times()[:2]) - before) / seconds:.2%} of a core"
+        )
     sensors.close()
 
 

@@ -34,23 +34,38 @@ def chunks(prompt: int, length: int, running_usage: bool, with_ids: bool) -> lis
     """What to send at each token's time, in vLLM's wire format."""
 
     def event(choices: list[dict[str, Any]], done: int) -> bytes:
-        data = {"id": "chatcmpl-8c782e6f8dd4c8f7", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+        data = {
+            "id": "chatcmpl-8c782e6f8dd4c8f7",
+            "object": "chat.completion.chunk",
+            "created": 1,
+            "model": "m",
+        }
         usage = {"prompt_tokens": prompt, "total_tokens": prompt + done, "completion_tokens": done}
         return chunk(data | {"choices": choices} | ({"usage": usage} if running_usage or not choices else {}))
 
     found = []
     for at in range(length):
         choice = {"index": 0, "delta": {"content": f" {WORDS[at]}"}, "logprobs": None}
-        choice |= {"finish_reason": "length" if at == length - 1 else None, "token_ids": [at] if with_ids else None}
+        choice |= {
+            "finish_reason": "length" if at == length - 1 else None,
+            "token_ids": [at] if with_ids else None,
+        }
         found.append(event([choice], at + 1))
-    found[0] = event([{"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}], 0) + found[0]
+    found[0] = (
+        event([{"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}], 0)
+        + found[0]
+    )
     found[-1] += event([], length) + chunk("[DONE]") + b"0\r\n\r\n"
     return found
 
 
 def prompt_tokens(body: dict[str, Any]) -> int:
     contents = [message["content"] for message in body.get("messages", [])] or [body.get("prompt", "")]
-    texts = [part["text"] for content in contents for part in ([{"text": content}] if isinstance(content, str) else content)]
+    texts = [
+        part["text"]
+        for content in contents
+        for part in ([{"text": content}] if isinstance(content, str) else content)
+    ]
     return sum(len(text.split()) for text in texts)
 
 
@@ -83,7 +98,10 @@ class Server:
             answer = self.answer(path, body)
             data = (answer if isinstance(answer, str) else json.dumps(answer)).encode()
             kind = b"text/plain" if isinstance(answer, str) else b"application/json"
-            client.sendall(b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\ncontent-length: %d\r\n\r\n%s" % (kind, len(data), data))
+            client.sendall(
+                b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\ncontent-length: %d\r\n\r\n%s"
+                % (kind, len(data), data)
+            )
             return
         length = body.get("max_tokens") or body.get("max_completion_tokens") or 16
         running_usage = bool((body.get("stream_options") or {}).get("continuous_usage_stats"))
@@ -109,7 +127,9 @@ class Server:
             pending.clear()
             seconds, nanoseconds = struct.unpack("qq", stamps[0][2]) if stamps else (time.time(), 0)
             with suppress(OSError):
-                self.handle(client, head.split()[1].decode(), json.loads(body or b"{}"), seconds + nanoseconds / 1e9)
+                self.handle(
+                    client, head.split()[1].decode(), json.loads(body or b"{}"), seconds + nanoseconds / 1e9
+                )
 
     def send_due(self) -> None:
         while self.due and self.due[0][0] <= time.time():

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import psutil
-
 from .errors import ServerError, ServerLost
 from .presets.library import require_model, with_variables
 from .presets.lint import broken_rules
@@ -24,12 +22,11 @@ from .servers.identity import model_revision, settings_identity
 from .servers.process import ServerProcess
 from .servers.server import Launched, Server, api_url
 from .servers.watchdog import Watchdog
-from .telemetry import devices, locks, readiness
+from .telemetry import devices, locks
+from .telemetry.allocation import candidate_gpus, gpus_in_use, wait_until_fit
 from .telemetry.gpu import Sensor
 from .telemetry.machine import local_machine, remote_machine
 from .telemetry.sampler import Sampler
-
-DEFAULT_MEMORY_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -40,32 +37,6 @@ class Site:
     say: Say
     machine_label: str | None = None
     controller: int | None = None  # the pid of a local xdist controller
-
-
-def candidate_gpus(preset: Preset) -> list[Sensor]:
-    """The GPUs that the preset may run on: those that it names, within those that the user allows."""
-    if preset.gpus_needed == 0:
-        return []
-    found = devices.discover()
-    allowed = devices.visible(found, os.environ)
-    if not VISIBILITY_NAMES & preset.env.keys():
-        fitting = [s for s in allowed if (preset.hardware.gpu or "").lower() in s.gpu.name.lower()]
-        return fitting or allowed
-    named = devices.visible(found, preset.env)
-    restricted = VISIBILITY_NAMES & os.environ.keys()
-    if restricted and (outside := {s.gpu.index for s in named} - {s.gpu.index for s in allowed}):
-        raise ServerError(
-            f"env names GPU {min(outside)}, which {min(restricted)} does not allow; change one of them"
-        )
-    return named
-
-
-def memory_share(preset: Preset) -> float:
-    """The share of a GPU's memory that must be free for vLLM to start."""
-    stated = preset.server.get("gpu-memory-utilization")
-    if isinstance(stated, (int, float)):
-        return float(stated)
-    return DEFAULT_MEMORY_SHARE if preset.launch.pass_flags and preset.engine != "llama.cpp" else 0.0
 
 
 class Deployment:
@@ -198,17 +169,6 @@ class Deployment:
         self._gpus = [candidates[name] for name in held if name in candidates]
         self.machine = local_machine([sensor.gpu for sensor in self._gpus], self.site.machine_label)
 
-    def _prepare_gpus(self, preset: Preset) -> None:
-        hardware = preset.hardware
-        for gpu in (sensor.gpu for sensor in self._gpus):
-            if hardware.max_power_w and (gpu.power_limit_w or 0) > hardware.max_power_w:
-                raise ServerError(
-                    f"GPU {gpu.index} may draw {gpu.power_limit_w:g} W, over hardware.max_power_w; lower its limit"
-                )
-        readiness.wait_for_memory(self._gpus, memory_share(preset), preset.timeouts.memory, self._say)
-        if hardware.cool_below_c:
-            readiness.wait_until_cool(self._gpus, hardware.cool_below_c, preset.timeouts.cool, self._say)
-
     def _launch(self, preset: Preset) -> None:
         self._take_gpus(preset)
         if removed := ownership.end_processes(ownership.abandoned, None, 2):
@@ -223,7 +183,7 @@ class Deployment:
                 "PATH": f"{environment / 'bin'}{os.pathsep}{env.get('PATH', '')}",
             }
         self._run_hooks(preset, watchdog)
-        self._prepare_gpus(preset)
+        wait_until_fit(preset, self._gpus, self._say)
         sampler = self._sense(measure_idle=True)
         with self.sensing("boot"):
             self._say(f"booting; the log is {log}")
@@ -258,7 +218,9 @@ class Deployment:
         setup = live.local_process(url) or live.LiveSetup()
         self.machine = remote_machine(host, self.site.machine_label)
         if setup.pid:
-            self._gpus = self._gpus_of(preset, setup)
+            self._gpus = gpus_in_use(
+                Preset(server=setup.flags, hardware=preset.hardware), setup.pid, setup.env or {}
+            )
             self.machine = local_machine([sensor.gpu for sensor in self._gpus], self.site.machine_label)
             self._sense(measure_idle=False)
         self.server = Server(preset)
@@ -283,15 +245,6 @@ class Deployment:
             self.notes.append(f"declared, and not visible on the attached server: {', '.join(unseen)}")
         source = source_identity(Path(setup.program), setup.env) if setup.env else {}
         self._identify(preset, live.LiveSetup(given if setup.whole else setup.flags, setup.env), source)
-
-    @staticmethod
-    def _gpus_of(preset: Preset, setup: live.LiveSetup) -> list[Sensor]:
-        """The GPUs of a local server that someone else started."""
-        found = devices.discover() if preset.gpus_needed else []
-        family = {setup.pid, *(child.pid for child in psutil.Process(setup.pid).children(recursive=True))}
-        using = [sensor for sensor in found if family & (sensor.read().pids or set())]
-        count = Preset(server=setup.flags, hardware=preset.hardware).gpus_needed
-        return using or devices.visible(found, setup.env or {})[:count]
 
     def _identify(self, preset: Preset, setup: live.LiveSetup, origin: Identity) -> None:
         server = self.server

@@ -18,7 +18,11 @@ from pytest_vllmbench.servers.process import free_port
 def own_machine(monkeypatch, tmp_path):
     """No test sees this host's CI, GPUs or locks."""
     for name in list(os.environ):
-        if name.startswith(("GITHUB_", "VLLM_", "PYTEST_XDIST")) or name.endswith("_VISIBLE_DEVICES") or name == "CI":
+        if (
+            name.startswith(("GITHUB_", "VLLM_", "PYTEST_XDIST"))
+            or name.endswith("_VISIBLE_DEVICES")
+            or name == "CI"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("VLLMBENCH_LOCKS", str(tmp_path / "locks"))
     monkeypatch.setenv("VLLMBENCH_SYSFS", str(tmp_path / "sys"))
@@ -100,7 +104,9 @@ def attach(tmp_path, cleanup):
 @pytest.fixture
 def bench(serve, attach):
     """A `vllm_bench` on a new scripted server, whose process is hidden as a remote one's is."""
-    return lambda flags=None, preset=None, **script: attach(serve(flags, command="far", **script), **preset or {})
+    return lambda flags=None, preset=None, **script: attach(
+        serve(flags, command="far", **script), **preset or {}
+    )
 
 
 @pytest.fixture

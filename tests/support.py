@@ -127,7 +127,9 @@ class Project:
 
     def preset(self, name="p", script=None, **keys):
         env = script_env(**{"exact": self.exact, "journal": str(self.journal), **(script or {})})
-        launch = {} if {"url", "image"} & keys.get("launch", {}).keys() else {"command": [str(self.vllm), "serve"]}
+        launch = (
+            {} if {"url", "image"} & keys.get("launch", {}).keys() else {"command": [str(self.vllm), "serve"]}
+        )
         preset = merge(SMALL | {"launch": launch, "env": env}, keys)
         write_files(self.path / "suites" / "presets", {f"{name}.yaml": yaml.safe_dump(preset)})
 
@@ -146,7 +148,9 @@ class Project:
     def start(self, module, *args):
         """In the background, with its output in a pipe."""
         command = [sys.executable, "-m", module, *args]
-        return subprocess.Popen(command, cwd=self.path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        return subprocess.Popen(
+            command, cwd=self.path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
 
     @property
     def latest(self):

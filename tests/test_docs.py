@@ -18,7 +18,9 @@ PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(RO
 
 
 def blocks(language):
-    return [block for page in PAGES.values() for block in re.findall(rf"(?ms)^```{language}\n(.*?)^```", page)]
+    return [
+        block for page in PAGES.values() for block in re.findall(rf"(?ms)^```{language}\n(.*?)^```", page)
+    ]
 
 
 def test_the_python_examples_pass(project):
@@ -39,14 +41,24 @@ def test_the_yaml_examples_load_and_every_command_parses_and_the_offline_ones_ru
     for words in (line[1:] for line in lines if line[:1] == ["vllmbench"]):
         words = words[: words.index("--")] if "--" in words else words
         parsed = parser().parse_args(words)
-        if hasattr(parsed, "dry_run") or words[1:2] in (["list"], ["show"], ["explain"], ["diff"], ["new"], ["render"]):
+        if hasattr(parsed, "dry_run") or words[1:2] in (
+            ["list"],
+            ["show"],
+            ["explain"],
+            ["diff"],
+            ["new"],
+            ["render"],
+        ):
             status, output = cli(*words, *["--dry-run"] * hasattr(parsed, "dry_run"))
             assert status == 0, (words, output)
 
 
 def test_the_tables_match_the_code():
     for name, found in METRICS.items():
-        assert f"| `{name}` | {found.unit} | {found.better} | {found.formula} | {found.peers} |" in PAGES["metrics.md"]
+        assert (
+            f"| `{name}` | {found.unit} | {found.better} | {found.formula} | {found.peers} |"
+            in PAGES["metrics.md"]
+        )
     for code, level in LEVELS.items():
         assert f"| `{code}` | {level} |" in PAGES["gate.md"]
     for verdict, code in EXIT_CODES.items():

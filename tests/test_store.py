@@ -86,7 +86,10 @@ def test_the_public_names():
         return {name for name in dir(kind) if not name.startswith("_")} - set(dir(float))
 
     names = {name: getattr(pytest_vllmbench, name) for name in pytest_vllmbench.__all__}
-    assert " ".join(names) == "Bench InputError InvalidMeasurement Metric NotMeasured Preset Run ServerError VllmbenchError"
+    assert (
+        " ".join(names)
+        == "Bench InputError InvalidMeasurement Metric NotMeasured Preset Run ServerError VllmbenchError"
+    )
     assert " ".join(sorted(methods(names["Bench"]))) == (
         "acceptance boot_log canaries chat_c1 checks consistency conversations drift max_rate needle open_loop "
         "outputs realistic shared_prefix soak structured_output throughput tool_calls trace"

@@ -1,24 +1,20 @@
-"""The commands that boot servers: record, ab, sweep and bisect; and log and promote, which read their evidence."""
+"""The commands that boot servers: record, ab, sweep and bisect."""
 
 import argparse
 from collections.abc import Sequence
 
-import msgspec
-
 from ..errors import InputError
 from ..experiments import bisect as bisecting
 from ..experiments import log as logbook
-from ..experiments import promote as promotion
 from ..experiments.ab import EXIT_CODES, Outcome, Question, run_ab
 from ..experiments.lab import Arm, Lab, Project
 from ..experiments.sweep import Sweep, axis, points_of, setting
 from ..gate import abba, recording
 from ..gate.baseline import ENOUGH_BOOTS, read_baselines
 from ..presets.expectations import check_metric
-from ..reports import markdown
 from ..reports.tables import aligned, number
-from ..results import Experiment
-from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
+from .common import Arguments, Commands, add_set, command, find_project, say, warn
+from .logbook import point_out_dead_ends
 
 _EPILOG = "Arguments after -- go to pytest. After an interruption, the same command resumes."
 _CODES = (
@@ -43,29 +39,6 @@ def _settings(given: Sequence[str]) -> tuple[str, ...]:
 def _lab(project: Project, arguments: Arguments, arms: Sequence[Arm]) -> Lab:
     plan = [arguments.run.__name__, [(arm.name, arm.preset(project).settings) for arm in arms]]
     return Lab(project, arguments.pytest_args, plan, warn, arguments.fresh and not arguments.dry_run)
-
-
-def _entry_text(entry: Experiment) -> str:
-    lines = [
-        f"{entry.time[:10]}  {entry.verdict}  {entry.preset}: {markdown.change_of(entry)}",
-        entry.reason,
-        entry.note,
-    ]
-    lines.append(f"{entry.kind} {entry.id} on {markdown.stack_of(entry)}; evidence: {entry.evidence}")
-    return "\n    ".join(filter(None, lines))
-
-
-def _point_out_dead_ends(project: Project, base: Arm, others: Sequence[Arm]) -> None:
-    control = base.preset(project)
-    stack = logbook.stack_of(control, project)
-    for arm in others:
-        found = logbook.dead_ends(project, control, arm.preset(project), stack)
-        if same := [entry for entry, same_stack in found if same_stack]:
-            say(f"This change already failed on this stack:\n  {_entry_text(same[-1])}")
-        elif found:
-            say(
-                f"This change was {found[-1][0].verdict} on another stack, so it is open again: {markdown.change_of(found[-1][0])}"
-            )
 
 
 def _write(lab: Lab, arguments: Arguments, a: Arm, b: Arm, outcome: Outcome) -> None:
@@ -95,7 +68,9 @@ def record(arguments: Arguments) -> int:
                 f"{failed.key} failed: {failed.message}\n{preset.name}: {boots[-1].verdict}. Nothing was recorded; see {lab.evidence}"
             )
             return 1
-    scope = recording.Scope(bool(lab.last_run and lab.last_run.partial), [project.library.folder.parent, project.root])
+    scope = recording.Scope(
+        bool(lab.last_run and lab.last_run.partial), [project.library.folder.parent, project.root]
+    )
     notes = recording.record(project.baselines, boots, preset.gate, extend=arguments.extend, scope=scope)
     lab.finish()
     say("\n".join(notes))
@@ -109,7 +84,7 @@ def ab(arguments: Arguments) -> int:
     project, question = find_project(), _question(arguments)
     a, b = Arm(arguments.a), Arm(arguments.b or arguments.a, _settings(arguments.set))
     lab = _lab(project, arguments, [a, b])
-    _point_out_dead_ends(project, a, [b])
+    point_out_dead_ends(project, a, [b])
     if arguments.dry_run:
         say(
             f"A: {a}\nB: {b}\nwould take {min(abba.FIRST_LOOK, question.max_boots)} to {question.max_boots} boots; 2 if B is broken"
@@ -135,7 +110,7 @@ def sweep(arguments: Arguments) -> int:
     points = points_of([axis(text) for text in arguments.vary], grid=not arguments.one_at_a_time)
     lab = _lab(project, arguments, [base, *(base.plus(*point) for point in points)])
     search = Sweep(lab, base, points, question)
-    _point_out_dead_ends(project, base, [point.arm for point in search.points[1:]])
+    point_out_dead_ends(project, base, [point.arm for point in search.points[1:]])
     if arguments.dry_run:
         say("\n".join(point.label for point in search.points))
         say(f"would take {len(search.points) + 1} to {lab.planned} boots for {len(search.points)} points")
@@ -210,36 +185,6 @@ def bisect(arguments: Arguments) -> int:
     return 0
 
 
-def log(arguments: Arguments) -> None:
-    """Search the log of experiments."""
-    problems: list[str] = []
-    entries = [
-        entry
-        for entry in logbook.read_log(find_project(), problems)
-        if arguments.verdict in (None, entry.verdict)
-        and arguments.preset in (None, entry.preset)
-        and all(word.lower() in msgspec.json.encode(entry).decode().lower() for word in arguments.words)
-    ]
-    warn_all(problems)
-    if arguments.markdown:
-        emit(markdown.table(markdown.experiment_rows(entries)) + "\n", None)
-    else:
-        say("\n".join(map(_entry_text, entries)) or "no experiment matches")
-
-
-def promote(arguments: Arguments) -> int:
-    """Move a preset up one tier, if the evidence is there."""
-    project = find_project()
-    preset = project.library.load(arguments.name)
-    tier = promotion.next_tier(preset)
-    if missing := promotion.missing_evidence(project, preset, tier):
-        say("\n  - ".join([f"{preset.name} stays {preset.tier}. For {tier} it lacks:", *missing]))
-        return 1
-    promotion.set_tier(project, arguments.name, tier)
-    say(f"{preset.name} is now {tier}")
-    return 0
-
-
 def _add_question(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metric", default="decode_tps", help="the one metric that decides (default: decode_tps)"
@@ -308,9 +253,3 @@ def register(commands: Commands) -> None:
         parser.add_argument(
             "--fresh", action="store_true", help="do not reuse the boots of an interrupted try"
         )
-    parser = command(commands, "log", log)
-    parser.add_argument("words", nargs="*", metavar="WORD", help="show the entries that hold every word")
-    parser.add_argument("--verdict", choices=list(EXIT_CODES))
-    parser.add_argument("--preset", metavar="NAME")
-    parser.add_argument("--markdown", action="store_true", help="as a Markdown table")
-    command(commands, "promote", promote).add_argument("name", metavar="NAME")

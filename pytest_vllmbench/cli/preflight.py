@@ -9,7 +9,6 @@ from pathlib import Path
 import httpx
 
 from ..client.control import Control
-from ..deployment import candidate_gpus, memory_share
 from ..errors import ServerError, VllmbenchError
 from ..presets.library import require_model, with_variables
 from ..presets.lint import broken_rules
@@ -19,6 +18,7 @@ from ..servers.environment import environment_path
 from ..servers.identity import hub_folder
 from ..servers.process import free_port
 from ..servers.server import endpoint_of
+from ..telemetry.allocation import candidate_gpus, memory_share
 from ..telemetry.readiness import short_of_memory
 
 LEAST_DISK_GB = 2

@@ -4,7 +4,6 @@ import os
 from statistics import geometric_mean
 
 from ..catalog import lower_is_better
-from ..deployment import candidate_gpus
 from ..errors import VllmbenchError
 from ..experiments.lab import Project
 from ..gate.baseline import baseline_path, read_baseline
@@ -12,6 +11,7 @@ from ..gate.rule import typical
 from ..presets.schema import Preset
 from ..records import digest
 from ..reports.tables import number
+from ..telemetry.allocation import candidate_gpus
 from ..telemetry.machine import local_machine
 from .preflight import gpus
 

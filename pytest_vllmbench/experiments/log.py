@@ -5,7 +5,6 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ..deployment import candidate_gpus
 from ..errors import VllmbenchError
 from ..presets.flags import as_text
 from ..presets.schema import Preset
@@ -14,6 +13,7 @@ from ..results import FORMAT, Experiment, Identity
 from ..servers.checkout import installed_version, source_identity
 from ..servers.identity import model_revision
 from ..store import append_lines, new_id, now, read_lines
+from ..telemetry.allocation import candidate_gpus
 from ..telemetry.machine import local_machine
 from .ab import Outcome
 from .lab import Lab, Project

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from collections.abc import Generator
+
     from ..bench import Bench
     from ..deployment import Deployment
     from ..presets.schema import Preset
@@ -51,6 +53,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("vllmbench_presets", "folder of presets", default="suites/presets")
     parser.addini("vllmbench_baselines", "folder of baselines", default="baselines")
     parser.addini("vllmbench_results", "folder of results and history", default=".vllmbench")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
+    """--benchmark-json is pytest-benchmark's. We add it only to a run of ours that would fail without it."""
+    yield
+    if any(argument.startswith("--benchmark-json") for argument in args):
+        known = parser.parse_known_args(args)
+        if known.vllmbench_preset and not hasattr(known, "benchmark_json"):
+            parser.addoption("--benchmark-json", metavar="PATH")
 
 
 def pytest_configure(config: pytest.Config) -> None:

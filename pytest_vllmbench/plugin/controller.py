@@ -47,7 +47,9 @@ class Controller:
         self._states: dict[str, PresetResult] = {}
         self._cases: dict[str, list[Case]] = {name: [] for name in presets}
         self._started = now()
-        self._scope = recording.Scope(collection.is_partial(config), [config.rootpath / briefing.suites, config.rootpath])
+        self._scope = recording.Scope(
+            collection.is_partial(config), [config.rootpath / briefing.suites, config.rootpath]
+        )
         self._problems: list[str] = []
         self._run: RunResult | None = None
         self._benchmark_json = take_benchmark_json(config)
@@ -160,7 +162,9 @@ class Controller:
         try:
             if result.errors:
                 raise InputError(f"nothing was recorded for {result.name}, because of the error above")
-            result.notes += recording.record(self._baselines, [result], gate, extend=extend, scope=self._scope)
+            result.notes += recording.record(
+                self._baselines, [result], gate, extend=extend, scope=self._scope
+            )
         except InputError as error:
             result.errors.append(str(error))
 

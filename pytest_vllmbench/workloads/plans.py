@@ -35,7 +35,11 @@ class Shape:
         return [
             session.request(
                 _tagged(prompt, salt) if session.engine == "openai" else prompt,
-                self.output_tokens, api=self.api, force=self.force, salt=salt, **self.sampling
+                self.output_tokens,
+                api=self.api,
+                force=self.force,
+                salt=salt,
+                **self.sampling,
             )
             for prompt, salt in zip_longest(prompts, salts)
         ]

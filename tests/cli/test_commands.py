@@ -22,9 +22,25 @@ def test_init_writes_our_own_files_and_replaces_nothing(pytester, cli):
 
 
 def test_show_new_explain_and_diff(project, cli):
-    assert cli("preset", "new", "q", "--from", "p", "--set", "server.enable_prefix_caching=false", "--set", "env.HF_TOKEN=abcdefg")[0] == 0
+    assert (
+        cli(
+            "preset",
+            "new",
+            "q",
+            "--from",
+            "p",
+            "--set",
+            "server.enable_prefix_caching=false",
+            "--set",
+            "env.HF_TOKEN=abcdefg",
+        )[0]
+        == 0
+    )
     shown = json.loads(cli("preset", "show", "q", "--json")[1])
-    assert (shown["server"], shown["argv"][1:]) == ({"enable-prefix-caching": False}, ["serve", "tiny", "--no-enable-prefix-caching"])
+    assert (shown["server"], shown["argv"][1:]) == (
+        {"enable-prefix-caching": False},
+        ["serve", "tiny", "--no-enable-prefix-caching"],
+    )
     assert {"model", "server", "env", "launch", "argv"} <= shown.keys()
     explained, diff = cli("preset", "explain", "q")[1], cli("preset", "diff", "p", "q")[1]
     assert ["server.enable-prefix-caching", "q", "false"] in map(str.split, explained.splitlines())
@@ -34,16 +50,23 @@ def test_show_new_explain_and_diff(project, cli):
 
 
 def test_a_pasted_command_gets_to_a_first_verdict(project, cli):
-    (project.path / "run.sh").write_text(f"SCRIPT_EXACT=true {project.vllm} serve tiny \\\n  --max-model-len 2K --port 8000\n")
+    (project.path / "run.sh").write_text(
+        f"SCRIPT_EXACT=true {project.vllm} serve tiny \\\n  --max-model-len 2K --port 8000\n"
+    )
     assert cli("preset", "import", "run.sh", "--name", "mine")[0] == 0
     project.run(presets=["mine"]).assert_outcomes(passed=3)
     assert project.latest.identity["context_limit"] == "2048"
 
 
 def test_preflight_finds_what_would_stop_a_boot(project, cli, serve):
-    project.preset(model="/no/model", launch={"command": ["no-such-vllm"]}, server={"tensor-parallel-size": 64})
+    project.preset(
+        model="/no/model", launch={"command": ["no-such-vllm"]}, server={"tensor-parallel-size": 64}
+    )
     status, output = cli("preflight", "p")
-    assert (status, [line.split()[1] for line in output.splitlines() if line.startswith("FAIL")]) == (1, ["GPUs", "launcher", "model"])
+    assert (status, [line.split()[1] for line in output.splitlines() if line.startswith("FAIL")]) == (
+        1,
+        ["GPUs", "launcher", "model"],
+    )
     project.preset(launch={"url": serve(env={"VLLM_API_KEY": "open-sesame"})})
     assert "HTTP 401" in cli("preflight", "p")[1]
     assert cli("preflight", "p", "--set", "client.api_key=open-sesame")[0] == 0
@@ -55,7 +78,9 @@ def test_recommend_ranks_what_fits_by_what_was_recorded(project, cli):
         project.preset(name, {"tpot": tpot}, hardware={"gpus": 0}, workloads=["chat"])
     project.preset("huge", hardware={"gpus": 64}, workloads=["chat"])
     project.record("-k", "speed", presets=["p", "fast"])
-    lines = [" ".join(line.split()) for line in cli("preset", "recommend", "--workload", "chat")[1].splitlines()]
+    lines = [
+        " ".join(line.split()) for line in cli("preset", "recommend", "--workload", "chat")[1].splitlines()
+    ]
     assert lines[1:3] == ["1 fast experimental 1,000", "2 p experimental 500"]
     assert ("does not fit" in lines[3], "no decode_tps is recorded" in lines[4]) == (True, True)
 

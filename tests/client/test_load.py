@@ -54,7 +54,9 @@ def test_l1_a_hard_file_limit_is_named(monkeypatch):
 def test_l3_latency_counts_from_the_scheduled_arrival(serve):
     requests = [request(tokens=1, at=0.02 * index) for index in range(8)]
     replies = send_batch(Endpoint(serve(ttft=0.1)), requests, 1).replies
-    assert [reply.scheduled - replies[0].scheduled for reply in replies] == pytest.approx([r.prompt.at for r in requests])
+    assert [reply.scheduled - replies[0].scheduled for reply in replies] == pytest.approx(
+        [r.prompt.at for r in requests]
+    )
     assert fmean(reply.sent - reply.arrival for reply in replies) >= 0.279  # 3.5 x (0.1 - 0.02)
     assert fmean(reply.ended - reply.arrival for reply in replies) >= 0.379
 
@@ -87,8 +89,13 @@ def test_a_request_that_never_ends_fails_and_the_rest_are_not_sent(serve, script
 
 
 def test_a_closed_port_and_a_refusal_are_failed_requests(serve):
-    assert "cannot connect" in send_batch(Endpoint(f"http://127.0.0.1:{free_port()}"), [request()], 1).replies[0].error
-    assert "HTTP 400: This model's" in send_batch(Endpoint(serve()), [request(tokens=9999)], 1).replies[0].error
+    assert (
+        "cannot connect"
+        in send_batch(Endpoint(f"http://127.0.0.1:{free_port()}"), [request()], 1).replies[0].error
+    )
+    assert (
+        "HTTP 400: This model's" in send_batch(Endpoint(serve()), [request(tokens=9999)], 1).replies[0].error
+    )
 
 
 def test_several_processes_keep_each_reply_with_its_request(serve):
@@ -116,9 +123,17 @@ def test_https_a_path_prefix_headers_body_fields_and_a_key(serve, attach, tmp_pa
         attach(url)
     with pytest.raises(ServerError, match=r"401.*client\.api_key"):
         attach(url, client=client)
-    assert attach(url.replace("/v1", "/llm/v1"), client=client | {"api_key": "open-sesame"}).throughput().decode_tps
+    assert (
+        attach(url.replace("/v1", "/llm/v1"), client=client | {"api_key": "open-sesame"})
+        .throughput()
+        .decode_tps
+    )
     last = journal_entries(journal, "body")[-1]
-    assert (last["path"], last["headers"]["x-team"], last["body"]["priority"]) == ("/llm/v1/chat/completions", "a", 3)
+    assert (last["path"], last["headers"]["x-team"], last["body"]["priority"]) == (
+        "/llm/v1/chat/completions",
+        "a",
+        3,
+    )
 
 
 def test_v6_proxy_variables_do_not_touch_loopback(bench, monkeypatch):

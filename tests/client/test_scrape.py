@@ -11,7 +11,14 @@ def corpus(name):
 
 def test_a_real_scrape():
     scrape = parse_scrape((DATA / "vllm-0.32-metrics.prom").read_text())
-    wanted = {"finished": 3, "drafts": 2, "draft_tokens": 6, "accepted": 4, "accepted_at.0": 2, "generation_tokens": 16}
+    wanted = {
+        "finished": 3,
+        "drafts": 2,
+        "draft_tokens": 6,
+        "accepted": 4,
+        "accepted_at.0": 2,
+        "generation_tokens": 16,
+    }
     assert {name: scrape.counters[name] for name in wanted} == wanted
     assert (scrape.in_flight, scrape.cache_config["block_size"]) == (0, "128")
 

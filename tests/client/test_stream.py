@@ -57,7 +57,11 @@ def whole(*events):
 
 def test_a_real_chat_stream():
     reply = received(CHAT)
-    assert (reply.error, reply.text, reply.finish_reason) == (None, "The red fox ran over the old bridge.", "stop")
+    assert (reply.error, reply.text, reply.finish_reason) == (
+        None,
+        "The red fox ran over the old bridge.",
+        "stop",
+    )
     assert (reply.prompt_tokens, reply.output_tokens, reply.cached_tokens) == (41, 10, 0)
     assert reply.chunk_tokens == [1, 1, 1, 4, 2, 1]
     assert (len(reply.token_ids), len(reply.prompt_token_ids)) == (10, 41)
@@ -123,7 +127,9 @@ def test_s4_ttft_is_the_first_output_on_any_channel(channel):
 
 
 def test_m1_tokens_come_from_usage_and_never_from_chunks():
-    reply = whole((0.1, delta(1, content="a")), (0.13, delta(5, content="bcde")), (0.16, delta(8, content="fgh")))
+    reply = whole(
+        (0.1, delta(1, content="a")), (0.13, delta(5, content="bcde")), (0.16, delta(8, content="fgh"))
+    )
     figures = request_figures([reply], 0.16)
     assert (reply.output_tokens, reply.chunk_tokens) == (8, [1, 4, 3])
     assert (figures.values["ttft_ms"], figures.values["tpot_ms"]) == pytest.approx((100, 60 / 7))
@@ -139,7 +145,12 @@ def test_cached_tokens_that_are_not_reported_are_not_zero():
 
 
 def test_tool_calls_are_put_together_from_their_parts():
-    parts = [(0, {"name": "f"}), (1, {"name": "g", "arguments": "{}"}), (0, {"arguments": '{"a"'}), (0, {"arguments": ":1}"})]
+    parts = [
+        (0, {"name": "f"}),
+        (1, {"name": "g", "arguments": "{}"}),
+        (0, {"arguments": '{"a"'}),
+        (0, {"arguments": ":1}"}),
+    ]
     reply = whole(*((1, delta(tool_calls=[{"index": index, "function": part}])) for index, part in parts))
     assert [(call.name, call.arguments) for call in reply.tool_calls] == [("f", '{"a":1}'), ("g", "{}")]
 

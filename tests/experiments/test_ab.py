@@ -42,7 +42,9 @@ B70 = [
 )
 def test_the_b70_table(project, cli, switches, verdict, reason, boots):
     project.preset(server=SPECULATION, script={"rules": B70})
-    result = project.cli("ab", "p", *(f"--set={switch}=1" for switch in switches.split()), "--note", "tried on Friday")
+    result = project.cli(
+        "ab", "p", *(f"--set={switch}=1" for switch in switches.split()), "--note", "tried on Friday"
+    )
     assert (result.ret, len(project.boots)) == (EXIT_CODES[verdict], boots), said(result)
     logged = cli("log", switches.split()[0].lower(), "--verdict", verdict)[1]
     assert reason in logged

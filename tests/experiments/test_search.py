@@ -54,7 +54,9 @@ def test_what_a_sweep_can_vary():
 
 def test_any_one_culprit_among_30_takes_at_most_8_boots_and_any_few_are_found():
     rng, keys = random.Random(4), list(SWITCHES)
-    for culprits in [[key] for key in keys] + [sorted(rng.sample(keys, rng.choice([2, 3]))) for _ in range(200)]:
+    for culprits in [[key] for key in keys] + [
+        sorted(rng.sample(keys, rng.choice([2, 3]))) for _ in range(200)
+    ]:
         is_bad = cache(frozenset(culprits).issubset)
         assert smallest_set(keys, is_bad) == culprits
         assert len(culprits) > 1 or 2 + is_bad.cache_info().misses <= 8
@@ -69,7 +71,11 @@ def test_versions_that_cannot_tell_are_skipped():
     ("rule", "finding", "most"),
     [
         ([{"SWITCH_17": "1"}, {"tpot": 0.004}], "culprit: env.SWITCH_17=1", 8),
-        ([{"SWITCH_03": "1", "max-num-seqs": "64"}, {"collapse_over": 3}], "*only together: server.max-num-seqs=64 env.SWITCH_03=1", 12),
+        (
+            [{"SWITCH_03": "1", "max-num-seqs": "64"}, {"collapse_over": 3}],
+            "*only together: server.max-num-seqs=64 env.SWITCH_03=1",
+            12,
+        ),
     ],
     ids=["one", "pair"],
 )

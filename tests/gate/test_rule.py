@@ -53,7 +53,10 @@ def test_b2_an_implausible_gain_is_no_pass():
 
 def test_a_preset_sets_tolerance_direction_and_what_is_gated():
     assert compared("decode_tps", STEADY, rounds(88), tolerances={"decode_tps": "20%"}).verdict == "pass"
-    assert compared("decode_tps", STEADY, rounds(115), directions={"decode_tps": "lower"}).verdict == "regression"
+    assert (
+        compared("decode_tps", STEADY, rounds(115), directions={"decode_tps": "lower"}).verdict
+        == "regression"
+    )
     assert compared("e2e_ms", STEADY, rounds(150), metrics=["e2e_ms"]).verdict == "regression"
 
 
@@ -71,10 +74,14 @@ def test_one_stalled_round_changes_no_verdict():
 def test_b4_another_machine_or_workload_is_refused_with_the_cause():
     other = Machine("box", {"gpu": "NVIDIA H100 PCIe"})
     assert "gpu: NVIDIA H100 NVL -> NVIDIA H100 PCIe" in compared("decode_tps", STEADY, rounds(100), other)
-    assert "output_tokens: 128 -> 64" in compared("decode_tps", STEADY, rounds(100), workload={"output_tokens": 64})
+    assert "output_tokens: 128 -> 64" in compared(
+        "decode_tps", STEADY, rounds(100), workload={"output_tokens": 64}
+    )
 
 
-@pytest.mark.parametrize(("tail", "freedom", "t"), [(0.025, 1, 12.706), (0.025, 5, 2.571), (0.005, 13, 3.012), (0.01, 4, 3.747)])
+@pytest.mark.parametrize(
+    ("tail", "freedom", "t"), [(0.025, 1, 12.706), (0.025, 5, 2.571), (0.005, 13, 3.012), (0.01, 4, 3.747)]
+)
 def test_students_t(tail, freedom, t):
     assert abba.t_quantile(tail, freedom) == pytest.approx(t, abs=1e-3)
 

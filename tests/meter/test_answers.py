@@ -92,7 +92,9 @@ def test_the_presets_sampling_is_obeyed(bench, tmp_path):
 
 def test_consistency(bench):
     steady = bench()
-    assert steady.consistency("batched").consistency_rate == steady.consistency("cached").consistency_rate == 1
+    assert (
+        steady.consistency("batched").consistency_rate == steady.consistency("cached").consistency_rate == 1
+    )
     run = bench(wrong="batched").consistency("batched")
     assert run.consistency_rate < 1
     assert "a real change" in run.misses
@@ -106,7 +108,12 @@ def test_own_checks(bench, tmp_path):
         '{"name": "schema", "prompt": "Say: {\\"a\\": 1}", "schema": {"required": ["a"]}}\n'
     )
     served = bench()
-    assert served.checks("c.jsonl").cells == {"exact": "ok", "contains": "ok", "regex": "missed", "schema": "ok"}
+    assert served.checks("c.jsonl").cells == {
+        "exact": "ok",
+        "contains": "ok",
+        "regex": "missed",
+        "schema": "ok",
+    }
     assert served.checks([{"prompt": "Say: 4"}, {"prompt": "Say: x"}], str.isdigit).check_pass_rate == 0.5
     with pytest.raises(InputError, match=r"checks\[0\]: says nothing about the answer"):
         served.checks([{"prompt": "a"}])
@@ -115,7 +122,9 @@ def test_own_checks(bench, tmp_path):
 def test_a_hosted_judge_is_retried_after_a_429_and_marked(serve, attach):
     judge = Preset(launch={"url": serve(hosted=True, fault="429")})
     served = attach(serve(), {"judge": judge}, quality={"judge": "judge"})
-    run = served.checks([{"prompt": prompt, "judge": "It is Paris"} for prompt in ("The capital of France?", "Say: Rome")])
+    run = served.checks(
+        [{"prompt": prompt, "judge": "It is Paris"} for prompt in ("The capital of France?", "Say: Rome")]
+    )
     assert run.cells == {"check 1 (model-judged)": "ok", "check 2 (model-judged)": "missed"}
     assert [finding.code for finding in run.findings] == ["model_judged"]
 

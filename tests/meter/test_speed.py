@@ -33,7 +33,11 @@ def test_m3_prompts_have_their_exact_length_with_the_template(exact):
 def test_c1_each_request_is_cold_and_the_prompts_are_the_same_each_run(exact, tmp_path):
     for _ in range(2):
         exact(journal=str(tmp_path / "journal")).throughput(concurrency=2)
-    bodies = [entry["body"] for entry in journal_entries(tmp_path / "journal", "body") if entry["body"]["max_tokens"] > 2]
+    bodies = [
+        entry["body"]
+        for entry in journal_entries(tmp_path / "journal", "body")
+        if entry["body"]["max_tokens"] > 2
+    ]
     assert len({body["cache_salt"] for body in bodies}) == len(bodies) == 16
     assert len({str(body["messages"]) for body in bodies}) == 2
 
@@ -61,7 +65,9 @@ def test_a_cached_context(exact):
 
 def test_realistic_prompts_have_figures_for_each_class_and_position(exact):
     run = exact(SPECULATION).realistic(output_tokens=120)
-    classes = {name.partition(".")[2] for name in run.measurement.metrics if name.startswith("acceptance_rate.")}
+    classes = {
+        name.partition(".")[2] for name in run.measurement.metrics if name.startswith("acceptance_rate.")
+    }
     assert len(classes) == 6
     assert run["decode_tps.code"] == pytest.approx(50)
     assert run["acceptance_at.0"] > run["acceptance_at.1"] > run["acceptance_at.2"]
@@ -83,7 +89,13 @@ def test_reasoning_counts_as_output(exact):
 
 def test_an_open_loop_past_its_capacity_shows_its_queue(exact):
     run = exact().open_loop(
-        10, arrival="constant", requests=8, output_tokens=21, prompts=["a"], max_concurrency=1, limits={"e2e_ms": 1000}
+        10,
+        arrival="constant",
+        requests=8,
+        output_tokens=21,
+        prompts=["a"],
+        max_concurrency=1,
+        limits={"e2e_ms": 1000},
     )
     assert (run.queue_ms, run.e2e_ms, run.goodput_share) == pytest.approx((1400, 1900, 0.25))
 
@@ -97,7 +109,9 @@ def test_a_trace_is_replayed(exact, tmp_path):
 def test_the_rate_search_brackets_the_capacity(exact, monkeypatch):
     from scripted import clock
 
-    monkeypatch.setattr(clock.processes, "send_batch", lambda e, requests, _: clock.send_batch(e, requests, 1))
+    monkeypatch.setattr(
+        clock.processes, "send_batch", lambda e, requests, _: clock.send_batch(e, requests, 1)
+    )
     bench = exact(None, {"workload": {"arrival": "constant"}}, ttft=0.005, tpot=0.001)  # one slot, 10 ms each
     run = bench.max_rate(40, limits={"ttft_ms": 5.01}, requests=8, output_tokens=6, prompts=["a"])
     assert 100 / 1.05 <= run.max_rate_rps <= 100.1
@@ -115,7 +129,9 @@ def test_a_soak_reports_retention(exact):
 
 def test_a_hosted_endpoint_is_cold_by_a_fresh_prefix(exact, tmp_path):
     run = exact(hosted=True, journal=str(tmp_path / "journal")).throughput(prompts=["Tell a story."])
-    texts = [entry["body"]["messages"][0]["content"] for entry in journal_entries(tmp_path / "journal", "body")[1:]]
+    texts = [
+        entry["body"]["messages"][0]["content"] for entry in journal_entries(tmp_path / "journal", "body")[1:]
+    ]
     assert len(set(texts)) == len(texts) == 4
     assert all(text.endswith("Tell a story.") for text in texts)
     assert run.decode_tps == pytest.approx(50)

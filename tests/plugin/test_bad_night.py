@@ -26,7 +26,10 @@ def family(process):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        ({"boot": "crash", "log": "torch.OutOfMemoryError: CUDA out of memory"}, "status 1 while booting; out of memory: torch"),
+        (
+            {"boot": "crash", "log": "torch.OutOfMemoryError: CUDA out of memory"},
+            "status 1 while booting; out of memory: torch",
+        ),
         ({"boot": "hang"}, "not ready after 2 s (timeouts.boot)"),
         ({"boot": "mute"}, "the server came up, and then failed"),
     ],
@@ -41,7 +44,9 @@ def test_v1_a_failed_boot_is_tried_once_quotes_its_cause_and_leaves_nothing(proj
     assert (len(project.boots), project.survivors, project.latest.verdict) == (1, [], "unstable")
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("die", "exited with status 1; device lost"), ("hang", "the server hangs")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("die", "exited with status 1; device lost"), ("hang", "the server hangs")]
+)
 def test_v4_a_lost_server_is_unstable_later_tests_fail_fast_and_other_presets_go_on(project, fault, cause):
     project.preset(script={"fault": fault, "fault_after": 4, "engine": True}, timeouts={"stall": 0.5})
     project.preset("q")
@@ -49,11 +54,20 @@ def test_v4_a_lost_server_is_unstable_later_tests_fail_fast_and_other_presets_go
     result.assert_outcomes(passed=4, failed=1, errors=1)
     result.stdout.fnmatch_lines([f"unstable: *{cause}*"])
     lost, other = project.store.load("latest").presets
-    assert (lost.verdict, lost.cases[0].outcome, other.verdict, project.survivors) == ("unstable", "passed", "uncompared", [])
+    assert (lost.verdict, lost.cases[0].outcome, other.verdict, project.survivors) == (
+        "unstable",
+        "passed",
+        "uncompared",
+        [],
+    )
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-@pytest.mark.parametrize("script", [{"boot": "hang"}, {"fault": "hang", "fault_after": 4}], ids=["boot", "test"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
+)
+@pytest.mark.parametrize(
+    "script", [{"boot": "hang"}, {"fault": "hang", "fault_after": 4}], ids=["boot", "test"]
+)
 def test_x4_nothing_outlives_a_killed_run(project, number, script):
     project.preset(script=script | {"engine": True}, after=["touch restored"])
     with project.start("pytest", "suites", "--preset=p") as run:
@@ -71,10 +85,16 @@ def test_x4_nothing_outlives_a_killed_run(project, number, script):
 
 def test_x4_the_next_run_removes_leftovers_that_are_provably_ours(project, background):
     def sleeper(mark):
-        return background(sys.executable, "-c", "import time; time.sleep(300)", env=os.environ | ownership.marked_env(mark))
+        return background(
+            sys.executable, "-c", "import time; time.sleep(300)", env=os.environ | ownership.marked_env(mark)
+        )
 
     realm, pid, _, tail = (mark := ownership.new_mark()).split(":")
-    leftover, living, foreign = sleeper(f"{realm}:{pid}:0:{tail}"), sleeper(mark), sleeper(f"elsewhere:{pid}:0:{tail}")
+    leftover, living, foreign = (
+        sleeper(f"{realm}:{pid}:0:{tail}"),
+        sleeper(mark),
+        sleeper(f"elsewhere:{pid}:0:{tail}"),
+    )
     assert project.run("-k", "speed").ret == 0
     assert (leftover.wait(5), living.poll(), foreign.poll()) == (-signal.SIGTERM, None, None)
 
@@ -102,7 +122,9 @@ def test_hooks_run_around_the_server_and_after_runs_on_failure_too(project):
     assert (project.path / "hooks").read_text().split() == ["pause", "resume"] * 2
     project.preset(before=["echo busy; exit 3"], after=["exit 4"])
     result = project.run("-k", "speed")
-    result.stdout.fnmatch_lines(["*before: `echo busy; exit 3` ended with status 3: busy", "*after: `exit 4` ended*"])
+    result.stdout.fnmatch_lines(
+        ["*before: `echo busy; exit 3` ended with status 3: busy", "*after: `exit 4` ended*"]
+    )
     assert len(project.boots) == 2
 
 
@@ -136,7 +158,12 @@ def test_random_faults_and_kills(project):
     requests = len(project.requests) - 2  # a gate run plays two rounds fewer
     for trial in range(count):
         fault = rng.choice([*FAULTS, "crash", "collapse", *["signal"] * 5, "kill server", "kill server"])
-        script = {"crash": ["BOOT=crash"], "collapse": ["COLLAPSE_OVER=3"], "signal": [], "kill server": []}.get(fault)
+        script = {
+            "crash": ["BOOT=crash"],
+            "collapse": ["COLLAPSE_OVER=3"],
+            "signal": [],
+            "kill server": [],
+        }.get(fault)
         if script is None:  # only a timed request can come up short, or show a restart
             first = requests - 3 if fault in ("short", "restart", "429") else 0
             script = [f"FAULT={fault}", f"FAULT_AFTER={rng.randrange(first, requests - 1)}"]
@@ -168,4 +195,6 @@ def test_random_faults_and_kills(project):
     problems = []
     project.store.history(problems)
     assert problems == []
-    assert all(json.loads(path.read_text())["format"] for path in project.store.folder.glob("runs/*/result.json"))
+    assert all(
+        json.loads(path.read_text())["format"] for path in project.store.folder.glob("runs/*/result.json")
+    )

@@ -11,9 +11,16 @@ from support import ROOT, SPECULATION, said
 def test_the_shipped_suites_record_and_pass(project):
     project.use_shipped_suites()
     (project.path / "own.txt").write_text("Tell a story.\n")
-    (project.path / "trace.jsonl").write_text('{"prompt": "a", "timestamp": 0}\n{"prompt": "b", "timestamp": 0.01}\n')
+    (project.path / "trace.jsonl").write_text(
+        '{"prompt": "a", "timestamp": 0}\n{"prompt": "b", "timestamp": 0.01}\n'
+    )
     (project.path / "checks.jsonl").write_text('{"prompt": "Say: a", "exact": "a"}\n')
-    workload = {"depths": [0, 8192], "cached_depths": [256], "prompt_files": ["own.txt"], "traces": ["trace.jsonl"]}
+    workload = {
+        "depths": [0, 8192],
+        "cached_depths": [256],
+        "prompt_files": ["own.txt"],
+        "traces": ["trace.jsonl"],
+    }
     workload |= {"rates": [500], "arrivals": 6, "turns": [2], "shared_prefixes": [256], "soak_seconds": [0.1]}
     server = SPECULATION | {"enable-auto-tool-choice": True}
     project.preset(server=server, workload=workload, quality={"checks": ["checks.jsonl"]})
@@ -22,7 +29,10 @@ def test_the_shipped_suites_record_and_pass(project):
     result.assert_outcomes(passed=20, skipped=4)
     result.stdout.fnmatch_lines(["*needs 8280 tokens of context, and the server's limit is 4096*"])
     result.stdout.fnmatch_lines(
-        ["test *metric *value *spread *baseline *change *sees *verdict", "*decode_tps *500 tok/s*500 *0.0% *pass"]
+        [
+            "test *metric *value *spread *baseline *change *sees *verdict",
+            "*decode_tps *500 tok/s*500 *0.0% *pass",
+        ]
     )
     assert result.outlines[-1] == "p: pass. Nothing to do."
     assert (len(project.boots), project.survivors) == (2, [])
@@ -44,7 +54,9 @@ def test_a_regression_fails_the_test_itself_with_old_new_and_the_change(project,
     project.record()
     result = project.run(tpot=0.008)
     result.assert_outcomes(passed=2, failed=1, errors=0)
-    result.stdout.fnmatch_lines(["regression: decode_tps went from * to * (-*%; 95% interval*", "*SCRIPT_TPOT: unset -> 0.008"])
+    result.stdout.fnmatch_lines(
+        ["regression: decode_tps went from * to * (-*%; 95% interval*", "*SCRIPT_TPOT: unset -> 0.008"]
+    )
     speed = project.latest.cases[-1].measurements[0].metrics["decode_tps"]
     assert (project.latest.verdict, len(speed.rounds)) == ("regression", 5)  # a suspect gets more rounds
 
@@ -53,7 +65,9 @@ def test_a_changed_output_fails_with_a_diff_under_the_presets_policy(project):
     project.record()
     result = project.run(text="other")
     result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["the output changed for*first differs at token 1*", '  - " *', '  + " *', "  a real change*"])
+    result.stdout.fnmatch_lines(
+        ["the output changed for*first differs at token 1*", '  - " *', '  + " *', "  a real change*"]
+    )
     assert project.latest.verdict == "changed-output"
     warned = project.run("--vllmbench-set=gate.outputs=warn", text="other")
     assert (warned.ret, "warning: the output changed" in said(warned)) == (0, True)
@@ -87,20 +101,28 @@ def test_q1_a_faster_server_that_collapses_is_invalid_and_is_never_recorded(proj
 def test_a_needle_that_the_baseline_found_is_a_regression_with_no_assert(project):
     project.suite("def test_needle(vllm_bench):\n    vllm_bench.needle(512)")
     project.record()
-    project.run(wrong="needle").stdout.fnmatch_lines(["*512 tokens at 50% passed in the baseline, and is now missed*"])
+    project.run(wrong="needle").stdout.fnmatch_lines(
+        ["*512 tokens at 50% passed in the baseline, and is now missed*"]
+    )
 
 
 def test_the_drift_score_gates_when_hashes_cannot(project):
     project.suite("def test_drift(vllm_bench):\n    vllm_bench.drift()")
     project.record()
     assert project.run(text="other", logprob_shift=0.02).ret == 0
-    assert project.latest.cases[0].measurements[0].metrics["logprob_change"].value == pytest.approx(0.02, abs=1e-3)
-    project.run(logprob_shift=0.8).stdout.fnmatch_lines(["*drift: top1_agreement is 0.*", "drift: logprob_change is 0.800*"])
+    assert project.latest.cases[0].measurements[0].metrics["logprob_change"].value == pytest.approx(
+        0.02, abs=1e-3
+    )
+    project.run(logprob_shift=0.8).stdout.fnmatch_lines(
+        ["*drift: top1_agreement is 0.*", "drift: logprob_change is 0.800*"]
+    )
 
 
 def test_b1_a_run_that_compared_nothing_says_so_and_fails_in_ci(project, monkeypatch):
     result = project.run()
-    result.stdout.fnmatch_lines(["warning: no baseline*`vllmbench record p --boots 5`", "comparisons: 0 made*3 absent"])
+    result.stdout.fnmatch_lines(
+        ["warning: no baseline*`vllmbench record p --boots 5`", "comparisons: 0 made*3 absent"]
+    )
     assert (result.ret, project.latest.verdict) == (0, "uncompared")
     assert project.run("--vllmbench-strict").ret == 1
     monkeypatch.setenv("CI", "true")
@@ -111,7 +133,9 @@ def test_b1_a_baseline_entry_that_no_test_reaches_is_counted(project):
     project.record()
     project.suite((project.path / "suites" / "test_suite.py").read_text().replace("test_speed", "old_speed"))
     result = project.run("--vllmbench-strict")
-    result.stdout.fnmatch_lines(["error: in the baseline, and not measured: test_suite.py::test_speed", "*1 absent*"])
+    result.stdout.fnmatch_lines(
+        ["error: in the baseline, and not measured: test_suite.py::test_speed", "*1 absent*"]
+    )
     assert result.ret == 1
 
 
@@ -134,17 +158,24 @@ def test_a_partial_update_keeps_the_rest_and_says_what_it_lowers(project):
     project.record()
     before = project.baseline()["entries"]
     result = project.run("--vllmbench-update", "-k", "speed", tpot=0.004)
-    result.stdout.fnmatch_lines(["*this lowers the baseline: test_suite.py::test_speed decode_tps goes from 500 to 250"])
+    result.stdout.fnmatch_lines(
+        ["*this lowers the baseline: test_suite.py::test_speed decode_tps goes from 500 to 250"]
+    )
     after = project.baseline()["entries"]
     assert [key for key in before if before[key] != after[key]] == ["test_suite.py::test_speed"]
 
 
 def test_five_boots_end_the_provisional_mark_and_another_setup_cannot_be_added(project):
     assert "provisional: 4 of 5 boots" in said(project.cli("record", "p", "--boots", "4"))
-    assert "this boot differs from the recorded ones (env.SCRIPT_TPOT" in said(project.run("--vllmbench-extend", tpot=0.003))
+    assert "this boot differs from the recorded ones (env.SCRIPT_TPOT" in said(
+        project.run("--vllmbench-extend", tpot=0.003)
+    )
     assert project.run("--vllmbench-extend").ret == 0
     baseline = project.baseline()
-    assert (baseline["provisional"], len(baseline["entries"]["test_suite.py::test_speed"]["metrics"]["ttft_ms"])) == (False, 5)
+    assert (
+        baseline["provisional"],
+        len(baseline["entries"]["test_suite.py::test_speed"]["metrics"]["ttft_ms"]),
+    ) == (False, 5)
 
 
 def test_confirm_needs_the_regression_on_a_fresh_boot(project):
@@ -168,14 +199,18 @@ def test_a_changed_workload_or_machine_is_refused(project):
     baseline = project.baseline()
     baseline["machine"]["facts"]["gpu"] = "H100"
     project.baseline_path().write_text(json.dumps(baseline))
-    project.run().stdout.fnmatch_lines(["not compared: the baseline is from another machine (gpu: H100 -> unset)*"])
+    project.run().stdout.fnmatch_lines(
+        ["not compared: the baseline is from another machine (gpu: H100 -> unset)*"]
+    )
 
 
 def test_c3_a_preset_can_use_anothers_baseline_and_kv_capacity_is_shown(project):
     project.record()
     project.preset("q", script={"log": "GPU KV cache size: 99,999 tokens"}, gate={"reference": "p"})
     result = project.run(presets=["q"])
-    result.stdout.fnmatch_lines(["changed since the baseline:", "  boot.kv_tokens: 23296 -> 99999", "q: pass.*"])
+    result.stdout.fnmatch_lines(
+        ["changed since the baseline:", "  boot.kv_tokens: 23296 -> 99999", "q: pass.*"]
+    )
 
 
 def test_speculation_is_held_against_a_reference_without_it(project):
@@ -196,7 +231,9 @@ def test_thresholds(project):
 
 
 def test_a_marker_sets_the_tolerance_and_strict_fails_a_void_number(project):
-    project.suite("import pytest\n@pytest.mark.vllm_gate(tolerance=0.5)\ndef test_a(vllm_bench):\n    vllm_bench.throughput()")
+    project.suite(
+        "import pytest\n@pytest.mark.vllm_gate(tolerance=0.5)\ndef test_a(vllm_bench):\n    vllm_bench.throughput()"
+    )
     project.record()
     assert project.run(tpot=0.0025).ret == 0
     assert (project.run(fault="foreign").ret, project.latest.verdict) == (0, "inconclusive")
@@ -208,16 +245,24 @@ def test_log_rules(project):
     project.preset(log={"forbid": ["does not yet support"], "require": ["re:KV cache size: \\d+"]})
     assert project.run().ret == 0
     result = project.run("--vllmbench-set=log.require=[FLASH_ATTN]", log="DFlash2 does not yet support this")
-    result.stdout.fnmatch_lines(["log.forbid: the log says: DFlash2 does not*", "log.require: no line has 'FLASH_ATTN'"])
+    result.stdout.fnmatch_lines(
+        ["log.forbid: the log says: DFlash2 does not*", "log.require: no line has 'FLASH_ATTN'"]
+    )
 
 
 def test_secrets_reach_nothing_that_is_stored_or_shown(project, monkeypatch):
     monkeypatch.setenv("LAB_TOKEN", "s3cr3t-value")
-    project.suite("def test_a(vllm_bench):\n    vllm_bench.outputs(['Say: s3cr3t' + '-value in /home/ada/x'])")
+    project.suite(
+        "def test_a(vllm_bench):\n    vllm_bench.outputs(['Say: s3cr3t' + '-value in /home/ada/x'])"
+    )
     project.preset(server={"api-key": "${LAB_TOKEN}"}, script={"journal": ""})
     result = project.run("--vllmbench-update", "--junitxml=baselines/junit.xml", "-v")
     assert (result.ret, project.cli("report").ret) == (0, 0)
-    stored = [path.read_bytes() for name in ("baselines", ".vllmbench") for path in (project.path / name).rglob("*.*")]
+    stored = [
+        path.read_bytes()
+        for name in ("baselines", ".vllmbench")
+        for path in (project.path / name).rglob("*.*")
+    ]
     raw = str(list(project.store.requests(project.store.load("latest").id, "p"))).encode()
     for content in (*stored, raw, said(result).encode()):
         assert b"s3cr3t-value" not in content
@@ -225,8 +270,8 @@ def test_secrets_reach_nothing_that_is_stored_or_shown(project, monkeypatch):
     assert any(b"'api_key': '[redacted]'" in content for content in stored)
 
 
-def test_a_models_text_cannot_drive_the_terminal_or_a_workflow(project):
-    project.suite("def test_a(vllm_bench):\n    assert 0, vllm_bench.outputs(['Say: a \\x1b[2J b\\n::error::x']).outputs[0].text")
-    output = project.run("--tb=line").stdout.str()
-    assert "\x1b[2J" not in output
-    assert "\n::error" not in output
+def test_the_servers_text_cannot_drive_the_terminal_or_a_workflow(project):
+    project.preset(script={"log": "ValueError: \x1b]0;title\x07 ##[error]x", "boot": "crash"})
+    output = project.run().stdout.str()
+    assert "\\x1b]0;title\\x07 ## [error]x" in output
+    assert "\x1b]0" not in output

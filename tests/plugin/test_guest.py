@@ -47,6 +47,12 @@ def test_bad_options_get_one_line_and_no_boot(project, args, message):
     assert (result.ret, len(list(filter(None, result.errlines))), project.boots) == (4, 1, [])
 
 
+@pytest.mark.parametrize("plugins", [[], ["-p", "no:benchmark"]], ids=["with its plugin", "without"])
+def test_benchmark_json(project, plugins):
+    assert project.run(*plugins, "-k", "speed", "--benchmark-json=out.json").ret == 0
+    assert "decode_tps" in (project.path / "out.json").read_text()
+
+
 def test_x5_a_preset_can_be_a_path_to_a_native_config(project, monkeypatch):
     monkeypatch.setenv("PATH", str(project.vllm.parent), prepend=":")
     (project.path / "native.yaml").write_text("model: tiny\nmax_model_len: 2K\nport: 1\n")

@@ -22,7 +22,9 @@ def overlaps(project):
 def comparable(baseline):
     """Without the host's memory, which no two runs share."""
     for entry in baseline["entries"].values():
-        entry["metrics"] = {name: boots for name, boots in entry.get("metrics", {}).items() if "_mib" not in name}
+        entry["metrics"] = {
+            name: boots for name, boots in entry.get("metrics", {}).items() if "_mib" not in name
+        }
     return baseline
 
 
@@ -30,7 +32,9 @@ def comparable(baseline):
 def four(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     for name in NAMES:
-        project.preset(name, {"boot_delay": 0.3}, model=name, server={"tensor-parallel-size": 2 if name == "c" else 1})
+        project.preset(
+            name, {"boot_delay": 0.3}, model=name, server={"tensor-parallel-size": 2 if name == "c" else 1}
+        )
     return project
 
 
@@ -49,7 +53,12 @@ def test_x1_x2_four_presets_on_two_workers_match_a_serial_run(four):
     four.preset("b", {"tpot": 0.004}, model="b")
     for workers in ("-n0", "-n2"):
         four.run(workers, "--benchmark-json=bench.json", presets=NAMES).assert_outcomes(passed=11, failed=1)
-        assert [result.verdict for result in four.store.load("latest").presets] == ["pass", "regression", "pass", "pass"]
+        assert [result.verdict for result in four.store.load("latest").presets] == [
+            "pass",
+            "regression",
+            "pass",
+            "pass",
+        ]
         assert "decode_tps" in (four.path / "bench.json").read_text()  # X3
 
 
@@ -68,11 +77,16 @@ def test_a_crashed_worker_leaves_no_server_and_loses_no_other_result(four):
 
 def test_x2_two_runs_on_one_device_take_turns_and_lose_no_entry(project):
     project.preset(script={"boot_delay": 2})
-    runs = [project.start("pytest", "suites", "--preset=p", "--vllmbench-update", "-k", k) for k in ("speed", "not speed")]
+    runs = [
+        project.start("pytest", "suites", "--preset=p", "--vllmbench-update", "-k", k)
+        for k in ("speed", "not speed")
+    ]
     outputs = [run.communicate()[0] for run in runs]
     assert [run.returncode for run in runs] == [0, 0]
     assert (len(project.boots), overlaps(project), len(project.baseline()["entries"])) == (2, [], 3)
-    assert any(f"waiting for cpu, held by preset p (pid {run.pid})" in output for run in runs for output in outputs)
+    assert any(
+        f"waiting for cpu, held by preset p (pid {run.pid})" in output for run in runs for output in outputs
+    )
 
 
 def test_a_preset_that_needs_more_gpus_than_there_are_says_so(four):
@@ -85,7 +99,9 @@ def test_a_preset_runs_on_its_host_over_ssh_and_its_results_come_back(project, s
     project.preset("there", model="there", host="lab")
     assert "runs on lab" in said(project.run(presets=["there"]))
     remote = f"ssh={sshd}//python={sys.executable}//chdir={tmp_path / 'remote'}"
-    result = project.run("-d", "--tx=popen", f"--tx={remote}", "--rsyncdir=.", "--vllmbench-update", presets=["p", "there"])
+    result = project.run(
+        "-d", "--tx=popen", f"--tx={remote}", "--rsyncdir=.", "--vllmbench-update", presets=["p", "there"]
+    )
     result.assert_outcomes(passed=6)
     assert {boot["boot"]: bool(boot["ssh"]) for boot in project.boots} == {"tiny": False, "there": True}
     run = project.store.load("latest")

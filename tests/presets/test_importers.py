@@ -73,7 +73,9 @@ def test_several_services_need_a_choice(imported):
 
 
 def test_importing_runs_nothing_and_names_what_it_cannot_know(pasted, tmp_path):
-    preset, unknown = pasted(f"vllm serve m --seed $(touch {tmp_path}/ran) --dtype `touch {tmp_path}/ran` -tp $GPUS")
+    preset, unknown = pasted(
+        f"vllm serve m --seed $(touch {tmp_path}/ran) --dtype `touch {tmp_path}/ran` -tp $GPUS"
+    )
     assert not (tmp_path / "ran").exists()
     assert preset.server == {"tensor-parallel-size": "${GPUS}"}
     assert "would have to be run" in unknown
@@ -90,7 +92,9 @@ def test_secrets_become_references(pasted, tmp_path):
 def test_compose_reads_its_env_files(pasted, tmp_path):
     write_files(tmp_path, {".env": "LEN=4K", "vllm.env": "A=1\nB=1"})
     service = "image: vllm/vllm-openai:v1\n    env_file: vllm.env\n    environment: [B=2]"
-    preset, _ = pasted(f"services:\n  a:\n    {service}\n    command: --model m --max-model-len ${{LEN:-1}}", "c.yml")
+    preset, _ = pasted(
+        f"services:\n  a:\n    {service}\n    command: --model m --max-model-len ${{LEN:-1}}", "c.yml"
+    )
     assert (preset.server, preset.env) == ({"max-model-len": 4096}, {"A": "1", "B": "2"})
 
 

@@ -32,13 +32,17 @@ def test_later_layers_win_maps_merge_and_null_removes(load, tmp_path):
 
 
 def test_false_really_turns_a_flag_off(load):
-    preset = load("model: m\nserver: {enable_prefix_caching: false, enforce-eager: true, disable-log-stats: false}")
+    preset = load(
+        "model: m\nserver: {enable_prefix_caching: false, enforce-eager: true, disable-log-stats: false}"
+    )
     assert preset.arguments == ["m", "--no-enable-prefix-caching", "--enforce-eager"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, tmp_path, encoding):
-    clean = load("model: m\nserver: {max-model-len: 204800}\nenv: {A: '1', B: 'on', C: '0.10'}\nworkload: {output_tokens: 9}")
+    clean = load(
+        "model: m\nserver: {max-model-len: 204800}\nenv: {A: '1', B: 'on', C: '0.10'}\nworkload: {output_tokens: 9}"
+    )
     odd = "Model: m\r\nserver:\r\n  MAX_MODEL_LEN: 200K\r\nenv: {A: 1, B: on, C: 0.10}\r\nworkload: {output-tokens: 9}\r\n"
     (tmp_path / "p.yaml").write_bytes(odd.encode(encoding))
     assert Library(tmp_path).load("p") == clean
@@ -94,7 +98,14 @@ def test_an_alias_finds_its_preset(load, tmp_path):
 
 
 def test_flags_survive_a_command_line():
-    flags = {"a": 1, "b-config": {"x": [1]}, "enable-c": False, "served-model-name": ["x", "y"], "d": "-z", "e": -1}
+    flags = {
+        "a": 1,
+        "b-config": {"x": [1]},
+        "enable-c": False,
+        "served-model-name": ["x", "y"],
+        "d": "-z",
+        "e": -1,
+    }
     assert from_argv(["m", *to_argv(flags)]) == (flags, ["m"])
 
 
@@ -117,7 +128,9 @@ def test_lint(keys, finding):
 
 def test_a_false_that_vllm_would_drop_is_linted(tmp_path):
     write_files(tmp_path, {"c.yaml": "model: m\nenable-prefix-caching: false\nenforce-eager: false"})
-    assert [finding.partition(":")[0] for finding in dropped_by_vllm(tmp_path / "c.yaml")] == ["enable-prefix-caching"]
+    assert [finding.partition(":")[0] for finding in dropped_by_vllm(tmp_path / "c.yaml")] == [
+        "enable-prefix-caching"
+    ]
 
 
 def test_the_shipped_presets_are_pinned():

@@ -32,9 +32,14 @@ def model(tmp_path):
     def fetch(name):
         return Path(hf_hub_download(preset.model, name, revision=preset.server["revision"]))
 
-    config, tokenizer, chat = (json.loads(fetch(f"{n}.json").read_bytes()) for n in ("config", "tokenizer", "tokenizer_config"))
+    config, tokenizer, chat = (
+        json.loads(fetch(f"{n}.json").read_bytes()) for n in ("config", "tokenizer", "tokenizer_config")
+    )
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    vocabulary, special = tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]}
+    vocabulary, special = (
+        tokenizer["model"]["vocab"],
+        {token["content"] for token in tokenizer["added_tokens"]},
+    )
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer = gguf.GGUFWriter(tmp_path / "smollm2.gguf", "llama")
     for key, value in {
@@ -50,7 +55,9 @@ def model(tmp_path):
         "tokenizer_pre": "smollm",
         "token_list": tokens,
         "token_types": [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens],
-        "token_merges": [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]],
+        "token_merges": [
+            merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]
+        ],
         "bos_token_id": config["bos_token_id"],
         "eos_token_id": config["eos_token_id"],
         "add_bos_token": False,
@@ -61,7 +68,10 @@ def model(tmp_path):
     for name, weights in tensors(fetch("model.safetensors")):
         if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbours, and not halves
             weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.astype("f2" if weights.ndim == 2 else "f4"))
+        writer.add_tensor(
+            names.get_name(name, try_suffixes=[".weight"]),
+            weights.astype("f2" if weights.ndim == 2 else "f4"),
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -77,9 +87,21 @@ def test_the_shipped_suites_pass(model, pytester, cli):
         "launch": {"command": [program("llama-server")]},
         "server": {"ctx-size": 2048, "parallel": 2, "threads": 2},
         "hardware": {"gpus": 0},
-        "workload": {"rounds": 1, "prompt_tokens": 64, "output_tokens": 12, "concurrency": [2], "cached_depths": [128]}
+        "workload": {
+            "rounds": 1,
+            "prompt_tokens": 64,
+            "output_tokens": 12,
+            "concurrency": [2],
+            "cached_depths": [128],
+        }
         | {"realistic_tokens": 8, "prompts_per_class": 1},
-        "quality": {"canaries": ["copy"], "needle_lengths": [256, 4096], "tools": False, "output_tokens": 8, "consistency": []},
+        "quality": {
+            "canaries": ["copy"],
+            "needle_lengths": [256, 4096],
+            "tools": False,
+            "output_tokens": 8,
+            "consistency": [],
+        },
     }
     write_files(pytester.path, {"suites/presets/llama.yaml": json.dumps(preset)})
     result = pytester.runpytest_subprocess("suites/", "--preset", "llama", "-rs", timeout=600)

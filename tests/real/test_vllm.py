@@ -39,7 +39,9 @@ def test_the_shipped_suites_pass_and_their_report_opens(pytester, monkeypatch, c
     store = Store(pytester.path / ".vllmbench")
     run = store.load("latest")
     assert run.presets[0].identity["version"].startswith("0.32.0")
-    assert {"outputs", "needle", "realistic", "acceptance", "throughput"} <= {m.kind for m in run.presets[0].trusted()}
+    assert {"outputs", "needle", "realistic", "acceptance", "throughput"} <= {
+        m.kind for m in run.presets[0].trusted()
+    }
 
     batches = []
     for line in store.requests(run.id, "smollm2-cpu"):
@@ -59,9 +61,15 @@ def test_the_shipped_suites_pass_and_their_report_opens(pytester, monkeypatch, c
 def test_vllms_own_parser_reads_our_arguments_as_the_files_meant(tmp_path):
     from pytest_vllmbench.presets.flags import to_argv
 
-    files = [*shared("labs").glob("*.yaml"), *(p for d in ("native", "compose", "commands") for p in SHARED.glob(f"corpus/{d}/*"))]
+    files = [
+        *shared("labs").glob("*.yaml"),
+        *(p for d in ("native", "compose", "commands") for p in SHARED.glob(f"corpus/{d}/*")),
+    ]
     services = {"two-vllm-services": "vllm-small", "anchors-opaque-launcher": "single"}
-    write_files(tmp_path, {f"p/{path.stem}.yaml": import_file(path, {}, services.get(path.stem)).text("") for path in files})
+    write_files(
+        tmp_path,
+        {f"p/{path.stem}.yaml": import_file(path, {}, services.get(path.stem)).text("") for path in files},
+    )
     library = Library(tmp_path / "p")
     flags = [pair for name in library.names() for pair in library.load(name).server.items()]
     environment = ensure_environment(Library(ROOT / "suites" / "presets").load("smollm2-cpu").launch, print)

@@ -22,7 +22,16 @@ def first_speed(run):
 def test_x3_pytest_benchmark_compare_reads_our_export(store, cli):
     for name in ("a.json", "b.json"):
         cli("export", "--format=pytest-benchmark", "-o", name)
-    command = [sys.executable, "-m", "pytest_benchmark", "compare", "a.json", "b.json", "--columns=ops", "--csv=out.csv"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest_benchmark",
+        "compare",
+        "a.json",
+        "b.json",
+        "--columns=ops",
+        "--csv=out.csv",
+    ]
     assert "benchmark 'decode_tps'" in subprocess.check_output(command, text=True)
     speed = first_speed(store.load("latest"))
     rows = csv.DictReader((store.folder.parent / "out.csv").read_text().splitlines())
@@ -32,7 +41,9 @@ def test_x3_pytest_benchmark_compare_reads_our_export(store, cli):
 
 def test_a_real_pushgateway_accepts_our_push(store, cli, background):
     port = free_port()
-    background(program("prometheus-pushgateway"), f"--web.listen-address=127.0.0.1:{port}", "--persistence.file=")
+    background(
+        program("prometheus-pushgateway"), f"--web.listen-address=127.0.0.1:{port}", "--persistence.file="
+    )
 
     def listening():
         with socket.socket() as probe:
@@ -41,14 +52,23 @@ def test_a_real_pushgateway_accepts_our_push(store, cli, background):
     eventually(listening)
     assert cli("export", "--push", f"http://127.0.0.1:{port}") == (0, "")
     speed = first_speed(store.load("latest"))
-    for text in (httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text, cli("export", "--format=prometheus")[1]):
-        samples = {(s.name, s.labels.get("test")): s.value for f in text_string_to_metric_families(text) for s in f.samples}
+    for text in (
+        httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text,
+        cli("export", "--format=prometheus")[1],
+    ):
+        samples = {
+            (s.name, s.labels.get("test")): s.value
+            for f in text_string_to_metric_families(text)
+            for s in f.samples
+        }
         assert samples["vllmbench_decode_tps", speed.key] == speed.metrics["decode_tps"].value
         assert samples["vllmbench_passed", None] == 0
 
 
 def test_the_other_formats(store, cli):
-    bigger, smaller = (json.loads(cli("export", f"--format=action-{way}")[1]) for way in ("bigger", "smaller"))
+    bigger, smaller = (
+        json.loads(cli("export", f"--format=action-{way}")[1]) for way in ("bigger", "smaller")
+    )
     assert any(row["name"].endswith("decode_tps") and row["unit"] == "tok/s" for row in bigger)
     assert any(row["name"].endswith("ttft_ms") for row in smaller)
     assert not any(row["name"].endswith("ttft_ms") for row in bigger)
@@ -60,12 +80,16 @@ def test_text_stays_text_in_csv_and_markdown(store, cli):
     first_speed(run).key = "=cmd|' /C calc'!A0"
     run.presets[0].cases.append(Case("<b>@all", "failed", cause="other", message="```\n# title\n::error::x"))
     store.save(run)
-    assert "'=cmd|' /C calc'!A0" in {row["test"] for row in csv.DictReader(io.StringIO(cli("export", "--format=csv")[1]))}
+    assert "'=cmd|' /C calc'!A0" in {
+        row["test"] for row in csv.DictReader(io.StringIO(cli("export", "--format=csv")[1]))
+    }
     summary = cli("export", "--format=markdown")[1]
     assert "&lt;b&gt;@\u200ball" in summary
     assert "````text\n```\n# title\n: :error::x\n````" in summary
     cut = markdown.summary(run, 600)
-    assert (len(cut.encode()) <= 600, cut.startswith("## ❌ smollm2-cpu: regression"), "left out" in cut) == (True,) * 3
+    assert (len(cut.encode()) <= 600, cut.startswith("## ❌ smollm2-cpu: regression"), "left out" in cut) == (
+        True,
+    ) * 3
 
 
 def test_compare_works_on_stored_runs(project, cli):
@@ -74,7 +98,11 @@ def test_compare_works_on_stored_runs(project, cli):
     first, second, third = (entry.run for entry in project.store.history([]))
     assert cli("compare", first, second)[0] == 0
     status, output = cli("compare", "previous", third)
-    assert (status, "decode_tps went from 500 to 333.3" in output, "SCRIPT_TPOT: 0.002 -> 0.003" in output) == (1, True, True)
+    assert (
+        status,
+        "decode_tps went from 500 to 333.3" in output,
+        "SCRIPT_TPOT: 0.002 -> 0.003" in output,
+    ) == (1, True, True)
 
 
 @pytest.mark.parametrize(

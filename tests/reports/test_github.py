@@ -70,7 +70,10 @@ def job(project, cli, github, tmp_path):
         done = [
             subprocess.run(
                 ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
-                env=os.environ | runner | {"GITHUB_BASE_REF": base} | {n: context[v] for n, v in step["env"].items()},
+                env=os.environ
+                | runner
+                | {"GITHUB_BASE_REF": base}
+                | {n: context[v] for n, v in step["env"].items()},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
@@ -100,8 +103,14 @@ def test_pass_regression_and_an_edited_baseline(project, job, github, tmp_path):
     project.preset(script={"tpot": 0.004})
     passed, output, summary = job(preset="p", comment="true")
     assert not passed
-    assert "\n::error file=suites/test_suite.py,title=p%3A test_suite.py%3A%3Atest_speed::regression" in output
-    assert summary.index("p: regression") < summary.index("| speed | decode_tps |") < summary.index("SCRIPT_TPOT")
+    assert (
+        "\n::error file=suites/test_suite.py,title=p%3A test_suite.py%3A%3Atest_speed::regression" in output
+    )
+    assert (
+        summary.index("p: regression")
+        < summary.index("| speed | decode_tps |")
+        < summary.index("SCRIPT_TPOT")
+    )
     (comment,) = github[1]
     assert "p: regression" in comment["body"]
 

@@ -91,7 +91,9 @@ class Engine:
         prompt, prompt_ids = model.prompt_of(body)
         self.counts.update(request_success=1, generation_tokens=1)
         if "prompt_logprobs" in body:
-            return {"choices": [{"text": "", "prompt_logprobs": model.prompt_logprobs(prompt_ids, self.script)}]}
+            return {
+                "choices": [{"text": "", "prompt_logprobs": model.prompt_logprobs(prompt_ids, self.script)}]
+            }
         message = {"role": "assistant", "content": None, "tool_calls": self._calls(prompt)}
         return {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
 
@@ -119,7 +121,12 @@ class Engine:
                 usage["prompt_tokens_details"] = {"cached_tokens": cached}
             choices = [] if choice is None else [{"index": 0, "finish_reason": None, **choice}]
             counted = choice is None or body["stream_options"].get("continuous_usage_stats")
-            data = {"id": "cmpl-0", "model": self.name, "choices": choices, "usage": usage if counted else None}
+            data = {
+                "id": "cmpl-0",
+                "model": self.name,
+                "choices": choices,
+                "usage": usage if counted else None,
+            }
             return json.dumps(data | more | ({"due": due} if script.exact else {}), separators=(",", ":"))
 
         for number, step in enumerate(steps := self._steps(tokens, fault)):

@@ -65,7 +65,11 @@ async def route(engine, writer, path, headers, body):
         return await complete(engine, writer, body)
     if path.endswith("/v1/models"):
         card = {"id": engine.flags.get("served-model-name", engine.name), "object": "model"}
-        own = {"owned_by": "vllm", "root": engine.name, "max_model_len": int(engine.flags.get("max-model-len", 4096))}
+        own = {
+            "owned_by": "vllm",
+            "root": engine.name,
+            "max_model_len": int(engine.flags.get("max-model-len", 4096)),
+        }
         return respond(writer, 200, {"object": "list", "data": [card if script.hosted else card | own]})
     name = "" if script.hosted else path.rpartition("/")[2]
     if name == "metrics":
@@ -83,7 +87,9 @@ async def converse(engine, reader, writer):
             first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
             headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
             body = await reader.readexactly(int(headers.get("content-length", 0)))
-            await route(engine, writer, first.split()[1].partition("?")[0], headers, json.loads(body or b"{}"))
+            await route(
+                engine, writer, first.split()[1].partition("?")[0], headers, json.loads(body or b"{}")
+            )
             await writer.drain()
     writer.close()
 
@@ -120,7 +126,13 @@ def main():
     child = subprocess.Popen([sys.executable, "-c", _STUCK_ENGINE]).pid if script.engine else None
     journal = Path(script.journal)
     boot = journal.read_text().count('"boot": ') if journal.is_file() else 0
-    note(script, boot=name, engine=child, gpus=os.environ.get("CUDA_VISIBLE_DEVICES"), ssh=os.environ.get("SSH_CONNECTION"))
+    note(
+        script,
+        boot=name,
+        engine=child,
+        gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        ssh=os.environ.get("SSH_CONNECTION"),
+    )
     signal.signal(signal.SIGTERM, lambda *_: (note(script, end=name), os._exit(0)))
     if script.log and script.fault != "die":
         print(script.log, file=sys.stderr, flush=True)

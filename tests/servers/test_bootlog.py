@@ -64,12 +64,27 @@ def test_the_key_in_a_real_log_is_removed():
     ],
 )
 def test_the_cause_is_not_the_last_error(line, kind):
-    assert bootlog.cause(f"(EngineCore pid=7) {line}\nRuntimeError: Engine core initialization failed.").startswith(kind)
+    assert bootlog.cause(
+        f"(EngineCore pid=7) {line}\nRuntimeError: Engine core initialization failed."
+    ).startswith(kind)
 
 
 def test_fuzzed_logs_never_crash():
     rng = random.Random(6)
-    parts = ["KV cache size: ", "Model loading took ", " GiB and ", " s", " tokens", "1", ".", ",", "9" * 400, "\x1b[", "\n", "("]
+    parts = [
+        "KV cache size: ",
+        "Model loading took ",
+        " GiB and ",
+        " s",
+        " tokens",
+        "1",
+        ".",
+        ",",
+        "9" * 400,
+        "\x1b[",
+        "\n",
+        "(",
+    ]
     for _ in range(2000):
         text = "".join(rng.choices(parts, k=rng.randint(0, 30)))
         assert all(0 <= value < float("inf") for value in bootlog.facts(text).values())
@@ -79,4 +94,9 @@ def test_fuzzed_logs_never_crash():
 def test_a_log_past_its_limit_keeps_its_start_and_its_end(tmp_path):
     copy_log(io.BytesIO(b"first\n" + (b"x" * 999 + b"\n") * 3000 + b"last\n"), tmp_path / "log", limit=10_000)
     kept = (tmp_path / "log").read_text()
-    assert (kept[:5], kept[-5:], "passed its limit" in kept, len(kept) < 1_100_000) == ("first", "last\n", True, True)
+    assert (kept[:5], kept[-5:], "passed its limit" in kept, len(kept) < 1_100_000) == (
+        "first",
+        "last\n",
+        True,
+        True,
+    )

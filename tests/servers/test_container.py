@@ -24,7 +24,9 @@ IMAGE = "localhost/empty:1"
 @pytest.fixture
 def engine(background, cleanup, monkeypatch):
     """A Podman of our own, whose one image is only links: the host's /usr is mounted into it."""
-    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))  # a short path
+    folder = Path(
+        cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    )  # a short path
     (folder / "containers.conf").write_text(
         '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n[engine]\nruntime = "runc"\n'
     )
@@ -35,7 +37,14 @@ def engine(background, cleanup, monkeypatch):
             link = tarfile.TarInfo(name)
             link.type, link.linkname = tarfile.SYMTYPE, f"usr/{name}"
             archive.addfile(link)
-    podman = [program("podman"), "--root", folder / "store", "--runroot", folder / "run", "--storage-driver=vfs"]
+    podman = [
+        program("podman"),
+        "--root",
+        folder / "store",
+        "--runroot",
+        folder / "run",
+        "--storage-driver=vfs",
+    ]
     subprocess.run([*podman, "import", "-q", folder / "root.tar", IMAGE], check=True)
     background(*podman, "system", "service", "--time=0", os.environ["DOCKER_HOST"])
     eventually((folder / "engine.sock").exists)
@@ -46,7 +55,12 @@ def engine(background, cleanup, monkeypatch):
 def boxed(project, engine):
     folders = {"/usr", sys.prefix, sys.base_prefix, str(TESTS)}
     volumes = [*(f"{folder}:{folder}:ro" for folder in folders), f"{project.path}:{project.path}"]
-    launch = {"image": IMAGE, "entrypoint": [str(project.vllm), "serve"], "volumes": volumes, "mount_caches": False}
+    launch = {
+        "image": IMAGE,
+        "entrypoint": [str(project.vllm), "serve"],
+        "volumes": volumes,
+        "mount_caches": False,
+    }
     project.preset(launch=launch, hardware={"gpus": 0})
     return project
 
@@ -68,7 +82,9 @@ def test_v5_the_log_of_a_crash_is_kept(boxed, engine):
 def test_v5_x4_a_killed_run_takes_its_container_and_no_other(boxed, engine, cli):
     stranger = engine.api.create_container(IMAGE, "true")["Id"]
     realm, pid, _, tail = ownership.new_mark().split(":")
-    engine.api.create_container(IMAGE, "true", labels={ownership.LABEL: f"{realm}:{pid}:0:{tail}"})  # a leftover
+    engine.api.create_container(
+        IMAGE, "true", labels={ownership.LABEL: f"{realm}:{pid}:0:{tail}"}
+    )  # a leftover
     with boxed.start("pytest", "suites", "--preset=p", "--vllmbench-set=env.SCRIPT_BOOT=hang") as run:
         eventually(lambda: boxed.boots)
         (ours,) = engine.api.containers()
@@ -100,7 +116,10 @@ def test_gpu_requests_as_the_engine_api_gets_them(access, key, value, tmp_path):
     host = _create_container_args(options | {"image": "i", "version": "1.41"})["host_config"]
     found = [device["PathOnHost"] for device in host[key]] if key == "Devices" else host[key]
     assert found == value
-    assert (host["IpcMode"], host["PortBindings"]) == ("host", {"8000/tcp": [{"HostIp": "127.0.0.1", "HostPort": "5000"}]})
+    assert (host["IpcMode"], host["PortBindings"]) == (
+        "host",
+        {"8000/tcp": [{"HostIp": "127.0.0.1", "HostPort": "5000"}]},
+    )
 
 
 def test_a_pull_shows_progress_and_its_error():

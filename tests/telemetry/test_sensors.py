@@ -71,7 +71,11 @@ def test_nvml_calls_that_are_not_supported_leave_a_value_absent(monkeypatch):
         monkeypatch.setattr(pynvml, name, unsupported)
     assert nvml.NvmlSensor(0, None).read() == Reading()
     monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", lambda _: 12_500)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", lambda _: pynvml.nvmlClocksEventReasonSwThermalSlowdown)
+    monkeypatch.setattr(
+        pynvml,
+        "nvmlDeviceGetCurrentClocksEventReasons",
+        lambda _: pynvml.nvmlClocksEventReasonSwThermalSlowdown,
+    )
     assert nvml.NvmlSensor(0, None).read() == Reading(energy_j=12.5, power_capped=False, throttled=True)
 
 
@@ -92,16 +96,26 @@ def test_peaks_and_shares():
         [Reading(power_w=300, memory_mib=2500, power_capped=True, clock_mhz=2000)],
         idle=500,
     )
-    wanted = {"energy_j": 200, "peak_power_w": 300, "vram_peak_mib": 2000, "power_capped_share": 0.5, "clock_mhz": 1500}
+    wanted = {
+        "energy_j": 200,
+        "peak_power_w": 300,
+        "vram_peak_mib": 2000,
+        "power_capped_share": 0.5,
+        "clock_mhz": 1500,
+    }
     assert wanted.items() <= found.items()
 
 
 def test_v2_a_boot_waits_for_memory_and_then_blames_its_holder():
     used = [20_000, 20_000, 100]
     gpu = Gpu("nvidia", "0", "a", "A", memory_mib=24_000)
-    readiness.wait_for_memory([SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=used.pop(0)))], 0.9, 5, print)
+    readiness.wait_for_memory(
+        [SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=used.pop(0)))], 0.9, 5, print
+    )
     assert used == []
-    stuck = SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=20_000, temperature_c=70, pids=frozenset([77])))
+    stuck = SimpleNamespace(
+        gpu=gpu, read=lambda: Reading(memory_mib=20_000, temperature_c=70, pids=frozenset([77]))
+    )
     with pytest.raises(ServerError, match="4000 MiB free, and the server needs 21600; it is held by pid 77"):
         readiness.wait_for_memory([stuck], 0.9, 0.05, print)
     with pytest.raises(ServerError, match="at 70 C, not below 45"):
@@ -117,8 +131,14 @@ def test_a_lease_takes_all_its_devices_or_none():
 
 
 def test_b4_a_machine_is_its_exact_gpus_and_their_power_limit():
-    machine = local_machine([Gpu("nvidia", str(n), str(n), "NVIDIA H100 NVL", 95_830, 400) for n in range(2)], None)
-    assert (machine.name, machine.facts["gpu_count"], machine.facts["power_limit_w"]) == ("2x-nvidia-h100-nvl", "2", "400")
+    machine = local_machine(
+        [Gpu("nvidia", str(n), str(n), "NVIDIA H100 NVL", 95_830, 400) for n in range(2)], None
+    )
+    assert (machine.name, machine.facts["gpu_count"], machine.facts["power_limit_w"]) == (
+        "2x-nvidia-h100-nvl",
+        "2",
+        "400",
+    )
     assert local_machine([], "Lab 3").name == "lab-3"
 
 
@@ -128,7 +148,11 @@ def test_sensor_figures_are_metrics_like_any_other(project, tmp_path):
     write_files(tmp_path, AMD)
     project.preset(expect={"tokens_per_joule": ">= 1000"})
     assert "tokens_per_joule is" in said(project.run("-k", "speed"))
-    assert {"boot", "warm-up of test_suite.py::test_speed", "test_suite.py::test_speed"} == project.latest.telemetry.keys()
+    assert {
+        "boot",
+        "warm-up of test_suite.py::test_speed",
+        "test_suite.py::test_speed",
+    } == project.latest.telemetry.keys()
     assert project.latest.telemetry["boot"]["power_w"] == pytest.approx(200)
     write_files(tmp_path, {CARD + "gt/gt0/throttle_reason_thermal": 1})
     assert "void: speed: throttled" in said(project.run("-k", "speed"))

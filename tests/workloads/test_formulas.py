@@ -13,7 +13,11 @@ from pytest_vllmbench.workloads import formulas
 from pytest_vllmbench.workloads.arrivals import arrival_times
 from pytest_vllmbench.workloads.benchy import benchy_figures, peak_rate
 
-OUR_NAMES = {"gpu_w_avg": "power_w", "out_tokens_mean": "output_tokens", "spec_accept_len": "acceptance_length"}
+OUR_NAMES = {
+    "gpu_w_avg": "power_w",
+    "out_tokens_mean": "output_tokens",
+    "spec_accept_len": "acceptance_length",
+}
 
 
 def reply(times, counts, sent=0.0, prompt=100):
@@ -30,18 +34,27 @@ def reply(times, counts, sent=0.0, prompt=100):
     )
 
 
-@pytest.mark.parametrize(("method", "phase"), [("greedy", "http-greedy"), ("default sampling", "http-sampled")])
+@pytest.mark.parametrize(
+    ("method", "phase"), [("greedy", "http-greedy"), ("default sampling", "http-sampled")]
+)
 def test_the_published_chat_c1_table_with_its_energy(method, phase):
     run = json.loads(shared("labs/chat-c1-v1.run.json").read_text())
     table = csv.DictReader(shared("labs/chat-c1-v1.published.tsv").read_text().splitlines(), delimiter="\t")
     replies = chat_c1_replies(run, phase)
-    counters = parse_scrape("\n".join(f"{name} {value}" for name, value in run["counters"][phase].items())).counters
+    counters = parse_scrape(
+        "\n".join(f"{name} {value}" for name, value in run["counters"][phase].items())
+    ).counters
     figures = formulas.request_figures(replies, 1) | formulas.acceptance_figures(counters)
-    figures |= formulas.energy_figures(sum(r.output_tokens for r in replies), run["telemetry_summary"]["phases"][phase])
+    figures |= formulas.energy_figures(
+        sum(r.output_tokens for r in replies), run["telemetry_summary"]["phases"][phase]
+    )
     rows = [row for row in table if row["Method"] == method]
     assert len(rows) == 9
     for row in rows:
-        name, digits = OUR_NAMES.get(row["Metric"], row["Metric"]), len(row["Value"].lstrip("0.").replace(".", ""))
+        name, digits = (
+            OUR_NAMES.get(row["Metric"], row["Metric"]),
+            len(row["Value"].lstrip("0.").replace(".", "")),
+        )
         assert float(f"{figures.values[name]:.{digits}g}") == float(row["Value"]), name
         if row["± sd"] != "—":
             assert float(f"{stdev(figures.samples[name]):.3g}") == float(row["± sd"]), name
