@@ -2,6 +2,7 @@ import os
 import subprocess
 from contextlib import ExitStack
 
+import httpcore  # noqa: F401  pytester unloads what a test imported first, and httpx keeps its old classes
 import pytest
 from support import SMALL, Project, eventually, program, script_env, write_vllm
 
@@ -15,8 +16,8 @@ from pytest_vllmbench.servers.process import free_port
 
 
 @pytest.fixture(autouse=True)
-def own_machine(monkeypatch, tmp_path):
-    """No test sees this host's CI, GPUs or locks."""
+def own_machine(request, monkeypatch, tmp_path):
+    """No test sees this host's CI, GPUs, locks or container engine, and only a real one sees the hub."""
     for name in list(os.environ):
         if (
             name.startswith(("GITHUB_", "VLLM_", "PYTEST_XDIST"))
@@ -27,6 +28,9 @@ def own_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("VLLMBENCH_LOCKS", str(tmp_path / "locks"))
     monkeypatch.setenv("VLLMBENCH_SYSFS", str(tmp_path / "sys"))
     monkeypatch.setenv("VLLMBENCH_MACHINE", "box")
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    if not request.node.get_closest_marker("real"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr(redact, "_secrets", set())
 

@@ -108,6 +108,8 @@ def _model(preset: Preset, root: Path) -> Result:
         )
     if any(hub_folder(model).glob("snapshots/*")):
         return "ok", f"{model} is in the hub's cache"
+    if (os.environ | preset.env).get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+        return "FAIL", f"{model} is not in the hub's cache, and HF_HUB_OFFLINE is set; download it first"
     token = preset.env.get("HF_TOKEN") or os.environ.get("HF_TOKEN")
     url = f"{os.environ.get('HF_ENDPOINT', 'https://huggingface.co')}/{model}/resolve/{preset.server.get('revision', 'main')}/config.json"
     try:

@@ -8,11 +8,13 @@ from ..records import first_difference
 from ..results import Output, OutputChange
 
 CONTEXT = 40
+LONGEST_WORD = 12
 
 
 def describe(old: Output, new: Output) -> str:
     shared = first_difference(old.text + "\0", new.text + "\1") or 0  # one text may be the other's start
-    start = max(old.text.rfind(" ", max(0, shared - 12), shared), 0) or shared  # show whole words
+    space = old.text.rfind(" ", max(0, shared - LONGEST_WORD), shared)  # show whole words
+    start = space if space >= 0 else 0 if shared <= LONGEST_WORD else shared
     token = first_difference(old.token_ids, new.token_ids)
     place = f"character {shared + 1}"
     if token is not None:

@@ -111,7 +111,7 @@ def _lengths(batch: Batch) -> Iterator[Flaw]:
 
 def _concurrency(batch: Batch) -> Iterator[Flaw]:
     wanted = min(batch.concurrency or 1, len(batch.replies))
-    if wanted == 1 or batch.replies[0].scheduled is not None:
+    if wanted <= 1 or batch.replies[0].scheduled is not None:
         return
     if (sent := most_at_once([(reply.sent, reply.ended) for reply in batch.replies])) < wanted:
         yield "missed_concurrency", f"at most {sent} of {wanted} requests were in flight"

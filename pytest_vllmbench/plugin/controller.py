@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 import threading
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,7 @@ class Controller:
         self._states: dict[str, PresetResult] = {}
         self._cases: dict[str, list[Case]] = {name: [] for name in presets}
         self._started = now()
+        self._command = shlex.join(["pytest", *map(str, config.invocation_params.args)])
         self._scope = recording.Scope(
             collection.is_partial(config), [config.rootpath / briefing.suites, config.rootpath]
         )
@@ -63,6 +64,11 @@ class Controller:
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._config.add_cleanup(lambda: _restore(previous))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        if any(not spec.popen or spec.chdir for spec in specs):
+            placement.make_paths_absolute(self._config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -114,7 +120,6 @@ class Controller:
             result.settings = digest(self._presets[name].settings)
             result.verdict, result.advice = conclude(result, self.briefing.mode, interrupted)
             results.append(result)
-        command = shlex.join(["pytest", *map(str, self._config.invocation_params.args)])
         partial = self._scope.partial
         whole = not (partial or collection.leaves_files_out(self._config))
         return RunResult(
@@ -122,7 +127,7 @@ class Controller:
             self.briefing.run_id,
             self._started,
             self.briefing.mode,
-            command,
+            self._command,
             results,
             interrupted,
             partial,

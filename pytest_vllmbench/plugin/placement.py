@@ -1,5 +1,6 @@
 """Which xdist worker may run which preset."""
 
+import os
 import socket
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,19 @@ from ..presets.schema import Host, Preset
 
 def _machine_of(target: str) -> str:
     return target.split()[-1].rpartition("@")[2]
+
+
+def make_paths_absolute(config: pytest.Config) -> None:
+    """xdist maps an argument into its copy on another host only if the path is absolute."""
+    given = config.invocation_params
+
+    def absolute(argument: str) -> str:
+        path, separator, test = argument.partition("::")
+        return f"{(given.dir / path).resolve()}{separator}{test}" if os.path.exists(path) else argument
+
+    config.invocation_params = type(given)(
+        args=[absolute(str(argument)) for argument in given.args], plugins=given.plugins, dir=given.dir
+    )
 
 
 class Placement:

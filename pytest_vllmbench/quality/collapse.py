@@ -13,6 +13,7 @@ WINDOW = 8
 ANCHORS = 12
 SHORT_UNIT = 24
 _FILLER = set("-=_*#~.|+:/ \t\n─━═│┃·…")
+_OPERATORS = set("+*×÷/=")
 _END_MARKS = re.compile(
     r"<\|(?:im_end|endoftext|eot_id|end_of_text|end|return|eom_id|eot|user)\|>|</s>|<eos>|<end_of_turn>|<｜end▁of▁sentence｜>"
 )
@@ -79,9 +80,15 @@ def _is_collapse(loop: Loop, text: str, settings: Collapse) -> bool:
     endless, share = loop.end >= len(text) - 2, loop.length / len(text)
     if set(loop.unit) <= _FILLER:
         return loop.length > 400 or (endless and (loop.length > 160 or (share > 0.8 and loop.length >= 24)))
-    needed = settings.short_repeats if len(loop.unit) <= SHORT_UNIT else settings.long_repeats
+    # In bytes, because a Chinese or Thai sentence has few characters.
+    needed = (
+        settings.short_repeats
+        if len(loop.unit.encode(errors="replace")) <= SHORT_UNIT
+        else settings.long_repeats
+    )
     if not any(map(str.isalpha, loop.unit)) and any(map(str.isdigit, loop.unit)):  # a row of zeros, or 0.3333
-        return loop.repeats >= 8 * needed and (endless or share > 0.9)
+        patience = 4 if _OPERATORS & set(loop.unit) else 8
+        return loop.repeats >= patience * needed and (endless or share > 0.9)
     if len(set(loop.unit)) == 1 and loop.length >= 4 * needed:
         return True
     if endless:

@@ -35,7 +35,9 @@ class Row(NamedTuple):
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) >= 100 else f"{value:.3g}"
+    return (
+        f"{value:,.0f}" if abs(value) >= 999.95 else f"{value:.4g}" if abs(value) >= 100 else f"{value:.3g}"
+    )
 
 
 def short(key: str) -> str:
@@ -86,7 +88,7 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
                         f"{number(summary.value)} {unit}".strip(),
                         "" if spread is None else f"±{spread:.1%}",
                         number(found.baseline) if found else "",
-                        f"{found.change:+.1%}" if found else "",
+                        f"{round(found.change, 3) or 0:+.1%}" if found else "",
                         f"{found.detectable:.0%}" if found and found.verdict != "reported" else "",
                         verdict,
                     )

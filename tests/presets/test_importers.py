@@ -13,12 +13,12 @@ from pytest_vllmbench.presets.render import RENDERERS
 THOR = "QUASAR-QAT/Qwen3.8-27B-QUASAR-NVFP4"
 # For each file: its model, how many flags and variables it has, some of their values, and what cannot be known.
 CORPUS = {
-    "labs/thor-mtp.config.yaml": (THOR, 34, 0, {"server.max-model-len": 204800, "server.max-num-batched-tokens": 16384, "server.enforce-eager": False}, ""),
-    "labs/thor-dflash2.config.yaml": (THOR, 33, 0, {"server.speculative-config.method": "dflash"}, ""),
+    "labs/thor-mtp.config.yaml": (THOR, 35, 0, {"server.max-model-len": 204800, "server.max-num-batched-tokens": 16384, "server.enforce-eager": False}, ""),
+    "labs/thor-dflash2.config.yaml": (THOR, 34, 0, {"server.speculative-config.method": "dflash"}, ""),
     "labs/kbench-targets.yaml": ("brain", 12, 0, {"server.speculative-config.num_speculative_tokens": 2, "sampling.top_k": 20}, "checkpoint"),
     "labs/genesis-27b.compose.yaml": ("/models/Qwen3.6-27B-int4-AutoRound", 3, 30, {"server.speculative-config.num_speculative_tokens": 4}, ""),
     "corpus/native/host-port-lora.yaml": ("/data/user/models/qwen2.5-7B", 7, 0, {"server.enforce-eager": True}, ""),
-    "corpus/native/mjolnir-27b-env-only-variant.yaml": (THOR, 33, 0, {"server.kv-cache-dtype": "fp6_e2m3"}, ".env"),
+    "corpus/native/mjolnir-27b-env-only-variant.yaml": (THOR, 34, 0, {"server.kv-cache-dtype": "fp6_e2m3"}, ".env"),
     "corpus/native/recipes-gptoss-eagle3.yaml": (None, 6, 0, {"server.enable-prefix-caching": False}, "no model"),
     "corpus/commands/docker-bash-c-i.txt": ("QuantTrio/Qwen3-VL-30B-A3B-Instruct-AWQ", 2, 0, {"launch.network": "host"}, ""),
     "corpus/commands/docker-official-image.txt": ("zai-org/GLM-5.1-FP8", 6, 0, {"server.chat-template-content-format": "string"}, ""),

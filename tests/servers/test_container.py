@@ -67,7 +67,8 @@ def boxed(project, engine):
 
 def test_the_suites_run_in_a_container_that_is_then_removed(boxed, engine):
     boxed.use_shipped_suites()
-    assert boxed.cli("preflight", "p").stdout.str().count("FAIL") == 0
+    checked = boxed.cli("preflight", "p").stdout
+    checked.fnmatch_lines([f"ok *launcher *the engine has {IMAGE}", "FAIL *model *HF_HUB_OFFLINE is set*"])
     boxed.record()
     assert boxed.latest.identity["image.digest"].startswith("sha256:")
     assert engine.api.containers(all=True) == []
@@ -94,8 +95,7 @@ def test_v5_x4_a_killed_run_takes_its_container_and_no_other(boxed, engine, cli)
     eventually(lambda: [found["Id"] for found in engine.api.containers(all=True)] == [stranger], limit=10)
 
 
-def test_no_engine_gives_a_clear_message(monkeypatch, tmp_path):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+def test_no_engine_gives_a_clear_message():
     with pytest.raises(ServerError, match=r"no container engine answers at .*none; start Docker"):
         container.connect()
 
@@ -114,7 +114,11 @@ def test_gpu_requests_as_the_engine_api_gets_them(access, key, value, tmp_path):
     preset = Preset(model="m", launch={"image": "i", "gpu_access": access})
     options = create_options(preset, None, ["1"], 5000, tmp_path)
     host = _create_container_args(options | {"image": "i", "version": "1.41"})["host_config"]
-    found = [device["PathOnHost"] for device in host[key]] if key == "Devices" else host[key]
+    found = host[key]
+    if key == "Devices":
+        found = [device["PathOnHost"] for device in found]
+    elif key == "DeviceRequests":  # the SDK adds the other fields, empty
+        found = [{field: given for field, given in request.items() if given} for request in found]
     assert found == value
     assert (host["IpcMode"], host["PortBindings"]) == (
         "host",

@@ -1,6 +1,5 @@
 """A service of a compose file."""
 
-import os
 import shlex
 from typing import Any
 
@@ -45,11 +44,10 @@ def _words(value: Any) -> list[str]:
     return shlex.split(value) if isinstance(value, str) else [str(word) for word in value or []]
 
 
-def _volume(draft: Draft, volume: Any) -> str:
+def _volume(volume: Any) -> str:
     if isinstance(volume, dict):
-        volume = f"{volume.get('source', '')}:{volume['target']}" + (":ro" if volume.get("read_only") else "")
-    source, colon, target = str(volume).partition(":")
-    return (os.path.abspath(draft.folder / source) if source.startswith(".") else source) + colon + target
+        return f"{volume.get('source', '')}:{volume['target']}" + (":ro" if volume.get("read_only") else "")
+    return str(volume)
 
 
 def _take_env(draft: Draft, service: dict[str, Any], container: Container) -> None:
@@ -86,9 +84,7 @@ def take_compose(draft: Draft, services: dict[str, Any], wanted: str | None) -> 
         entrypoint=_words(service.get("entrypoint")) or None,
         command=_words(service.get("command")),
         volumes=[
-            found
-            for volume in service.get("volumes") or []
-            if ":" in (found := _volume(draft, volume)).lstrip(":")
+            found for volume in service.get("volumes") or [] if ":" in (found := _volume(volume)).lstrip(":")
         ],
         devices=[str(device) for device in service.get("devices") or []],
         ports=[

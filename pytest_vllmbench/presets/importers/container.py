@@ -1,5 +1,6 @@
 """A container's settings, from compose, `docker run` or `docker inspect`, as a preset's."""
 
+import os
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -56,6 +57,13 @@ def _take_gpus(draft: Draft, container: Container, launch: dict[str, Any]) -> No
         draft.section("hardware")["gpus"] = count
 
 
+def _anchored(draft: Draft, volume: str) -> str:
+    """A relative source is relative to the file that is imported, and not to where the preset runs."""
+    source, colon, target = volume.partition(":")
+    relative = source.startswith(".") or ("/" in source and not source.startswith(("/", "~", "$")))
+    return (os.path.abspath(draft.folder / source) if relative else source) + colon + target
+
+
 def take_container(draft: Draft, container: Container) -> None:
     draft.section("env").update(container.env)
     launch = draft.section("launch")
@@ -86,7 +94,9 @@ def take_container(draft: Draft, container: Container) -> None:
         draft.cannot_know(
             f"`{what}` is an opaque launcher: no vLLM flag or model is visible, and it is run as it is"
         )
-    launch |= container.options | {"volumes": [volume for volume in container.volumes if volume != HUB_MOUNT]}
+    launch |= container.options | {
+        "volumes": [_anchored(draft, v) for v in container.volumes if v != HUB_MOUNT]
+    }
     if launch.get("ipc") == "host" and not launch.get("shm_size"):
         del launch["ipc"]  # our default
     _take_gpus(draft, container, launch)
