@@ -98,7 +98,7 @@ def main() -> None:
     makers |= {name: maker for name, maker in PEERS.items() if options[name]}
     makers |= {"ours x10": contenders.ours} if options["scale"] else {}
     ctypes.CDLL(None).prctl(ADOPT_ORPHANS, 1)
-    command = [sys.executable, Path(__file__).with_name("timing_server.py")]
+    command = [sys.executable, str(Path(__file__).with_name("timing_server.py"))]
     scores = {}
     print(
         "| Client | CPU, µs/token | p99 TTFT error, ms | Rate error | First request, s | Largest process, MiB | Time, s |"

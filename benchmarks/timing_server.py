@@ -114,9 +114,10 @@ class Server:
 
     def read(self, number: int) -> None:
         client, pending = self.clients[number]
-        data, stamps = b"", []
-        with suppress(OSError):
+        try:
             data, stamps, _, _ = client.recvmsg(1 << 16, 64)
+        except OSError:
+            data = b""
         if not data:
             self.clients.pop(number)[0].close()
             return

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from .files import MIB, read_text
 
 ROWS_LIMIT = 64 * MIB
 _SPACE = re.compile(r"\s*")
-_LISTS = ("prompts", "data", "requests", "checks", "rows", "items")
+_WRAPPERS = ("prompts", "data", "requests", "checks", "rows", "items")
 
 
 def words_of(key: str) -> list[str]:
@@ -35,7 +35,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return row
 
 
-def _json_rows(text: str, path: Path) -> list[tuple[str, Any]]:
+def _json_rows(text: str, path: Path, wrappers: Sequence[str]) -> list[tuple[str, Any]]:
     rows, position, line, counted = [], 0, 1, 0
     decoder = json.JSONDecoder(object_pairs_hook=_once_each)
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -51,7 +51,7 @@ def _json_rows(text: str, path: Path) -> list[tuple[str, Any]]:
         rows.append((f"{path}:{line}", value))
     if len(rows) == 1:
         only = rows[0][1]
-        listed = pick(spelled(only), *_LISTS) if isinstance(only, dict) else only
+        listed = pick(spelled(only), *wrappers) if isinstance(only, dict) else only
         one_conversation = isinstance(listed, list) and all(
             isinstance(t, dict) and "role" in t for t in listed[:1]
         )
@@ -60,13 +60,13 @@ def _json_rows(text: str, path: Path) -> list[tuple[str, Any]]:
     return rows
 
 
-def read_rows(path: Path) -> list[tuple[str, Any]]:
-    """Each row, with where it stands."""
+def read_rows(path: Path, wrappers: Sequence[str] = _WRAPPERS) -> list[tuple[str, Any]]:
+    """Each row, with where it stands. A lone object may hold the rows under one of the `wrappers`."""
     text = read_text(path, ROWS_LIMIT)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".yaml", ".yml", ".parquet"):
         raise InputError(f"{path}: this format is not read; save it as JSON Lines, JSON or plain text")
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*[{"])', text):
-        rows = _json_rows(text, path)
+        rows = _json_rows(text, path, wrappers)
     else:
         rows = [
             (f"{path}:{number}", line.strip())

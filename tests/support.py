@@ -114,7 +114,7 @@ class Project:
     def use_exact_clock(self, exact):
         self.exact = exact
         clock = "-p scripted.clock" if exact else ""
-        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -p no:anyio {clock}\n"
+        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -p no:anyio -p no:huggingface_hub {clock}\n"
         (self.path / "pytest.ini").write_text(pytest_ini)
 
     def suite(self, source, name="test_suite.py"):

@@ -1,7 +1,7 @@
 """Metrics over many runs, and slides too slow for any one run to show."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import expm1, log, sqrt
@@ -46,12 +46,19 @@ class Series:
         )
 
 
-def series_of(entries: Iterable[HistoryEntry], metrics: Iterable[str] | None) -> list[Series]:
+def _without_trial_arms(entries: Sequence[HistoryEntry]) -> list[HistoryEntry]:
+    """Settings that only an experiment tried are no step in a preset's history."""
+    in_use = {entry.settings for entry in entries if entry.verdict != "measured"}
+    presets = {entry.preset for entry in entries if entry.verdict != "measured"}
+    return [entry for entry in entries if entry.settings in in_use or entry.preset not in presets]
+
+
+def series_of(entries: Sequence[HistoryEntry], metrics: Iterable[str] | None) -> list[Series]:
     """Only the newest workload of each test: figures of an older one do not compare with it."""
     wanted = None if metrics is None else set(metrics)
     found: dict[tuple[str, str, str, str], tuple[str, Series]] = {}
     identities: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for entry in entries:
+    for entry in _without_trial_arms(entries):
         where, identity = (entry.preset, entry.machine), configured(entry.identity)
         changes = (
             identity_changes(identities[where], identity)

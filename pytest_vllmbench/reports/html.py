@@ -47,8 +47,8 @@ def render(
                 "tone": COLOURS.get(result.verdict, "yellow" if run.mode == "import" else "red"),
                 "coverage": coverage(result),
                 "failures": list(failures.values()),
-                "rows": list(tables.metric_rows(result, run.mode == "import")),
-                "all_rows": list(tables.metric_rows(result, True)),
+                "rows": tables.grouped(tables.metric_rows(result, run.mode == "import")),
+                "all_rows": tables.grouped(tables.metric_rows(result, True)),
                 "needle": tables.needle_grid(result),
                 "classes": [table for table in map(tables.class_table, result.measurements()) if table],
                 "diffs": [

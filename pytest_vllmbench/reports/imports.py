@@ -222,7 +222,7 @@ def _as_run(found: Imported, path: Path, preset: str | None, machine: str | None
 
 
 def read_results(path: Path, preset: str | None = None, machine: str | None = None) -> list[RunResult]:
-    rows = None if path.suffix.lower() == ".md" else read_rows(path)
+    rows = None if path.suffix.lower() == ".md" else read_rows(path, wrappers=())
     try:
         found = (
             _benchy_table(read_text(path, ROWS_LIMIT))

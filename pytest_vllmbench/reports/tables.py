@@ -1,6 +1,7 @@
 """The rows that every report shares, as plain text cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from ..catalog import HEADLINE, definition
@@ -92,6 +93,15 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
                         f"{found.detectable:.0%}" if found and found.verdict != "reported" else "",
                         verdict,
                     )
+
+
+def grouped(rows: Iterable[Row]) -> list[Row]:
+    """A test's name is shown once, on its first row."""
+    return [
+        row._replace(test="") if at else row
+        for _, own in groupby(rows, lambda row: row.test)
+        for at, row in enumerate(own)
+    ]
 
 
 def needle_grid(result: PresetResult) -> list[list[str]]:

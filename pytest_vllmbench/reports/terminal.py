@@ -36,12 +36,8 @@ def _side_tables(result: PresetResult) -> list[str]:
 
 
 def summary(result: PresetResult, verbose: bool) -> list[str]:
-    rows = list(tables.metric_rows(result, verbose))
-    # A test's name is shown once, on its first row.
-    shown = [
-        row._replace(test="") if at and rows[at - 1].test == row.test else row for at, row in enumerate(rows)
-    ]
-    lines = aligned([Row._fields, *shown], right=(3, 4, 5, 6)) if rows else []
+    rows = tables.grouped(tables.metric_rows(result, verbose))
+    lines = aligned([Row._fields, *rows], right=(3, 4, 5, 6)) if rows else []
     if any(row.sees for row in rows):
         lines.append("(spread: between rounds; sees: the smallest loss that this run would have caught)")
     lines += [*_side_tables(result), ""]

@@ -7,6 +7,9 @@ from ..errors import ServerError
 from ..progress import Heartbeat, Say
 from .gpu import Sensor
 
+# NVML counts the driver's own memory as used, while vLLM takes its share of a total that leaves it out.
+DRIVER_RESERVE_MIB = 1000
+
 
 def _wait(obstacle: Callable[[], str], limit: float, setting: str, say: Say) -> None:
     heartbeat = Heartbeat(say)
@@ -22,12 +25,16 @@ def _wait(obstacle: Callable[[], str], limit: float, setting: str, say: Say) -> 
 def short_of_memory(sensors: Sequence[Sensor], share: float) -> str:
     for sensor in sensors:
         reading, total = sensor.read(), sensor.gpu.memory_mib
-        if total and reading.memory_mib is not None and total - reading.memory_mib < share * total:
+        if not total or reading.memory_mib is None:
+            continue
+        free, needed = total - reading.memory_mib, share * (total - DRIVER_RESERVE_MIB)
+        if free < needed:
             holders = (
                 f"; it is held by pid {', '.join(map(str, sorted(reading.pids)))}" if reading.pids else ""
             )
-            free = total - reading.memory_mib
-            return f"GPU {sensor.gpu.index} has {free:.0f} MiB free, and the server needs {share * total:.0f}{holders}"
+            return (
+                f"GPU {sensor.gpu.index} has {free:.0f} MiB free, and the server needs {needed:.0f}{holders}"
+            )
     return ""
 
 

@@ -60,6 +60,7 @@ def test_a_real_pushgateway_accepts_our_push(store, cli, background):
             (s.name, s.labels.get("test")): s.value
             for f in text_string_to_metric_families(text)
             for s in f.samples
+            if not s.labels.get("part")
         }
         assert samples["vllmbench_decode_tps", speed.key] == speed.metrics["decode_tps"].value
         assert samples["vllmbench_passed", None] == 0

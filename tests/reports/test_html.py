@@ -29,6 +29,18 @@ def test_the_report_works_offline_in_the_dark_on_a_phone_and_text_stays_text(sto
         )
 
 
+def test_a_sweep_of_ever_slower_points_is_no_slide(store, cli):
+    entry = store.history([])[-1]
+    arms = [
+        replace(entry, verdict="measured", settings=str(k), metrics={"t": {"decode_tps": 100.0 - 3 * k}})
+        for k in range(12)
+    ]
+    append_lines(store.history_path, arms)
+    assert "slow slide" not in cli("history")[1]
+    store.history_path.write_text(store.history_path.read_text().replace('"measured"', '"pass"'))
+    assert "slow slide" in cli("history")[1]
+
+
 def test_a_slow_slide_over_a_thousand_runs_is_drawn_and_pointed_out(store, cli):
     entry = store.history([])[-1]
     store.history_path.unlink()

@@ -116,10 +116,17 @@ def test_v2_a_boot_waits_for_memory_and_then_blames_its_holder():
     stuck = SimpleNamespace(
         gpu=gpu, read=lambda: Reading(memory_mib=20_000, temperature_c=70, pids=frozenset([77]))
     )
-    with pytest.raises(ServerError, match="4000 MiB free, and the server needs 21600; it is held by pid 77"):
+    with pytest.raises(ServerError, match="4000 MiB free, and the server needs 20700; it is held by pid 77"):
         readiness.wait_for_memory([stuck], 0.9, 0.05, print)
     with pytest.raises(ServerError, match="at 70 C, not below 45"):
         readiness.wait_until_cool([stuck], 45, 0.05, print)
+
+
+def test_the_drivers_own_memory_does_not_hold_up_a_boot():
+    gpu = Gpu("nvidia", "0", "a", "A", memory_mib=24_564)
+    assert not readiness.short_of_memory(
+        [SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=600))], 0.98
+    )
 
 
 def test_a_lease_takes_all_its_devices_or_none():

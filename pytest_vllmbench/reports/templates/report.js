@@ -44,7 +44,7 @@ function drawSeries(element, chart) {
     ...(sideways ? { x: trace.y, y: trace.x.map(plain), mode: "markers" } : { x: trace.x, y: trace.y, mode: "lines+markers" }),
     ...(chart.kind === "bars"
       ? { type: "bar", mode: undefined, marker: { pattern: { shape: PATTERNS[at % 4] } } }
-      : { marker: { symbol: SYMBOLS[at % 6], size: 8 }, line: { dash: DASHES[at % 4] } }),
+      : { marker: { symbol: SYMBOLS[at % 6] + (sideways && at ? "-open" : ""), size: sideways && at ? 12 : 8 }, line: { dash: DASHES[at % 4] } }),
   }));
   const values = { title: { text: chart.y }, rangemode: "tozero" };
   const steps = [...new Set(chart.traces.flatMap((trace) => trace.x))];
