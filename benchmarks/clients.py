@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import os
+import select
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import IO, NamedTuple
 
 import contenders
@@ -54,8 +55,8 @@ def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
     with (job.folder / "output").open("w") as output:
         started = time.time()
         client = subprocess.Popen(contender.command.split(), cwd=job.folder, stdout=output, stderr=output)
-    while not signals.readline() and client.poll() is None:
-        time.sleep(0.002)
+    while not select.select([signals], [], [], 0.1)[0] and client.poll() is None:
+        pass
     if client.returncode is not None:
         raise RuntimeError((job.folder / "output").read_text()[-2000:])
     before = tree_cpu(client.pid)
@@ -83,11 +84,42 @@ def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
     )
 
 
+def trial(maker: Callable[[Job, str], Contender], program: str, requests: int, tokenizer: str) -> Score:
+    command = [sys.executable, str(Path(__file__).with_name("timing_server.py"))]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as server,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        assert server.stdout
+        job = Job(int(server.stdout.readline()), requests, Path(folder), tokenizer)
+        return score(maker(job, program), job, server.stdout)
+
+
+def show(scores: dict[str, Score]) -> None:
+    print(
+        "| Client | CPU, µs/token | p99 TTFT error, ms | Rate error | First request, s | Memory, MiB | Time, s |"
+    )
+    print("|---" * 7 + "|")
+    for name, s in scores.items():
+        cells = f"{s.cpu_us:.1f} | {s.ttft_error_ms:.1f} | {s.rate_error:+.2%} | {s.start_s:.2f} | {s.memory_mib:.0f}"
+        print(f"| {name} | {cells} | {s.seconds:.1f} |")
+    ours, peers = scores["ours"], [found for name, found in scores.items() if name in PEERS]
+    print(f"\nCPU, ours / bare reader: {ours.cpu_us / scores['bare reader'].cpu_us:.2f}")
+    if peers:
+        print(f"CPU, ours / best peer: {ours.cpu_us / min(peer.cpu_us for peer in peers):.2f}")
+        print(
+            f"TTFT error, ours / best peer: {ours.ttft_error_ms / min(peer.ttft_error_ms for peer in peers):.3f}"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=2048)
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="the clients take turns; each figure is a median"
+    )
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for the peers")
-    parser.add_argument("--scale", action="store_true", help="also run ours with ten times the requests")
+    parser.add_argument("--scale", action="store_true", help="also run ours once with ten times the requests")
     for peer in PEERS:
         parser.add_argument(f"--{peer}", dest=peer, metavar="PROGRAM")
     options = vars(parser.parse_args())
@@ -96,33 +128,17 @@ def main() -> None:
         "ours": contenders.ours,
     }
     makers |= {name: maker for name, maker in PEERS.items() if options[name]}
-    makers |= {"ours x10": contenders.ours} if options["scale"] else {}
     ctypes.CDLL(None).prctl(ADOPT_ORPHANS, 1)
-    command = [sys.executable, str(Path(__file__).with_name("timing_server.py"))]
-    scores = {}
-    print(
-        "| Client | CPU, µs/token | p99 TTFT error, ms | Rate error | First request, s | Largest process, MiB | Time, s |"
-    )
-    print("|---" * 7 + "|")
-    for name, maker in makers.items():
-        with (
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as server,
-            tempfile.TemporaryDirectory() as folder,
-        ):
-            assert server.stdout
-            requests = options["requests"] * (10 if name.endswith("x10") else 1)
-            job = Job(int(server.stdout.readline()), requests, Path(folder), options["tokenizer"])
-            os.set_blocking(server.stdout.fileno(), False)
-            s = scores[name] = score(maker(job, options.get(name, "")), job, server.stdout)
-        cells = f"{s.cpu_us:.1f} | {s.ttft_error_ms:.1f} | {s.rate_error:+.2%} | {s.start_s:.2f} | {s.memory_mib:.0f}"
-        print(f"| {name} | {cells} | {s.seconds:.1f} |", flush=True)
-    ours, peers = scores["ours"], [found for name, found in scores.items() if name in PEERS]
-    print(f"\nCPU, ours / bare reader: {ours.cpu_us / scores['bare reader'].cpu_us:.2f}")
-    if peers:
-        print(f"CPU, ours / best peer: {ours.cpu_us / min(peer.cpu_us for peer in peers):.2f}")
-        print(
-            f"TTFT error, ours / best peer: {ours.ttft_error_ms / min(peer.ttft_error_ms for peer in peers):.2f}"
-        )
+    trials: dict[str, list[Score]] = {name: [] for name in makers}
+    for _ in range(options["repeats"]):
+        for name, maker in makers.items():
+            trials[name].append(
+                trial(maker, options.get(name, ""), options["requests"], options["tokenizer"])
+            )
+            print(name, trials[name][-1], file=sys.stderr)
+    if options["scale"]:
+        trials["ours x10"] = [trial(contenders.ours, "", 10 * options["requests"], "")]
+    show({name: Score(*map(median, zip(*found, strict=True))) for name, found in trials.items()})
 
 
 if __name__ == "__main__":

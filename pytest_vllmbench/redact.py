@@ -24,6 +24,7 @@ _PATTERNS = [
     (re.compile(r"\b(hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{20,})"), MASK),
     (re.compile(r"(://)[^/\s:@]{0,99}:[^/\s@]{1,999}@"), rf"\1{MASK}@"),
 ]
+_SIGNS = ("key", "token", "Bearer ", "sk-", "_", "://")  # each pattern above needs one
 _HOMES = re.compile(r"(?<![\w.])/(?:home|Users)/[\w.-]+")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -50,9 +51,10 @@ def known_secrets() -> list[str]:
 def scrub(text: str, homes: bool = True) -> str:
     for secret in known_secrets():
         text = text.replace(secret, MASK)
-    for pattern, replacement in _PATTERNS:
+    # Searching for plain text is far quicker, and most of a model's output has none of these.
+    for pattern, replacement in _PATTERNS if any(map(text.__contains__, _SIGNS)) else ():
         text = pattern.sub(replacement, text)
-    if not homes:
+    if not homes or "/" not in text:
         return text
     text, home = _HOMES.sub("~", text), os.path.expanduser("~")
     if len(home) > 1 and home in text:

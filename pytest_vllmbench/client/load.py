@@ -128,7 +128,7 @@ class _Load:
             exchange = connection.exchange
             if not connection.busy or now - exchange.sent < min(stall, deadline):
                 continue
-            if now - exchange.last_progress() > stall:
+            if now - connection.last_progress() > stall:
                 reason = f"the stream stalled for {stall:g} s (timeouts.stall)"
             elif now - exchange.sent > deadline:
                 reason = f"the request ran past its deadline of {deadline:g} s (timeouts.request)"

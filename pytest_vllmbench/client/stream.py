@@ -78,6 +78,16 @@ def error_message(body: object) -> str:
 
 def _events(exchange: Exchange) -> Iterator[tuple[float, bytes]]:
     """Each data line, with the time at which its last byte arrived."""
+    # As a rule each piece is one whole event, and then no line needs to be put together.
+    whole = [piece[5:] for piece in exchange.pieces if piece[-2:] == b"\n\n"]
+    body, count = b"".join(exchange.pieces), len(exchange.pieces)
+    plain = len(whole) == count and body.count(b"\n") == 2 * count and b"\r" not in body
+    if plain and body[:5] == b"data:" and body.count(b"\n\ndata:") == count - 1 and len(body) <= EVENT_LIMIT:
+        return zip(exchange.stamps, whole, strict=True)
+    return _reassembled(exchange)
+
+
+def _reassembled(exchange: Exchange) -> Iterator[tuple[float, bytes]]:
     pending = bytearray()
     for stamp, piece in zip(exchange.stamps, exchange.pieces, strict=True):
         lines = piece.splitlines()  # on bytes this splits at CR and LF only
@@ -125,17 +135,18 @@ class _Reader:
                 continue
             if event.error:
                 raise _Broken(f"the stream reported an error: {error_message(event.error)}")
-            if event.usage is not None:
-                self.usage = event.usage
+            if (usage := event.usage) is not None:
+                self.usage = usage
             if not event.choices:
                 continue
             choice = event.choices[0]
             if self.first_response is None:
                 self.first_response = stamp
                 self.prompt_ids = event.prompt_token_ids or choice.prompt_token_ids or []
-            new = len(choice.token_ids or ())
-            if event.usage is not None and event.usage.completion_tokens is not None:
-                new, counted = event.usage.completion_tokens - counted, event.usage.completion_tokens
+            if usage is None or (total := usage.completion_tokens) is None:
+                new = len(choice.token_ids or ())
+            else:
+                new, counted = total - counted, total
             if self._take(choice, stamp) or new > 0:
                 self.times.append(stamp)
                 self.tokens.append(new)
@@ -149,11 +160,8 @@ class _Reader:
             self.text.append(text)
         if thought:
             self.reasoning.append(thought)
-        for part in calls or ():
-            call = self.calls.setdefault(part.index, ToolCall())
-            if part.function is not None:
-                call.name += part.function.name or ""
-                call.arguments += part.function.arguments or ""
+        if calls:
+            self._take_calls(calls)
         if choice.token_ids:
             self.token_ids += choice.token_ids
         if choice.finish_reason:
@@ -161,6 +169,13 @@ class _Reader:
         if self.first_answer is None and (text or calls):
             self.first_answer = stamp
         return bool(text or thought or calls)
+
+    def _take_calls(self, parts: list[_ToolDelta]) -> None:
+        for part in parts:
+            call = self.calls.setdefault(part.index, ToolCall())
+            if part.function is not None:
+                call.name += part.function.name or ""
+                call.arguments += part.function.arguments or ""
 
     def shortfall(self) -> str | None:
         if self.finish_reason is None:

@@ -56,14 +56,6 @@ class Exchange:
         self.error: str | None = None
         self.timed_out = False
 
-    def last_progress(self) -> float:
-        """Keep-alive comments do not count: a hung engine still sends them."""
-        for index in range(len(self.pieces) - 1, -1, -1):
-            piece = self.pieces[index]
-            if not piece.startswith(b":") or b"data:" in piece:
-                return self.stamps[index]
-        return self.sent
-
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
@@ -71,13 +63,27 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.exchange = Exchange()
         self.open = True
-        self.idle_since = self._now = perf_counter()
+        self.idle_since = perf_counter()
+        self._size = 0
+        # The time of each read, then the pieces of body in it. The parser appends those with no Python call.
+        self._tape: list[float | bytes] = []
+        self._record = self.on_body = self._tape.append
         self._done: asyncio.Future[None] | None = None
         self._parser = httptools.HttpResponseParser(self)
 
     @property
     def busy(self) -> bool:
         return self._done is not None
+
+    def last_progress(self) -> float:
+        """Keep-alive comments do not count: a hung engine still sends them."""
+        progress = False
+        for item in reversed(self._tape):
+            if isinstance(item, bytes):
+                progress = progress or not item.startswith(b":") or b"data:" in item
+            elif progress:
+                return item
+        return self.exchange.sent
 
     def send(self, payload: bytes, exchange: Exchange) -> "asyncio.Future[None]":
         self.exchange = exchange
@@ -88,10 +94,26 @@ class Connection(asyncio.Protocol):
 
     def abort(self, reason: str | None = None) -> None:
         self.open = False
-        self._finish(perf_counter(), reason)
+        self._finish(reason)
         self.transport.abort()
 
-    def _finish(self, now: float, error: str | None) -> None:
+    def _hand_over(self) -> float:
+        """Moves the tape into the exchange, and returns the time of the last read."""
+        exchange, now = self.exchange, self.exchange.sent
+        stamp, keep = exchange.stamps.append, exchange.pieces.append
+        for item in self._tape:
+            if isinstance(item, float):
+                now = item
+            else:
+                stamp(now)
+                keep(item)
+        self._tape.clear()
+        exchange.size, self._size = exchange.size + self._size, 0
+        return now
+
+    def _finish(self, error: str | None) -> None:
+        last_read = self._hand_over()
+        now = perf_counter() if error else last_read
         done, self._done = self._done, None
         if done is not None and not done.done():
             self.exchange.ended = self.idle_since = now
@@ -102,10 +124,9 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._now = perf_counter()
-        exchange = self.exchange
-        exchange.size += len(data)
-        if exchange.size > RESPONSE_LIMIT:
+        self._record(perf_counter())
+        self._size += len(data)
+        if self._size > RESPONSE_LIMIT:
             self.abort(f"the response is over the limit of {RESPONSE_LIMIT // MIB} MiB")
             return
         try:
@@ -116,7 +137,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.open = False
         # A body may end with its connection; the stream parser tells whether it was whole.
-        self._finish(perf_counter(), None if self.exchange.status else "the server closed the connection")
+        self._finish(None if self.exchange.status else "the server closed the connection")
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"retry-after":
@@ -125,12 +146,7 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         self.exchange.status = self._parser.get_status_code()
 
-    def on_body(self, body: bytes) -> None:
-        exchange = self.exchange
-        exchange.stamps.append(self._now)
-        exchange.pieces.append(body)
-
     def on_message_complete(self) -> None:
         if not self._parser.should_keep_alive():
             self.open = False
-        self._finish(self._now, None)
+        self._finish(None)

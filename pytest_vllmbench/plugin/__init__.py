@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import pytest
@@ -65,12 +67,24 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
             parser.addoption("--benchmark-json", metavar="PATH")
 
 
+@contextmanager
+def _plain_imports() -> Generator[None]:
+    """pytest would rewrite the asserts of this whole package, and so compile it anew where it cannot cache."""
+    rewriters = [finder for finder in sys.meta_path if type(finder).__name__ == "AssertionRewritingHook"]
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in rewriters]
+    try:
+        yield
+    finally:
+        sys.meta_path[:0] = rewriters
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
     briefed = "vllmbench" in getattr(config, "workerinput", ())
     if briefed or (config.getoption("vllmbench_preset") and not config.getoption("help")):
-        from .activation import activate
+        with _plain_imports():
+            from .activation import activate
 
         activate(config)
 

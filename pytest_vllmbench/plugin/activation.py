@@ -1,5 +1,6 @@
 """Reading the options, and registering the plugin's stateful halves."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -75,3 +76,4 @@ def activate(config: pytest.Config) -> None:
         config.pluginmanager.register(controller, "vllmbench-controller")
         briefing = controller.briefing
     config.pluginmanager.register(Runner(config, briefing), RUNNER)
+    gc.freeze()  # what was imported stays anyway; no later collection needs to walk it

@@ -67,6 +67,16 @@ def test_a_real_chat_stream():
     assert (len(reply.token_ids), len(reply.prompt_token_ids)) == (10, 41)
 
 
+def test_keep_alive_comments_are_no_progress():
+    connection = wire.Connection()
+    connection.data_received(b"HTTP/1.1 200 OK\r\n\r\n" + sse(delta(content="a")))
+    before = connection.last_progress()
+    connection.data_received(b": keep-alive\n\n")
+    assert connection.last_progress() == before > connection.exchange.sent
+    connection.data_received(sse(delta(content="b")))
+    assert connection.last_progress() > before
+
+
 def test_a_real_completions_stream():
     reply = received((DATA / "vllm-0.32-completions.http").read_bytes())
     assert (reply.error, reply.text, reply.output_tokens) == (None, " four, five,", 4)
