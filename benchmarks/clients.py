@@ -9,10 +9,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean, median
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import contenders
 import httpx
@@ -84,7 +85,14 @@ def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
     )
 
 
-def trial(maker: Callable[[Job, str], Contender], program: str, requests: int, tokenizer: str) -> Score:
+def trial(*arguments: Any) -> Score:
+    """In a process of its own: a child's peak memory starts from its parent's, which reports would inflate."""
+    with ProcessPoolExecutor(1) as fresh:
+        return fresh.submit(_trial, *arguments).result()
+
+
+def _trial(maker: Callable[[Job, str], Contender], program: str, requests: int, tokenizer: str) -> Score:
+    ctypes.CDLL(None).prctl(ADOPT_ORPHANS, 1)
     command = [sys.executable, str(Path(__file__).with_name("timing_server.py"))]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as server,
@@ -128,7 +136,6 @@ def main() -> None:
         "ours": contenders.ours,
     }
     makers |= {name: maker for name, maker in PEERS.items() if options[name]}
-    ctypes.CDLL(None).prctl(ADOPT_ORPHANS, 1)
     trials: dict[str, list[Score]] = {name: [] for name in makers}
     for _ in range(options["repeats"]):
         for name, maker in makers.items():

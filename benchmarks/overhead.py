@@ -18,7 +18,7 @@ from pytest_vllmbench.telemetry.sampler import Sampler
 SAMPLE = Path(__file__).parent.parent / "tests" / "data" / "format-1"
 
 
-def unused_plugin(folder: Path, pairs: int = 30) -> None:
+def unused_plugin(folder: Path, pairs: int = 100) -> None:
     (folder / "test_empty.py").write_text("def test_sum():\n    assert 1 + 1 == 2\n")
 
     def run(*options: str) -> float:
@@ -28,8 +28,9 @@ def unused_plugin(folder: Path, pairs: int = 30) -> None:
         )
         return 1000 * (time.perf_counter() - started)
 
-    times = [(run(), run("-p", "no:vllmbench")) for _ in range(pairs)]
-    added, plain = median(on - off for on, off in times), median(off for _, off in times)
+    off = ("-p", "no:vllmbench")
+    times = [(run(), run(*off)) if pair % 2 else (run(*off), run())[::-1] for pair in range(pairs)]
+    added, plain = median(a - b for a, b in times), median(b for _, b in times)
     print(f"unused plugin: {added:+.1f} ms on a run of {plain:.0f} ms (median of {pairs} pairs)")
 
 
