@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..results import Cause, Mode, PresetResult
 
 _FAILURES: dict[Cause, tuple[str, str]] = {
-    "unstable": ("unstable", "Fix the cause quoted under {test}; the server's log is in the run's folder."),
+    "unstable": ("unstable", "Fix the cause quoted under {test}, or look for it in the server's log."),
     "quality": (
         "fast-but-invalid",
         "Answers are wrong in {test}, so no speed here counts: undo the change or fix it.",

@@ -73,6 +73,10 @@ Adjustable = Literal[
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
+    def __repr__(self) -> str:
+        # pytest prints what a failed assert touched, and a section may hold a secret.
+        return f"{type(self).__name__}({getattr(self, 'name', '...')})"
+
 
 class Launch(Section):
     command: Words | None = None
@@ -314,9 +318,6 @@ class Preset(Section):
             if not re.fullmatch(r"[\w.-]+", name) or "\0" in value:
                 raise ValueError(f"{name!r} is not a usable variable; write NAME: value")
         return env
-
-    def __repr__(self) -> str:
-        return f"Preset({self.name!r})"  # pytest prints fixtures, and `env` may hold a secret
 
     @property
     def program(self) -> list[str]:

@@ -32,7 +32,7 @@ def changes(result: PresetResult) -> list[Chart]:
             "low": c.low,
             "high": c.high,
         }
-        for m in result.measurements()
+        for m in result.trusted()
         for metric, c in m.comparisons.items()
         if c.verdict != "reported"
     ]

@@ -57,8 +57,6 @@ def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[st
 
 def _verdict(case: Case, measurement: Measurement, metric: str) -> str:
     found = measurement.comparisons.get(metric)
-    if measurement.void:
-        return "void"
     if f"{metric} is " in case.message and case.outcome == "failed":
         return "missed"
     if found and found.verdict != "reported":
@@ -77,10 +75,13 @@ def _verdict(case: Case, measurement: Measurement, metric: str) -> str:
 
 
 def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
+    wrong_answers = result.failure("quality")
     for case in result.cases:
         for measurement in case.measurements:
+            void = measurement.void or (wrong_answers and not measurement.quality)
             for metric, summary in measurement.metrics.items():
-                found, verdict = measurement.comparisons.get(metric), _verdict(case, measurement, metric)
+                found = None if void else measurement.comparisons.get(metric)
+                verdict = "void" if void else _verdict(case, measurement, metric)
                 if everything or metric in _BRIEF or verdict not in ("", "void"):
                     unit, spread = getattr(definition(metric), "unit", ""), variation(summary.rounds)
                     yield Row(

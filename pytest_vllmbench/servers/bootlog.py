@@ -84,7 +84,9 @@ def cause(log: str, guess: bool = True) -> str:
     if not guess:
         return ""
     errors = [line for line in lines if _ERROR.search(line) and not _CONSEQUENCE.search(line)]
-    return errors[-1][:500] if errors else " | ".join(lines[-3:])[-500:] or "it wrote nothing to its log"
+    if errors:
+        return errors[-1][:500]
+    return f"its log ends with: {' | '.join(lines[-3:])[-500:]}" if lines else "it wrote nothing to its log"
 
 
 def matching(patterns: Sequence[str], text: str) -> dict[str, str]:

@@ -76,6 +76,8 @@ class ServerProcess:
             return None
         if status >= 0:
             return f"exited with status {status}"
+        if status == -signal.SIGKILL:
+            return "was killed by SIGKILL, which the kernel also sends when the host runs out of memory"
         return (
             f"was killed by {signal.Signals(-status).name}"
             if -status in list(signal.Signals)

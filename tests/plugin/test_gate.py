@@ -90,6 +90,7 @@ def test_q1_a_faster_server_that_collapses_is_invalid_and_is_never_recorded(proj
     for mode in ([], ["--vllmbench-update"]):
         result = project.run(*mode, **broken)
         result.stdout.fnmatch_lines(["fast-but-invalid: collapsed: 1024 tokens at 50%: 'B!!!!*"])
+        result.stdout.fnmatch_lines(["*decode_tps *560 tok/s * void"])
         assert (result.ret, project.latest.verdict) == (1, "fast-but-invalid")
         assert project.latest.cases[-1].measurements[0].metrics["decode_tps"].value == pytest.approx(560)
     project.preset(script=broken)
