@@ -30,6 +30,14 @@ def read_text(path: Path, limit: int) -> str:
     raise InputError(f"{path}: is not text; save it as UTF-8")
 
 
+def pasting_fix(text: str, line: int) -> str | None:
+    """The fix for what pasting from a web page left on a line that does not parse."""
+    found = "".join(text.split("\n", line)[line - 1 : line])
+    if found.lstrip().startswith("```"):
+        return "remove the Markdown fence"
+    return "replace its no-break spaces with plain ones" if "\xa0" in found else None
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """A kill or a full disk at any point leaves the old file or the new one."""
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .files import MIB, read_text
+from .files import MIB, pasting_fix, read_text
 
 ROWS_LIMIT = 64 * MIB
 _SPACE = re.compile(r"\s*")
@@ -30,8 +30,9 @@ def pick(fields: Mapping[str, Any], *names: str) -> Any:
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for key, value in pairs:
-        if row.setdefault(key, value) != value:
+        if key in row and row[key] != value:
             raise ValueError(f"'{key}' is set twice")
+        row[key] = value
     return row
 
 
@@ -43,9 +44,12 @@ def _json_rows(text: str, path: Path, wrappers: Sequence[str]) -> list[tuple[str
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            raise InputError(
-                f"{path}:{error.lineno}: is not valid JSON: {error.msg}; check its quotes and commas"
-            ) from None
+            fix = pasting_fix(text, error.lineno) or (
+                "remove the comment"
+                if text.startswith(("#", "//", "/*"), error.pos)
+                else "check its quotes and commas"
+            )
+            raise InputError(f"{path}:{error.lineno}: is not valid JSON: {error.msg}; {fix}") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}:{line}: is not usable JSON: {error}") from None
         rows.append((f"{path}:{line}", value))

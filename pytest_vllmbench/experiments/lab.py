@@ -123,7 +123,7 @@ class Lab:
         started, log = time.monotonic(), path.with_suffix(".log")
         path.unlink(missing_ok=True)
         with (
-            log.open("w") as output,
+            log.open("w", encoding="utf-8") as output,
             subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
                 text=True, errors="replace", preexec_fn=_end_with_parent,
@@ -137,7 +137,7 @@ class Lab:
                     self.say("  " + line.removeprefix("vllmbench: ").rstrip())
         self._durations.append(time.monotonic() - started)
         if not path.exists() or self.project.store.load(str(path)).interrupted:
-            tail = "\n".join(log.read_text().splitlines()[-15:])
+            tail = "\n".join(log.read_text("utf-8").splitlines()[-15:])
             raise InputError(
                 f"pytest ended with status {process.returncode}, and no whole result; run again to resume:\n{tail}"
             )

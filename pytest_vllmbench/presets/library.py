@@ -33,7 +33,7 @@ class Library:
         self.folder = folder
 
     def _names(self, pattern: str) -> list[str]:
-        paths = [path for path in self.folder.glob(pattern) if path.suffix in SUFFIXES]
+        paths = [path for path in self.folder.glob(pattern) if path.suffix.lower() in SUFFIXES]
         return sorted(
             {path.relative_to(self.folder).with_suffix("").as_posix() for path in paths} - {"hosts"}
         )
@@ -43,12 +43,12 @@ class Library:
         return self._names("*")
 
     def _file(self, name: str, *folders: Path) -> Path | None:
-        endings = ("",) if name.endswith(SUFFIXES) else SUFFIXES
+        endings = ("",) if name.lower().endswith(SUFFIXES) else (*SUFFIXES, *map(str.upper, SUFFIXES))
         paths = (folder / (name + ending) for folder in folders for ending in endings)
         return next((path for path in paths if os.path.isfile(path)), None)
 
     def find(self, name: str) -> Path:
-        folders = [self.folder, Path()] if name.endswith(SUFFIXES) else [self.folder]
+        folders = [self.folder, Path()] if name.lower().endswith(SUFFIXES) else [self.folder]
         if path := self._file(name, *folders):
             return path
         aliases: dict[str, list[str]] = {}

@@ -1,13 +1,14 @@
 """Reading YAML and .env files strictly: no duplicate keys, no alias bombs, no guessed types in text."""
 
 import io
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ..errors import InputError
-from ..files import MIB, read_text
+from ..files import MIB, pasting_fix, read_text
 
 FILE_LIMIT = MIB
 NODE_LIMIT = 50_000
@@ -16,6 +17,8 @@ DEPTH_LIMIT = 40
 _TEXT_KEYS = {"env", "environment", "headers", "command", "entrypoint", "python", "aliases", "model"}
 _TEXT_KEYS |= {"revision", "tokenizer-revision", "tokenizer_revision", "code-revision", "code_revision"}
 _TAG = "tag:yaml.org,2002:"
+# A line up to its value. A no-break space there, as web pages give, would become part of a key.
+_LAYOUT = re.compile(r"(?m)^[- \xa0]*(?:[\w.-]+:[ \xa0]*)?")
 
 
 def _check_shape(text: str, where: str) -> None:
@@ -53,6 +56,14 @@ def _keep_text(node: yaml.Node) -> None:
             leaf.tag = _TAG + "str"
 
 
+def _keep_blanks(node: yaml.Node) -> None:
+    """A limit that was left blank must be refused, and not read as the `null` that removes one."""
+    for _, value in node.value if isinstance(node, yaml.MappingNode) else []:
+        if value.value == "":
+            value.tag = _TAG + "str"
+        _keep_blanks(value)
+
+
 def _prepare(node: yaml.Node, where: str) -> None:
     if isinstance(node, yaml.MappingNode):
         seen: set[str] = set()
@@ -66,6 +77,8 @@ def _prepare(node: yaml.Node, where: str) -> None:
                 key.tag = _TAG + "str"
                 if key.value.lower() in _TEXT_KEYS:
                     _keep_text(value)
+                elif key.value.lower() == "expect":
+                    _keep_blanks(value)
             _prepare(value, where)
     elif isinstance(node, yaml.SequenceNode):
         for item in node.value:
@@ -75,6 +88,7 @@ def _prepare(node: yaml.Node, where: str) -> None:
 
 
 def parse_yaml(text: str, where: str) -> Any:
+    text = _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text)
     try:
         _check_shape(text, where)
         loader = yaml.SafeLoader(text)
@@ -83,9 +97,11 @@ def parse_yaml(text: str, where: str) -> Any:
         _prepare(node, where)
         return loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        fix = "indent with spaces, not tabs" if "\n\t" in text else "check the indentation and quotes"
-        raise InputError(f"{where}{line}: is not valid YAML: {error.problem}; {fix}") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fix = pasting_fix(text, line) or (
+            "indent with spaces, not tabs" if "\n\t" in text else "check the indentation and quotes"
+        )
+        raise InputError(f"{where}:{line}: is not valid YAML: {error.problem}; {fix}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{where}: is not valid YAML: {str(error).splitlines()[0]}") from None
 

@@ -56,7 +56,7 @@ def annotations(run: RunResult) -> Iterator[str]:
 
 def _pull_request() -> int | None:
     with suppress(OSError, ValueError, KeyError):
-        return int(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_text())["pull_request"]["number"])
+        return int(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]["number"])
     return None
 
 

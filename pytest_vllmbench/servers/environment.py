@@ -78,7 +78,7 @@ def _name_it_vllm(environment: Path) -> None:
         renamed = [
             p
             for p in packages.glob("vllm_*.dist-info")
-            if re.search(r"(?m)^vllm/__init__\.py,", (p / "RECORD").read_text())
+            if re.search(r"(?m)^vllm/__init__\.py,", (p / "RECORD").read_text("utf-8"))
         ]
         if renamed and not any(packages.glob("vllm-*.dist-info")):
             build, _, version = (

@@ -14,11 +14,9 @@ from ..rows import pick, read_rows, spelled
 
 _TEXT_KEYS = ("prompt", "text", "question", "instruction", "input", "content", "turns")
 _ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "bard", "bing"), "assistant"),
     "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bot": "assistant",
-    "model": "assistant",
 }
 
 
@@ -29,8 +27,10 @@ def _messages(turns: Sequence[Any], where: str) -> list[Message]:
         role, content = pick(fields, "role", "from"), pick(fields, "content", "value")
         if not isinstance(role, str) or not (isinstance(content, (str, list)) or fields.get("tool_calls")):
             raise InputError(f"{where}: each message needs `role` and `content`, or `from` and `value`")
+        if (known := _ROLES.get(role.strip().lower())) is None:  # a chat template may drop it silently
+            raise InputError(f"{where}: role: {role!r} is not known; use system, user, assistant or tool")
         extra = {key: fields[key] for key in ("name", "tool_calls", "tool_call_id") if fields.get(key)}
-        messages.append({"role": _ROLES.get(role.lower(), role.lower()), "content": content, **extra})
+        messages.append({"role": known, "content": content, **extra})
     while messages and messages[-1]["role"] == "assistant":  # that answer is ours to generate
         messages.pop()
     return messages

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from support import ROOT, write_files
@@ -19,6 +20,13 @@ def test_init_writes_our_own_files_and_replaces_nothing(pytester, cli):
         "qwen3-32b-tp2",
         "qwen3-8b",
     ]
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(pytester, monkeypatch):
+    write_files(pytester.path, {"suites/presets/p.yaml": "model: m\nnotes: 速い"})
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    result = pytester.run(sys.executable, "-m", "pytest_vllmbench.cli", "preset", "show", "p")
+    assert (result.ret, "\\u901f" in result.stdout.str()) == (0, True)
 
 
 def test_show_new_explain_and_diff(project, cli):

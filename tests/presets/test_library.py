@@ -48,6 +48,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, tmp_path, encodin
     assert Library(tmp_path).load("p") == clean
 
 
+def test_no_break_spaces_and_a_capital_extension_change_nothing(load, tmp_path):
+    text = "model: m\nserver:\n  seed: 1\n"
+    clean = load(text)
+    (tmp_path / "p.yaml").unlink()
+    (tmp_path / "p.YAML").write_text(text.replace(" ", "\xa0"))
+    assert (Library(tmp_path).names(), Library(tmp_path).load("p")) == (["p"], clean)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -56,6 +64,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, tmp_path, encodin
         ("model: a\nmodel: b", ":2: 'model' is set twice"),
         ("server: {max_num_seqs: 1, max-num-seqs: 2}", "set twice, in two spellings"),
         ("extends: [p]", r"goes in a cycle \(p -> p\)"),
+        ("```yaml\nmodel: m\n```", ":1: .*remove the Markdown fence"),
+        ("model: m\nexpect:\n  decode_tps:\n", "decode_tps"),
         ("extends: [nope]", "unknown layer 'nope'"),
         (BOMB, "once aliases are expanded"),
         ("a: &a [*a]", "contains itself"),

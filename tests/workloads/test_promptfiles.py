@@ -31,10 +31,15 @@ def test_every_format_as_people_save_it(tmp_path, name, encoding):
         ('{"prompt": "a", "prompt": "b"}', "set twice"),
         ('{"prompt": "a", "max_tokens": -1}', "whole number above 0"),
         ("[" * 100_000, "not usable JSON"),
+        ('{"prompt": "a", "max_tokens": NaN}', "whole number above 0"),
+        ('[{"role": "usr", "content": "a"}]', "role: 'usr' is not known"),
+        ('```json\n{"prompt": "a"}\n```', ":1: .*remove the Markdown fence"),
+        ('{"prompt": "a"}\n// old', ":2: .*remove the comment"),
+        ('{"prompt":\xa0"a"}', "no-break spaces"),
         ("", "is empty"),
         ("\0\0", "is not text"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_a_bad_file_is_named_with_its_line(tmp_path, content, message):
     (tmp_path / "p.jsonl").write_text(content)

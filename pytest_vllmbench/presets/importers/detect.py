@@ -17,7 +17,7 @@ from .kbench import take_target
 
 def _is_yaml(path: Path, text: str) -> bool:
     first = re.search(r"(?m)^\s*([^#\s].*)$", text)
-    return path.suffix in (".yaml", ".yml", ".json") or bool(
+    return path.suffix.lower() in (".yaml", ".yml", ".json") or bool(
         first and re.match(r"---|\{|[\w.-]+:(\s|$)", first[1])
     )
 
