@@ -71,10 +71,13 @@ def test_v4_a_lost_server_is_unstable_later_tests_fail_fast_and_other_presets_go
 def test_x4_nothing_outlives_a_killed_run(project, number, script):
     project.preset(script=script | {"engine": True}, after=["touch restored"])
     with project.start("pytest", "suites", "--preset=p") as run:
-        eventually(lambda: project.boots and ("boot" in script or len(project.requests) > 4))
-        pids = family(run)
-        run.send_signal(number)
-        eventually(lambda: not any(map(ownership.alive, pids)), limit=10)
+        try:
+            eventually(lambda: project.boots and ("boot" in script or len(project.requests) > 4))
+            pids = family(run)
+            run.send_signal(number)
+            eventually(lambda: not any(map(ownership.alive, pids)), limit=10)
+        finally:
+            run.kill()  # or a failure here would wait out the hung server
         run.communicate()
     assert run.returncode != 0
     assert (project.path / "restored").exists()
