@@ -128,9 +128,8 @@ class Project:
 
     def preset(self, name="p", script=None, **keys):
         env = script_env(**{"exact": self.exact, "journal": str(self.journal), **(script or {})})
-        launch = (
-            {} if {"url", "image"} & keys.get("launch", {}).keys() else {"command": [str(self.vllm), "serve"]}
-        )
+        launched = {"url", "image", "requirements"} & keys.get("launch", {}).keys()
+        launch = {} if launched else {"command": [str(self.vllm), "serve"]}
         preset = merge(SMALL | {"launch": launch, "env": env}, keys)
         write_files(self.path / "suites" / "presets", {f"{name}.yaml": yaml.safe_dump(preset)})
 

@@ -41,6 +41,7 @@ class Runner:
         self._folder = Path(briefing.run_folder or config.rootpath / ".vllmbench" / "runs" / briefing.run_id)
         self._deployments: dict[str, Deployment] = {}
         self._judges: dict[str, Judge] = {}
+        self._explained: set[str] = set()  # presets whose loss has been quoted in full
         self._changes: dict[str, list[str]] = {}
         self._invalid: set[str] = set()
         self._shipped: dict[Path, int] = {}
@@ -105,7 +106,11 @@ class Runner:
 
     def _require_server(self, item: pytest.Item, deployment: Deployment | None) -> None:
         if deployment and deployment.lost:
-            self._fail(item, "unstable", f"{deployment.preset.name} is not running: {deployment.lost}")
+            name, cause = deployment.preset.name, deployment.lost
+            if name in self._explained and "\n" in cause:
+                cause = cause.partition("\n")[0] + " (the rest is under its first failure)"
+            self._explained.add(name)
+            self._fail(item, "unstable", f"{name} is not running: {cause}")
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "vllm_preset" in metafunc.fixturenames:

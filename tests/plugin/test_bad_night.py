@@ -44,6 +44,13 @@ def test_v1_a_failed_boot_is_tried_once_quotes_its_cause_and_leaves_nothing(proj
     assert (len(project.boots), project.survivors, project.latest.verdict) == (1, [], "unstable")
 
 
+def test_a_long_cause_is_quoted_once(project):
+    project.preset(launch={"requirements": [str(project.path / "absent-1-py3-none-any.whl")]})
+    result = project.run()
+    result.assert_outcomes(errors=3)
+    assert ["absent-1" in case.message for case in project.latest.cases] == [True, False, False]
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"), [("die", "exited with status 1; device lost"), ("hang", "the server hangs")]
 )
