@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from support import USERS_ENV, eventually, said
+from support import SUITE, USERS_ENV, eventually, said
 
 from pytest_vllmbench.gate.baseline import read_baseline
 from pytest_vllmbench.servers import ownership
@@ -165,6 +165,8 @@ def test_random_faults_and_kills(project):
     rng, count = random.Random(10), int(USERS_ENV.get("VLLMBENCH_TEST_FAULTS", 8))
     # A stalled request stays in the server's gauges, and the next test waits for it.
     project.preset(script={"engine": True}, timeouts={"stall": 0.4, "stop": 0.1, "idle": 1})
+    # Only a forced length can come up short: an answer to a real prompt may stop where it likes.
+    project.suite(SUITE.replace('prompts=["Tell a story."]', ""))
     project.record()
     requests = len(project.requests) - 2  # a gate run plays two rounds fewer
     for trial in range(count):
