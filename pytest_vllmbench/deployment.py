@@ -54,6 +54,7 @@ class Deployment:
         self.errors: list[str] = []
         self.boots = 0
         self.lost: str | None = None
+        self.stopping = False
         self.regression_confirmed = False
         self._gpus: list[Sensor] = []
         self._sampler: Sampler | None = None
@@ -103,8 +104,11 @@ class Deployment:
             raise
 
     def stop(self) -> None:
-        self._sampler = None
-        self._cleanup.close()
+        self._sampler, self.stopping = None, True
+        try:
+            self._cleanup.close()
+        finally:
+            self.stopping = False
 
     def restart(self) -> None:
         self.stop()

@@ -17,6 +17,7 @@ from ..store import Store, new_id
 from . import RUNNER
 from .briefing import Briefing
 from .controller import Controller
+from .interrupts import Interrupts
 from .runner import Runner
 
 
@@ -75,5 +76,8 @@ def activate(config: pytest.Config) -> None:
             raise pytest.UsageError(printable(scrub(str(error)))) from None
         config.pluginmanager.register(controller, "vllmbench-controller")
         briefing = controller.briefing
-    config.pluginmanager.register(Runner(config, briefing), RUNNER)
+    runner = Runner(config, briefing)
+    config.pluginmanager.register(runner, RUNNER)
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Interrupts(runner.is_stopping), "vllmbench-interrupts")
     gc.freeze()  # what was imported stays anyway; no later collection needs to walk it

@@ -2,8 +2,6 @@
 
 import os
 import shlex
-import signal
-import threading
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,12 +56,6 @@ class Controller:
 
     def pytest_report_header(self) -> list[str]:
         return [f"vllmbench: {', '.join(self._presets)}"]
-
-    def pytest_sessionstart(self) -> None:
-        # By default SIGTERM skips all clean-up, and the finished results would go with it.
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            self._config.add_cleanup(lambda: _restore(previous))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
@@ -240,10 +232,6 @@ class Controller:
             reporter.write_line(
                 printable(f"{result.name}: {result.verdict}. {result.advice}"), bold=True, **{colour: True}
             )
-
-
-def _restore(handler: Any) -> None:
-    signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
 
 
 def take_benchmark_json(config: pytest.Config) -> str | None:

@@ -94,6 +94,9 @@ class Runner:
     def _key(self, item: pytest.Item, preset: str) -> str:
         return collection.key_of(item, preset, (self._config.rootpath / self._briefing.suites).resolve())
 
+    def is_stopping(self) -> bool:
+        return any(deployment.stopping for deployment in list(self._deployments.values()))
+
     def _stop_all(self) -> None:
         for deployment in self._deployments.values():
             deployment.stop()

@@ -93,6 +93,27 @@ def test_x4_nothing_outlives_a_killed_run(project, number, script):
         assert (project.latest.verdict, project.latest.cases[0].outcome) == ("interrupted", "passed")
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_x4_an_interrupt_that_gets_stuck_on_its_way_out_is_repeated(project, name):
+    project.suite(f"""
+import signal, threading
+
+def test_first(vllm_bench):
+    vllm_bench.throughput()
+
+def test_stuck(vllm_bench):
+    try:
+        signal.raise_signal(signal.{name})
+    finally:
+        threading.Event().wait(60)
+        open("waited", "w").close()
+""")
+    with project.start("pytest", "suites", "--preset=p") as run:
+        run.communicate()
+    assert (run.returncode, (project.path / "waited").exists(), project.survivors) == (2, False, [])
+    assert project.latest.cases[0].outcome == "passed"
+
+
 def test_x4_the_next_run_removes_leftovers_that_are_provably_ours(project, background):
     def sleeper(mark):
         return background(
