@@ -33,10 +33,10 @@ class Library:
         self.folder = folder
 
     def _names(self, pattern: str) -> list[str]:
+        """Only names that `_file` finds: `find` loads each of them in its search for an alias."""
         paths = [path for path in self.folder.glob(pattern) if path.suffix.lower() in SUFFIXES]
-        return sorted(
-            {path.relative_to(self.folder).with_suffix("").as_posix() for path in paths} - {"hosts"}
-        )
+        stems = {path.relative_to(self.folder).with_suffix("").as_posix() for path in paths}
+        return sorted(name for name in stems - {"hosts"} if self._file(name, self.folder))
 
     def names(self) -> list[str]:
         """Presets stand at the top of the folder; what is in subfolders is a layer."""

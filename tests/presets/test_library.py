@@ -107,6 +107,14 @@ def test_an_alias_finds_its_preset(load, tmp_path):
     assert Library(tmp_path).load("brain").name == "p"
 
 
+def test_what_only_looks_like_a_preset_does_not_break_the_search(tmp_path):
+    write_files(tmp_path, {"p.yaml": "model: m", "p.yaml.bak": "", "q.Yaml": "model: m", "folder.yaml/x": ""})
+    (tmp_path / "gone.yaml").symlink_to("absent")
+    assert Library(tmp_path).names() == ["p"]
+    with pytest.raises(InputError, match="unknown preset 'nope'"):
+        Library(tmp_path).load("nope")
+
+
 def test_flags_survive_a_command_line():
     flags = {
         "a": 1,
