@@ -25,9 +25,10 @@ def _entry_text(entry: Experiment) -> str:
 
 def point_out_dead_ends(project: Project, base: Arm, others: Sequence[Arm]) -> None:
     control = base.preset(project)
-    stack = logbook.stack_of(control, project)
+    failures = logbook.dead_ends(project, control)
     for arm in others:
-        found = logbook.dead_ends(project, control, arm.preset(project), stack)
+        change = logbook.change_between(control, arm.preset(project))
+        found = [(entry, same_stack) for entry, same_stack in failures if entry.change == change]
         if same := [entry for entry, same_stack in found if same_stack]:
             say(f"This change already failed on this stack:\n  {_entry_text(same[-1])}")
         elif found:

@@ -70,18 +70,18 @@ def stack_of(preset: Preset, project: Project) -> Identity:
     return dict(scrub_data({key: value for key, value in stack.items() if value}))
 
 
-def dead_ends(project: Project, a: Preset, b: Preset, stack: Identity) -> list[tuple[Experiment, bool]]:
-    """Earlier failures of this change, each with whether it was on this very stack."""
-    change = change_between(a, b)
+def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
+    """Earlier failures of any change, each with whether it was on the very stack that `base` has now."""
+    stack = stack_of(base, project)
     # A launcher may hide its vLLM from us until it runs; the history knows what it last served.
     served = [
         entry.identity.get("version")
         for entry in project.store.history([])
-        if entry.preset == a.name and entry.identity
+        if entry.preset == base.name and entry.identity
     ]
     found = []
     for entry in read_log(project, []):
-        if change and entry.change == change and entry.verdict in DEAD_ENDS:
+        if entry.change and entry.verdict in DEAD_ENDS:
             recorded = dict(entry.stack)
             version = recorded.pop(LIVE_VERSION, None)
             found.append((entry, recorded == stack and (not served or version in (None, served[-1]))))
