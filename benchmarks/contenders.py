@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_vllmbench.store import Store
+from pytest_vllmbench.records.store import Store
 
 STREAMS, PROMPT_TOKENS, OUTPUT_TOKENS = 256, 128, 64
 Report = tuple[list[float], float]

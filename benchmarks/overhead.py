@@ -11,9 +11,9 @@ from statistics import median
 import psutil
 from msgspec.structs import replace
 
+from pytest_vllmbench.host.sampler import Sampler
+from pytest_vllmbench.records.store import Store, append_lines
 from pytest_vllmbench.reports import html
-from pytest_vllmbench.store import Store, append_lines
-from pytest_vllmbench.telemetry.sampler import Sampler
 
 SAMPLE = Path(__file__).parent.parent / "tests" / "data" / "format-1"
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from pytest_vllmbench import prose
+from pytest_vllmbench.workloads import prose
 
 TTFT, TPOT = 0.1, 0.02
 SO_TIMESTAMPNS = 35

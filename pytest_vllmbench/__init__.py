@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .bench import Bench
+    from .bench.bench import Bench
+    from .bench.run import Metric, Run
     from .errors import InputError, InvalidMeasurement, NotMeasured, ServerError, VllmbenchError
-    from .meter.run import Metric, Run
     from .presets.schema import Preset
 
 __version__ = "0.1.0"
@@ -25,7 +25,7 @@ __all__ = [
     "VllmbenchError",
 ]
 
-_HOMES = {"Bench": "bench", "Metric": "meter.run", "Run": "meter.run", "Preset": "presets.schema"}
+_HOMES = {"Bench": "bench.bench", "Metric": "bench.run", "Run": "bench.run", "Preset": "presets.schema"}
 
 
 def __getattr__(name: str) -> Any:

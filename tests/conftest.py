@@ -7,11 +7,11 @@ import pytest
 from support import SMALL, Project, eventually, program, script_env, write_vllm
 
 from pytest_vllmbench import Bench, Preset, redact
+from pytest_vllmbench.bench.ledger import Ledger
 from pytest_vllmbench.cli import main
-from pytest_vllmbench.deployment import Deployment, Site
 from pytest_vllmbench.gate.judge import Judge
-from pytest_vllmbench.meter.ledger import Ledger
 from pytest_vllmbench.presets.flags import merge, to_argv
+from pytest_vllmbench.servers.deployment import Deployment, Site
 from pytest_vllmbench.servers.process import free_port
 
 

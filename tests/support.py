@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from pytest_vllmbench.presets.flags import as_text, merge
+from pytest_vllmbench.records.store import Store
 from pytest_vllmbench.servers.ownership import alive
-from pytest_vllmbench.store import Store
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

@@ -7,12 +7,12 @@ import pytest
 import yaml
 from support import ROOT, SPECULATION, said, write_files
 
-from pytest_vllmbench.catalog import METRICS
 from pytest_vllmbench.cli import parser
 from pytest_vllmbench.experiments.ab import EXIT_CODES
 from pytest_vllmbench.gate.validity import LEVELS
 from pytest_vllmbench.presets.flags import flatten
 from pytest_vllmbench.presets.schema import Preset
+from pytest_vllmbench.records.catalog import METRICS
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..experiments.lab import Project
+from ..experiments.trials import Project
 from ..files import MIB, read_text, write_atomically
 from ..presets.library import Library
+from ..records.store import Store
 from ..redact import printable, scrub
-from ..store import Store
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -7,8 +7,8 @@ from ..errors import InputError
 from ..experiments import bisect as bisecting
 from ..experiments import log as logbook
 from ..experiments.ab import EXIT_CODES, Outcome, Question, run_ab
-from ..experiments.lab import Arm, Lab, Project
 from ..experiments.sweep import Sweep, axis, points_of, setting
+from ..experiments.trials import Arm, Lab, Project
 from ..gate import abba, recording
 from ..gate.baseline import ENOUGH_BOOTS, read_baselines
 from ..presets.expectations import check_metric

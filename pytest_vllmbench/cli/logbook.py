@@ -7,9 +7,9 @@ import msgspec
 from ..experiments import log as logbook
 from ..experiments import promote as promotion
 from ..experiments.ab import EXIT_CODES
-from ..experiments.lab import Arm, Project
+from ..experiments.trials import Arm, Project
+from ..records.results import Experiment
 from ..reports import markdown
-from ..results import Experiment
 from .common import Arguments, Commands, command, emit, find_project, say, warn_all
 
 

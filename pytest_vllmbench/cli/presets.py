@@ -10,9 +10,10 @@ from typing import Any
 from ..errors import InputError, suggest
 from ..experiments.log import change_between
 from ..experiments.promote import TIERS
+from ..experiments.recommend import METRIC_OF, ranking
+from ..importers.setups.detect import import_file
+from ..importers.setups.draft import Draft
 from ..presets.flags import as_text, merge
-from ..presets.importers.detect import import_file
-from ..presets.importers.draft import Draft
 from ..presets.layer import override_layer
 from ..presets.library import Library, require_model
 from ..presets.lint import broken_rules, dropped_by_vllm, lint
@@ -21,10 +22,9 @@ from ..presets.schema import Preset
 from ..presets.yamlfile import FILE_LIMIT, dump_yaml
 from ..redact import MASK, is_secret_name, scrub_data
 from ..reports.tables import aligned
+from ..servers import preflight as checks
 from ..servers.snapshot import snapshot as take_snapshot
-from . import preflight as checks
 from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
-from .recommend import METRIC_OF, ranking
 
 
 def _readable(library: Library) -> list[Preset]:

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import msgspec
 
-from ..catalog import HEADLINE
 from ..errors import InputError
 from ..experiments.log import read_log
+from ..gate.compare import compare as compare_results
 from ..gate.verdict import Tally
+from ..importers import results as imports
 from ..presets.schema import Preset
-from ..reports import exports, github, html, imports, terminal
-from ..reports.compare import compare as compare_results
+from ..records.catalog import HEADLINE
+from ..records.results import RunResult
+from ..reports import exports, github, html, terminal
 from ..reports.history import series_of, sparkline
 from ..reports.tables import aligned, number, short
-from ..results import RunResult
 from .common import Arguments, Commands, command, emit, find_project, say, warn, warn_all
 
 _RUN_HELP = "a run's id, a result JSON, `latest` or `previous`"

@@ -13,7 +13,7 @@ import httpx
 
 from ..errors import ServerError
 from ..files import MIB
-from ..records import Endpoint
+from ..records.raw import Endpoint
 from .scrape import Scrape, parse_scrape
 from .stream import error_message
 from .wire import RESPONSE_LIMIT

@@ -13,7 +13,7 @@ import uvloop
 
 from ..errors import InvalidMeasurement
 from ..files import MIB
-from ..records import Batch, ClientLoad, Endpoint, Reply, Request
+from ..records.raw import Batch, ClientLoad, Endpoint, Reply, Request
 from .stream import parse
 from .wire import Connection, Exchange, encode
 

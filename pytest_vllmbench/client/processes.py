@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import IO, Any
 
 from ..errors import InvalidMeasurement
-from ..records import Batch, ClientLoad, Endpoint, Request
+from ..records.raw import Batch, ClientLoad, Endpoint, Request
 from .load import send_batch
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ..errors import InvalidMeasurement, NotApplicable, ServerError
-from ..records import Batch, Endpoint, Engine, Message, Prompt, Reply, Request, digest
+from ..records.raw import Batch, Endpoint, Engine, Message, Prompt, Reply, Request, digest
 from .control import RETRIES, Control, Refused, retry_wait
 from .processes import send_spread
 from .scrape import Scrape

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ..files import MIB
-from ..records import Reply, ToolCall
+from ..records.raw import Reply, ToolCall
 from .wire import Exchange
 
 EVENT_LIMIT = 16 * MIB

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httptools
 
 from ..files import MIB
-from ..records import Endpoint, Request
+from ..records.raw import Endpoint, Request
 
 RESPONSE_LIMIT = 128 * MIB
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from math import expm1
 
-from ..catalog import lower_is_better
 from ..errors import InputError
 from ..gate import abba
 from ..presets.schema import Gate
-from ..results import PresetResult
+from ..records.catalog import lower_is_better
+from ..records.results import PresetResult
 from .evidence import Boots, Scores, changed_outputs, fault, scores
-from .lab import Arm, Lab
+from .trials import Arm, Lab
 
 GUARDS = ("decode_tps", "output_tps", "ttft_ms", "goodput_rps")
 EXIT_CODES = {

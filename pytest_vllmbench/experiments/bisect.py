@@ -9,10 +9,10 @@ from typing import Any
 from ..errors import InputError
 from ..presets.flags import as_text, flatten, merge, nest
 from ..presets.schema import Preset
-from ..results import PresetResult
+from ..records.results import PresetResult
 from .ab import Question
 from .evidence import changed_outputs, fault, scores
-from .lab import Arm, Lab
+from .trials import Arm, Lab
 
 CLEAR = 3.0
 Answer = bool | None  # None: that one cannot tell

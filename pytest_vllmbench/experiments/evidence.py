@@ -6,10 +6,10 @@ from functools import reduce
 from math import exp, sqrt
 from statistics import fmean
 
-from ..catalog import lower_is_better
 from ..gate import outputs, rule
 from ..gate.judge import value_of
-from ..results import Measurement, Output, PresetResult
+from ..records.catalog import lower_is_better
+from ..records.results import Measurement, Output, PresetResult
 
 Boots = Sequence[PresetResult]
 

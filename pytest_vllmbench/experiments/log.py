@@ -6,17 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import VllmbenchError
+from ..host.allocation import candidate_gpus
+from ..host.machine import local_machine
 from ..presets.flags import as_text
 from ..presets.schema import Preset
+from ..records.results import FORMAT, Experiment, Identity
+from ..records.store import append_lines, new_id, now, read_lines
 from ..redact import scrub_data
-from ..results import FORMAT, Experiment, Identity
 from ..servers.checkout import installed_version, source_identity
 from ..servers.identity import model_revision
-from ..store import append_lines, new_id, now, read_lines
-from ..telemetry.allocation import candidate_gpus
-from ..telemetry.machine import local_machine
 from .ab import Outcome
-from .lab import Lab, Project
+from .trials import Lab, Project
 
 DEAD_ENDS = ("no-win", "regression", "diagnostic-only", "fast-but-invalid", "unstable")
 LIVE_VERSION = "served.version"
@@ -40,7 +40,7 @@ def change_between(a: Preset, b: Preset) -> dict[str, list[str | None]]:
 
 
 def _image_id(image: str) -> str | None:
-    from ..servers.container import connect, engine_errors
+    from ..servers.container_engine import connect, engine_errors
 
     with suppress(VllmbenchError), engine_errors("inspect"):
         return str(connect().api.inspect_image(image)["Id"])

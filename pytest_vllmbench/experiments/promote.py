@@ -11,9 +11,9 @@ from ..presets.layer import is_native
 from ..presets.lint import unpinned
 from ..presets.schema import Preset, Tier
 from ..presets.yamlfile import FILE_LIMIT, read_mapping
-from ..records import digest
-from ..results import PresetResult, RunResult, configured, identity_changes
-from .lab import Project
+from ..records.raw import digest
+from ..records.results import PresetResult, RunResult, configured, identity_changes
+from .trials import Project
 
 TIERS: tuple[str, ...] = get_args(Tier)
 BOOTS_NEEDED = {"candidate": 1, "validated": ENOUGH_BOOTS, "production": ENOUGH_BOOTS}

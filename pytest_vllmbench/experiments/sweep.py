@@ -6,15 +6,15 @@ from itertools import product
 from math import expm1, log
 from statistics import fmean
 
-from ..catalog import lower_is_better
 from ..errors import InputError
 from ..presets.flags import as_text
 from ..presets.schema import Preset
 from ..presets.yamlfile import parse_yaml
-from ..results import PresetResult
+from ..records.catalog import lower_is_better
+from ..records.results import PresetResult
 from .ab import Outcome, Question, run_ab
 from .evidence import changed_outputs, fault, scores
-from .lab import Arm, Lab
+from .trials import Arm, Lab
 
 MOST_POINTS = 256
 CLEAR = 3.0  # deviations behind the leader

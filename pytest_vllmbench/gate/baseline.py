@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from ..files import read_text
-from ..results import Identity, Machine, Output, ScoredText
-from ..store import STORED_LIMIT, decode, preset_folder
+from ..records.results import Identity, Machine, Output, ScoredText
+from ..records.store import STORED_LIMIT, decode, preset_folder
 
 ENOUGH_BOOTS = 5
 _Some = Meta(min_length=1)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from math import exp, expm1
 
-from .. import catalog
 from ..presets.expectations import Expectation
 from ..presets.schema import Gate, Preset
-from ..results import Cause, Comparison, Machine, Measurement, identity_changes
+from ..records import catalog
+from ..records.results import Cause, Comparison, Machine, Measurement, identity_changes
 from . import outputs, rule
 from .baseline import Baseline, Entry
 

@@ -4,8 +4,8 @@ import json
 
 from msgspec.structs import replace
 
-from ..records import first_difference
-from ..results import Output, OutputChange
+from ..records.raw import first_difference
+from ..records.results import Output, OutputChange
 
 CONTEXT = 40
 LONGEST_WORD = 12

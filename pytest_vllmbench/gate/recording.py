@@ -9,9 +9,9 @@ from statistics import fmean
 from ..errors import InputError
 from ..files import locked, write_atomically
 from ..presets.schema import Gate
-from ..records import digest
-from ..results import FORMAT, Identity, Measurement, PresetResult, configured, identity_changes
-from ..store import readable_json
+from ..records.raw import digest
+from ..records.results import FORMAT, Identity, Measurement, PresetResult, configured, identity_changes
+from ..records.store import readable_json
 from . import outputs, rule
 from .baseline import ENOUGH_BOOTS, Baseline, Entry, baseline_path, read_baseline
 from .judge import is_gated, lower_is_better

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median, stdev
 
-from ..records import Batch, Reply
-from ..results import Level
+from ..records.raw import Batch, Reply
+from ..records.results import Level
 
 LEVELS: dict[str, Level] = {
     "failed_request": "fail",

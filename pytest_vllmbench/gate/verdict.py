@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..results import Cause, Mode, PresetResult
+from ..records.results import Cause, Mode, PresetResult
 
 _FAILURES: dict[Cause, tuple[str, str]] = {
     "unstable": ("unstable", "Fix the cause quoted under {test}, or look for it in the server's log."),

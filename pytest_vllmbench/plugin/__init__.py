@@ -11,9 +11,9 @@ import pytest
 if TYPE_CHECKING:
     from collections.abc import Generator
 
-    from ..bench import Bench
-    from ..deployment import Deployment
+    from ..bench.bench import Bench
     from ..presets.schema import Preset
+    from ..servers.deployment import Deployment
     from .runner import Runner
 
 RUNNER = "vllmbench-runner"

@@ -11,9 +11,9 @@ from ..errors import InputError
 from ..gate.baseline import read_baselines
 from ..presets.library import Library, require_model
 from ..presets.schema import Preset
+from ..records.results import Mode
+from ..records.store import Store, new_id
 from ..redact import printable, scrub
-from ..results import Mode
-from ..store import Store, new_id
 from . import RUNNER
 from .briefing import Briefing
 from .controller import Controller

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..gate.baseline import Baseline
-from ..results import Case, Mode, PresetResult
+from ..records.results import Case, Mode, PresetResult
 
 
 class Briefing(Struct):

@@ -18,11 +18,11 @@ from ..gate.verdict import conclude
 from ..presets.expectations import parse_expectations
 from ..presets.lint import dropped_by_vllm, lint
 from ..presets.schema import Host, Preset
-from ..records import digest
+from ..records.raw import digest
+from ..records.results import FORMAT, Case, Machine, PresetResult, RunResult
+from ..records.store import Store, now, preset_folder, readable_json
 from ..redact import printable, scrub
 from ..reports import terminal
-from ..results import FORMAT, Case, Machine, PresetResult, RunResult
-from ..store import Store, now, preset_folder, readable_json
 from . import collection, placement
 from .briefing import Briefing, Dispatch
 

@@ -9,19 +9,19 @@ from typing import Any, NoReturn
 import msgspec
 import pytest
 
-from ..bench import Bench
-from ..deployment import Deployment, Site
+from ..bench.bench import Bench
+from ..bench.ledger import Ledger
+from ..bench.referee import Referee
 from ..errors import InputError, InvalidMeasurement, NotApplicable, ServerError, ServerLost, VllmbenchError
 from ..gate.judge import Judge
-from ..meter.ledger import Ledger
-from ..meter.referee import Referee
 from ..presets.flags import merge
 from ..presets.layer import validate
 from ..presets.library import remember_secrets
 from ..presets.schema import Gate, Preset
+from ..records.results import Case, Cause, Machine, PresetResult
+from ..records.store import preset_folder
 from ..redact import printable, scrub, scrub_data
-from ..results import Case, Cause, Machine, PresetResult
-from ..store import preset_folder
+from ..servers.deployment import Deployment, Site
 from . import collection
 from .briefing import Briefing, Dispatch
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import InputError
-from ..rows import words_of
 
 # vLLM has no --no-NAME for these, so false means leaving them out.
 _BARE_ONLY = {
@@ -39,6 +38,11 @@ _SHORT = {
     "O": "optimization-level",
     "m": "model",
 }
+
+
+def words_of(key: str) -> list[str]:
+    """maxModelLen, MAX_MODEL_LEN, `max model len` and --max-model-len are one name."""
+    return re.split(r"[-_\s]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "-", key.strip(" -")).lower())
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any], keep_nulls: bool = False) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ..errors import InputError, suggest
-from ..rows import words_of
-from .flags import as_text, merge, nest, normalise
+from .flags import as_text, merge, nest, normalise, words_of
 from .schema import Preset, Section
 from .yamlfile import parse_yaml, read_env, read_mapping
 

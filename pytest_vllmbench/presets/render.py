@@ -7,8 +7,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..redact import is_secret_name
-from .importers.container import HUB_MOUNT
-from .schema import Preset
+from .schema import HUB_MOUNT, Preset
 from .variables import map_strings
 from .yamlfile import dump_yaml
 

@@ -18,12 +18,13 @@ from pydantic import (
     model_validator,
 )
 
-from ..records import Engine
+from ..records.raw import Engine
 from .expectations import check_metric, parse_expectations
 from .flags import as_text, flatten, to_argv
 
 LAUNCH_KINDS = ("command", "requirements", "image", "url")
 VISIBILITY_NAMES = {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
+HUB_MOUNT = "~/.cache/huggingface:/root/.cache/huggingface"
 Tier = Literal["experimental", "candidate", "validated", "production"]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from ..records import Prompt
+from ..records.raw import Prompt
 from .cases import Question, json_in, matches_schema, normal
 
 _PHRASES = [

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..client.session import Session
 from ..presets.schema import Collapse
-from ..records import Prompt, Reply, Request
-from ..results import Measurement, Summary
+from ..records.raw import Prompt, Reply, Request
+from ..records.results import Measurement, Summary
 from .collapse import collapse
 
 _THINKING = re.compile(r"(?s)<think>.*?(</think>|$)|^.*?</think>")

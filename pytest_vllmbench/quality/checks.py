@@ -7,7 +7,7 @@ from typing import Any
 
 from ..client.session import Session
 from ..errors import InputError, InvalidMeasurement
-from ..records import Prompt
+from ..records.raw import Prompt
 from .cases import Question, answer_of, json_in, matches_schema, normal
 
 KINDS = ("exact", "contains", "regex", "schema", "judge", "check")

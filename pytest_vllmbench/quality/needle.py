@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from .. import prose
 from ..client.session import Session
 from ..client.sizing import fit
-from ..records import Prompt
+from ..records.raw import Prompt
+from ..workloads import prose
 from .cases import Question, normal
 
 CONTROL = "control"

@@ -4,11 +4,11 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 
-from .. import prose
 from ..client.session import Session
-from ..records import Prompt, Reply, Request, digest
+from ..records.raw import Prompt, Reply, Request, digest
+from ..records.results import Output
 from ..redact import scrub
-from ..results import Output
+from ..workloads import prose
 
 PROMPTS = [
     "Name three rivers and the seas that they flow into.",

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..client.session import Session
 from ..presets.schema import Collapse
-from ..records import Prompt, Reply, ToolCall
+from ..records.raw import Prompt, Reply, ToolCall
 from .canaries import object_schema
 from .cases import failure_of, matches_schema
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..results import PresetResult
+from ..records.results import PresetResult
 from . import tables
 from .history import Series
 

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, Gauge, generate_latest, push_to_gateway
 
 from .. import __version__
-from ..catalog import definition, lower_is_better
 from ..errors import InputError
+from ..records.catalog import definition, lower_is_better
+from ..records.results import Measurement, PresetResult, RunResult, Summary
 from ..redact import scrub_data
-from ..results import Measurement, PresetResult, RunResult, Summary
 from . import markdown
 
 _GOOD = ("pass", "recorded", "measured", "uncompared", "inconclusive")

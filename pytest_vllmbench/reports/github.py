@@ -10,9 +10,9 @@ from typing import Any
 import httpx
 
 from ..errors import InputError
-from ..records import digest
+from ..records.raw import digest
+from ..records.results import RunResult
 from ..redact import printable, scrub
-from ..results import RunResult
 from .markdown import summary
 
 SUMMARY_LIMIT = 1024 * 1024  # for each step

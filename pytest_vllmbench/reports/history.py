@@ -7,9 +7,9 @@ from itertools import pairwise
 from math import expm1, log, sqrt
 from statistics import median
 
-from ..catalog import lower_is_better
 from ..gate import rule
-from ..results import HistoryEntry, configured, identity_changes
+from ..records.catalog import lower_is_better
+from ..records.results import HistoryEntry, configured, identity_changes
 
 LEAST_RUNS = 8
 WINDOW = 60

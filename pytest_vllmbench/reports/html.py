@@ -7,9 +7,9 @@ from re import findall
 
 from jinja2 import Environment, PackageLoader
 
-from ..catalog import HEADLINE
-from ..results import Experiment, HistoryEntry, RunResult
-from ..store import Store
+from ..records.catalog import HEADLINE
+from ..records.results import Experiment, HistoryEntry, RunResult
+from ..records.store import Store
 from . import charts, markdown, tables
 from .history import series_of
 from .terminal import COLOURS, coverage

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from ..records.results import Experiment, PresetResult, RunResult
 from ..redact import printable
-from ..results import Experiment, PresetResult, RunResult
 from . import tables
 from .terminal import coverage
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..catalog import HEADLINE, definition
 from ..gate.validity import variation
-from ..results import Case, Measurement, PresetResult
+from ..records.catalog import HEADLINE, definition
+from ..records.results import Case, Measurement, PresetResult
 
 _BRIEF = (
     *HEADLINE,

@@ -3,7 +3,7 @@
 from ..gate.baseline import ENOUGH_BOOTS
 from ..gate.judge import NO_BASELINE
 from ..gate.verdict import Tally, record_command
-from ..results import PresetResult
+from ..records.results import PresetResult
 from . import tables
 from .tables import Row, aligned
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..results import Identity
+from ..records.results import Identity
 
 # Finds the package without importing it.
 _LOCATE = "import importlib.util as u; s = u.find_spec('vllm'); print(s.origin or '' if s else '')"

@@ -14,7 +14,7 @@ from ..errors import ServerError
 from ..files import cache_folder, locked
 from ..presets.schema import Launch
 from ..progress import Heartbeat, Say
-from ..records import digest
+from ..records.raw import digest
 
 
 def _python(launch: Launch) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..presets.flags import as_text, flatten
 from ..presets.schema import Preset
-from ..records import digest
+from ..records.raw import digest
+from ..records.results import Identity
 from ..redact import is_secret_name, scrub_data
-from ..results import Identity
 from .container_spec import hub_cache
 from .live import tuning_env
 

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from ..errors import InputError
+from ..importers.setups.serve import split_program
 from ..presets.flags import as_text, flatten, from_argv, normalise
-from ..presets.importers.serve import split_program
 from ..presets.schema import Preset
 from .process import listeners
 

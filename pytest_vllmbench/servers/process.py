@@ -13,7 +13,7 @@ import psutil
 
 from ..errors import ServerError
 from ..presets.schema import Preset
-from ..results import Identity
+from ..records.results import Identity
 from . import ownership
 from .checkout import source_identity
 from .watchdog import Watchdog

@@ -13,8 +13,8 @@ from ..errors import InvalidMeasurement, ServerError
 from ..files import MIB
 from ..presets.schema import Preset
 from ..progress import Heartbeat, Say
-from ..records import Endpoint, Engine, Prompt, Request
-from ..results import Identity
+from ..records.raw import Endpoint, Engine, Prompt, Request
+from ..records.results import Identity
 from . import bootlog
 
 LOG_READ_LIMIT = 8 * MIB  # of each end of the log

@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 from ..client.control import Control
 from ..client.scrape import parse_scrape
 from ..errors import InputError, ServerError
+from ..importers.setups.container import from_inspection, take_container
+from ..importers.setups.draft import Draft
+from ..importers.setups.program import set_launcher, take_program
+from ..importers.setups.serve import split_program
 from ..presets.flags import from_argv
-from ..presets.importers.container import from_inspection, take_container
-from ..presets.importers.draft import Draft
-from ..presets.importers.program import set_launcher, take_program
-from ..presets.importers.serve import split_program
 from ..presets.schema import Preset
 from .live import TUNING, is_loopback, reported_flags
 from .server import api_url, endpoint_of
@@ -127,7 +127,7 @@ def _inspect(name: str, ssh: str | None) -> tuple[dict[str, Any], dict[str, Any]
         return container, json.loads(_run(f"{engine} image inspect {shlex.quote(container['Image'])}", ssh))[
             0
         ]
-    from .container import connect, engine_errors
+    from .container_engine import connect, engine_errors
 
     with closing(connect()) as client, engine_errors(f"inspect {name}"):
         container = client.api.inspect_container(name)

@@ -98,7 +98,7 @@ def _clean_up(orders: dict[str, Any]) -> Sequence[str]:
     problems = []
     grace, mark = orders.get("grace", GRACE_AFTER_A_KILL), orders.get("mark")
     if orders.get("container"):
-        from .container import remove_containers
+        from .container_engine import remove_containers
 
         try:
             remove_containers(lambda found: found == mark, grace)

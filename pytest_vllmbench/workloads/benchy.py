@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from ..records import Reply
+from ..records.raw import Reply
 from .formulas import Figures, decode_span
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean, median
 
-from ..records import Batch, Reply
+from ..records.raw import Batch, Reply
 
 
 @dataclass

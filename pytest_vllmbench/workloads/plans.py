@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..client.session import Session
-from ..records import Batch, Prompt, Request
+from ..records.raw import Batch, Prompt, Request
 from .benchy import benchy_figures
 from .formulas import Figures, first_100_rate, goodput_figures, round_figures
 from .realistic import FOLLOW_UPS

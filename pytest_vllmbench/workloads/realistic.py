@@ -1,6 +1,6 @@
 """Prompts like real use. Speculation does very differently on each class."""
 
-from ..records import Prompt
+from ..records.raw import Prompt
 
 CLASSES = {
     "prose": [

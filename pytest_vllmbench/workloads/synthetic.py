@@ -3,11 +3,11 @@
 import random
 import re
 
-from .. import prose
 from ..client.session import Session
 from ..client.sizing import fit
 from ..errors import NotApplicable
-from ..records import Prompt
+from ..records.raw import Prompt
+from . import prose
 
 QUESTION = "\n\nRetell these events in your own words, at length."
 SIZED_APART = 8

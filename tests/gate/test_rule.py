@@ -7,7 +7,7 @@ from pytest_vllmbench.gate import abba, rule
 from pytest_vllmbench.gate.baseline import Baseline, Entry
 from pytest_vllmbench.gate.judge import Judge
 from pytest_vllmbench.presets.schema import Preset
-from pytest_vllmbench.results import Machine, Measurement, Summary
+from pytest_vllmbench.records.results import Machine, Measurement, Summary
 
 H100 = Machine("box", {"gpu": "NVIDIA H100 NVL"})
 

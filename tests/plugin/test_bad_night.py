@@ -12,9 +12,9 @@ import pytest
 from support import SUITE, USERS_ENV, eventually, said
 
 from pytest_vllmbench.gate.baseline import read_baseline
+from pytest_vllmbench.host.locks import lease
 from pytest_vllmbench.servers import ownership
 from pytest_vllmbench.servers.process import ServerProcess, free_port
-from pytest_vllmbench.telemetry.locks import lease
 
 FAULTS = ["error", "cut", "stall", "short", "die", "hang", "restart", "429"]
 

@@ -4,9 +4,9 @@ import random
 import pytest
 from support import DATA
 
-from pytest_vllmbench import prose
 from pytest_vllmbench.presets.schema import Collapse
 from pytest_vllmbench.quality.collapse import collapse
+from pytest_vllmbench.workloads import prose
 
 LABELLED = [json.loads(line) for line in (DATA / "collapse.jsonl").read_text().split("\n")[:-1]]
 

@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 from support import ROOT, program, said, write_files
 
 from pytest_vllmbench.presets.library import Library
-from pytest_vllmbench.store import Store
+from pytest_vllmbench.records.store import Store
 
 pytestmark = pytest.mark.real
 

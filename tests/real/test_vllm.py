@@ -8,11 +8,11 @@ import pytest
 from browser import opened
 from support import ROOT, SHARED, USERS_ENV, said, shared, write_files
 
+from pytest_vllmbench.importers.setups.detect import import_file
 from pytest_vllmbench.presets.flags import flatten
-from pytest_vllmbench.presets.importers.detect import import_file
 from pytest_vllmbench.presets.library import Library
+from pytest_vllmbench.records.store import Store
 from pytest_vllmbench.servers.environment import ensure_environment
-from pytest_vllmbench.store import Store
 
 pytestmark = pytest.mark.real
 

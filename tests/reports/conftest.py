@@ -3,7 +3,7 @@ import shutil
 import pytest
 from support import DATA
 
-from pytest_vllmbench.store import Store
+from pytest_vllmbench.records.store import Store
 
 
 @pytest.fixture

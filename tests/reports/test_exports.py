@@ -10,8 +10,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import eventually, program, shared
 
+from pytest_vllmbench.records.results import Case
 from pytest_vllmbench.reports import markdown
-from pytest_vllmbench.results import Case
 from pytest_vllmbench.servers.process import free_port
 
 

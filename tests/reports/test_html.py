@@ -1,8 +1,8 @@
 from browser import opened
 from msgspec.structs import replace
 
-from pytest_vllmbench.results import OutputChange
-from pytest_vllmbench.store import append_lines
+from pytest_vllmbench.records.results import OutputChange
+from pytest_vllmbench.records.store import append_lines
 
 HOSTILE = '</script><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7 * 7 }}<a href="x">'
 

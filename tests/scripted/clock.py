@@ -8,7 +8,7 @@ import re
 from msgspec.structs import replace
 
 from pytest_vllmbench.client import load, processes
-from pytest_vllmbench.records import ClientLoad
+from pytest_vllmbench.records.raw import ClientLoad
 
 _TIMES = ("sent", "ended", "first_response", "first_token", "first_answer", "last_token")
 _parse, _send_batch = load.parse, processes.send_batch

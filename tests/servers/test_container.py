@@ -16,6 +16,7 @@ from support import TESTS, eventually, program, said
 from pytest_vllmbench import Preset, ServerError
 from pytest_vllmbench.progress import Heartbeat
 from pytest_vllmbench.servers import container, ownership
+from pytest_vllmbench.servers.container_engine import connect
 from pytest_vllmbench.servers.container_spec import create_options
 
 IMAGE = "localhost/empty:1"
@@ -48,7 +49,7 @@ def engine(background, cleanup, monkeypatch):
     subprocess.run([*podman, "import", "-q", folder / "root.tar", IMAGE], check=True)
     background(*podman, "system", "service", "--time=0", os.environ["DOCKER_HOST"])
     eventually((folder / "engine.sock").exists)
-    return cleanup.enter_context(closing(container.connect()))
+    return cleanup.enter_context(closing(connect()))
 
 
 @pytest.fixture
@@ -97,7 +98,7 @@ def test_v5_x4_a_killed_run_takes_its_container_and_no_other(boxed, engine, cli)
 
 def test_no_engine_gives_a_clear_message():
     with pytest.raises(ServerError, match=r"no container engine answers at .*none; start Docker"):
-        container.connect()
+        connect()
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from support import shared
 
 from pytest_vllmbench.client.scrape import parse_scrape
-from pytest_vllmbench.records import Batch, Reply
-from pytest_vllmbench.reports.imports import chat_c1_replies
+from pytest_vllmbench.importers.results import chat_c1_replies
+from pytest_vllmbench.records.raw import Batch, Reply
 from pytest_vllmbench.workloads import formulas
 from pytest_vllmbench.workloads.arrivals import arrival_times
 from pytest_vllmbench.workloads.benchy import benchy_figures, peak_rate

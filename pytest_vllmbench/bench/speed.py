@@ -1,0 +1,300 @@
+"""The timed workloads that a test can ask for."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from ..errors import InputError, InvalidMeasurement, NotApplicable, suggest
+from ..files import read_text
+from ..importers.prompts import read_trace
+from ..importers.rows import ROWS_LIMIT
+from ..quality.acceptance import looks_up
+from ..records.raw import Prompt
+from ..records.results import Summary
+from ..workloads import plans, realistic
+from ..workloads.arrivals import arrival_times
+from ..workloads.plans import Plan, Shape
+from ..workloads.synthetic import sized_prompts
+from .ledger import Ledger, Prompts
+from .run import Run
+from .timed import TimedRun
+
+LIMITS = ("ttft_ms", "tpot_ms", "e2e_ms")
+Limits = Mapping[str, float]
+
+
+def _at_least(least: int, **given: float | None) -> None:
+    for name, value in given.items():
+        if value is not None and value < least:
+            raise InputError(f"{name}: is {value}, and must be at least {least}")
+
+
+class SpeedBench:
+    """What is left as None comes from the preset's `workload`."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._workload = ledger.preset.workload
+
+    def _measure(self, plan: Plan, rounds: int | None = None, warmup: int | None = None) -> Run:
+        workload = self._workload
+        _at_least(1, rounds=rounds)
+        rounds = rounds or workload.rounds
+        timed = TimedRun(self._ledger, plan, workload.warmup if warmup is None else warmup)
+        timed.measure(
+            rounds * workload.full_rounds // workload.rounds if self._ledger.recording else rounds, True
+        )
+        timed.run.measure_again = timed.measure
+        return timed.run
+
+    def _shape(self, output_tokens: int | None) -> Shape:
+        return Shape(output_tokens or self._workload.realistic_tokens, self._workload.api)
+
+    def _own_or_realistic(self, prompts: Prompts | None) -> list[Prompt]:
+        return (
+            realistic.class_prompts(self._workload.prompts_per_class)
+            if prompts is None
+            else self._ledger.prompts(prompts)
+        )
+
+    def _sized(self, tokens: int, count: int, api: str, shuffle: bool = True) -> list[Prompt]:
+        workload = self._workload
+        source = read_text(self._ledger.path(workload.text), ROWS_LIMIT) if workload.text else ""
+        return sized_prompts(self._ledger.session, tokens, count, api, workload.seed, source, shuffle)
+
+    def _limits(self, limits: Limits | None) -> dict[str, float]:
+        chosen = {
+            str(name): limit for name, limit in (self._workload.limits if limits is None else limits).items()
+        }
+        for name in chosen.keys() - set(LIMITS):
+            raise InputError(f"limits: unknown latency '{name}'; {suggest(name, LIMITS)}")
+        return chosen
+
+    def throughput(
+        self,
+        prompt_tokens: int | None = None,
+        output_tokens: int | None = None,
+        concurrency: int = 1,
+        *,
+        prompts: Prompts | None = None,
+        depth: int = 0,
+        cached: bool = False,
+        requests: int | None = None,
+        ignore_eos: bool | None = None,
+        api: str | None = None,
+        rounds: int | None = None,
+        warmup: int | None = None,
+    ) -> Run:
+        """A closed loop over your `prompts`, or over text of exactly `depth + prompt_tokens` tokens.
+
+        With `cached`, the first `depth` tokens are loaded into the prefix cache beforehand.
+        """
+        _at_least(
+            1,
+            prompt_tokens=prompt_tokens,
+            output_tokens=output_tokens,
+            concurrency=concurrency,
+            requests=requests,
+        )
+        _at_least(int(cached), depth=depth)
+        workload, session = self._workload, self._ledger.session
+        force = (prompts is None and workload.ignore_eos) if ignore_eos is None else ignore_eos
+        shape = Shape(output_tokens or workload.output_tokens, api or workload.api, force)
+        if prompts is not None:
+            if prompt_tokens or depth:
+                raise InputError("throughput: give either prompts, or prompt_tokens and depth")
+            own = self._ledger.prompts(prompts)
+            chosen = plans.repeated(own, max(requests or len(own), concurrency))
+            return self._measure(plans.closed_loop(chosen, shape, concurrency), rounds, warmup)
+        prompt_tokens = prompt_tokens or workload.prompt_tokens
+        session.require_room(depth + prompt_tokens + shape.output_tokens)
+        count = concurrency if cached else max(requests or 0, concurrency)
+        sized = self._sized(depth + prompt_tokens, count, shape.api, shuffle=not cached)
+        if cached:
+            contexts = self._sized(depth, count, shape.api, shuffle=False)
+            plan = plans.cached_context(contexts, sized, shape, session.control.round_trip())
+        else:
+            plan = plans.closed_loop(sized, shape, concurrency, session.control.round_trip())
+        plan.params |= {"prompt_tokens": prompt_tokens, "depth": depth}
+        return self._measure(plan, rounds, warmup)
+
+    def realistic(
+        self, output_tokens: int | None = None, concurrency: int = 1, *, prompts: Prompts | None = None
+    ) -> Run:
+        """Six classes of real prompts, or your own by their `class`, with figures for each class."""
+        _at_least(1, output_tokens=output_tokens, concurrency=concurrency)
+        chosen = [replace(p, at=None, label=p.label or "other") for p in self._own_or_realistic(prompts)]
+        return self._measure(plans.by_class(chosen, self._shape(output_tokens), concurrency))
+
+    def acceptance(self, output_tokens: int | None = None, *, prompts: Prompts | None = None) -> Run:
+        """One pass over real prompts for the draft counters. Skips where nothing speculates."""
+        session, method = self._ledger.session, self._ledger.deployment.draft_method
+        counters = session.scrape().counters
+        if "drafts" not in counters:
+            if method and counters:
+                raise InvalidMeasurement(
+                    f"speculation ({method}) is configured, and the server has no draft counters"
+                )
+            raise NotApplicable("nothing speculates" if counters else "the server's /metrics has no counters")
+        chosen = self._own_or_realistic(prompts)
+        plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), self._shape(output_tokens), 1)
+        every_figure = plan.figures
+        plan.kind = "acceptance"
+        plan.figures = lambda batches: (found := every_figure(batches)).renamed(
+            {name: name for name in found.values if name.startswith("acceptance")}
+        )
+        timed = TimedRun(self._ledger, plan, warmup=0)
+        timed.measure(1 if session.greedy else self._workload.rounds, True)  # greedy rounds repeat exactly
+        if "acceptance_rate" not in timed.run:
+            if looks_up(method):
+                raise NotApplicable(f"{method} found nothing to draft in these prompts")
+            self._ledger.report(
+                timed.run.measurement, [("dead_drafter", "no token was drafted: the drafter did not load")]
+            )
+        return timed.run
+
+    def chat_c1(
+        self, cohort: str = "greedy", output_tokens: int = 1024, *, prompts: Prompts | None = None
+    ) -> Run:
+        """The chat-c1-v1 method: eight prompts in turn, a discarded pass, then `greedy` or `sampled`."""
+        if cohort not in realistic.CHAT_COHORTS:
+            raise InputError(f"unknown cohort '{cohort}'; {suggest(cohort, realistic.CHAT_COHORTS)}")
+        chosen = realistic.chat_prompts() if prompts is None else self._ledger.prompts(prompts)
+        shape = Shape(output_tokens, sampling=realistic.CHAT_COHORTS[cohort])
+        plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), shape, 1)
+        plan.kind = "chat-c1-v1"
+        run = self._measure(plan, warmup=1)
+        if any(
+            reply.reasoning or (reply.output_tokens or 0) < min(32, output_tokens) for reply in run.replies
+        ):
+            run.measurement.note(
+                "protocol", "void", "chat-c1-v1 allows no reasoning, and no answer under 32 tokens"
+            )
+        return run
+
+    def _arriving(
+        self, prompts: Sequence[Prompt], rate: float, arrival: str | None, count: int | None
+    ) -> list[Prompt]:
+        workload = self._workload
+        times = arrival_times(
+            count or workload.arrivals, rate, arrival or workload.arrival, workload.burstiness, workload.seed
+        )
+        return [
+            replace(prompt, at=at)
+            for prompt, at in zip(plans.repeated(prompts, len(times)), times, strict=True)
+        ]
+
+    def open_loop(
+        self,
+        rate: float,
+        *,
+        arrival: str | None = None,
+        requests: int | None = None,
+        prompts: Prompts | None = None,
+        output_tokens: int | None = None,
+        limits: Limits | None = None,
+        max_concurrency: int | None = None,
+    ) -> Run:
+        """Requests arrive at `rate` a second whatever the server does, and are timed from then."""
+        chosen = self._arriving(self._own_or_realistic(prompts), rate, arrival, requests)
+        plan = plans.open_loop(chosen, self._shape(output_tokens), max_concurrency, self._limits(limits))
+        plan.params["rate"] = rate
+        return self._measure(plan)
+
+    def trace(
+        self,
+        path: str | Path,
+        *,
+        speed: float = 1.0,
+        output_tokens: int | None = None,
+        limits: Limits | None = None,
+    ) -> Run:
+        """Replays a file of prompts at their timestamps, `speed` times as fast."""
+        if speed <= 0:
+            raise InputError("speed: must be above 0")
+        prompts = read_trace(self._ledger.path(path), speed)
+        return self._measure(plans.open_loop(prompts, self._shape(output_tokens), None, self._limits(limits)))
+
+    def max_rate(
+        self,
+        start: float = 1.0,
+        *,
+        limits: Limits | None = None,
+        share: float = 0.95,
+        requests: int | None = None,
+        prompts: Prompts | None = None,
+        output_tokens: int | None = None,
+    ) -> Run:
+        """Searches from `start` for the highest rate at which `share` of requests meet the limits."""
+        if not (chosen_limits := self._limits(limits)):
+            raise InputError("a rate search needs limits; set workload.limits, such as {ttft_ms: 500}")
+        chosen, shape = self._own_or_realistic(prompts), self._shape(output_tokens)
+        session = self._ledger.session
+        session.ask(shape.requests(session, plans.repeated(chosen, len(chosen))), len(chosen))  # warm-up
+        plan = plans.rate_search(
+            lambda rate: self._arriving(chosen, rate, None, requests), shape, start, chosen_limits, share
+        )
+        timed = TimedRun(self._ledger, plan, warmup=0)
+        timed.measure(1, True)
+        return timed.run
+
+    def conversations(
+        self,
+        turns: int,
+        concurrency: int = 4,
+        *,
+        output_tokens: int | None = None,
+        prompts: Prompts | None = None,
+    ) -> Run:
+        """Growing conversations, with `cache_hit_rate`."""
+        _at_least(1, turns=turns, concurrency=concurrency)
+        openers = plans.repeated(self._own_or_realistic(prompts), concurrency)
+        shape = Shape(output_tokens or self._workload.output_tokens)
+        self._ledger.session.require_room(turns * (shape.output_tokens + 32) + 256)
+        return self._measure(plans.conversations(openers, shape, turns))
+
+    def shared_prefix(
+        self, prefix_tokens: int, concurrency: int = 4, *, output_tokens: int | None = None
+    ) -> Run:
+        """Different questions after one cached prefix, with `cache_hit_rate`."""
+        _at_least(1, prefix_tokens=prefix_tokens, concurrency=concurrency)
+        shape = Shape(output_tokens or self._workload.output_tokens)
+        self._ledger.session.require_room(prefix_tokens + shape.output_tokens + 256)
+        questions = plans.repeated(self._own_or_realistic(None), 2 * concurrency)
+        return self._measure(
+            plans.shared_prefix(self._sized(prefix_tokens, 1, "chat")[0], questions, shape, concurrency)
+        )
+
+    def soak(
+        self,
+        seconds: float,
+        concurrency: int = 4,
+        *,
+        output_tokens: int | None = None,
+        prompts: Prompts | None = None,
+    ) -> Run:
+        """The same load for a long time, with `speed_retention` and the growth in memory."""
+        chosen = self._own_or_realistic(prompts)
+        plan = plans.closed_loop(
+            plans.repeated(chosen, max(len(chosen), concurrency)), self._shape(output_tokens), concurrency
+        )
+        plan.kind, plan.params["seconds"] = "soak", seconds
+        timed = TimedRun(self._ledger, plan, self._workload.warmup)
+        timed.settle()
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline or len(timed.rounds["output_tps"]) < 3:
+            timed.play_round()
+        timed.conclude()
+        metrics, derived = timed.run.measurement.metrics, {}
+        if "decode_tps" in metrics:
+            speeds = metrics["decode_tps"].rounds
+            third = max(1, len(speeds) // 3)
+            derived["speed_retention"] = fmean(speeds[-third:]) / fmean(speeds[:third])
+        for memory in ("vram", "rss"):
+            if peaks := timed.rounds.get(f"{memory}_peak_mib"):
+                derived[f"{memory}_growth_mib"] = peaks[-1] - peaks[0]
+        metrics |= {name: Summary(value, [value]) for name, value in derived.items()}
+        return timed.run

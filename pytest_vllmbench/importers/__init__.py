@@ -1,0 +1,1 @@
+"""Every outside format: setups, prompts, traces and other tools' results."""

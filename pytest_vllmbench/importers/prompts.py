@@ -1,0 +1,97 @@
+"""Users' own prompts: JSONL, JSON, ShareGPT, OpenAI messages, plain text, and traces."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..errors import InputError
+from ..records.raw import Message, Prompt
+from .rows import pick, read_rows, spelled
+
+_TEXT_KEYS = ("prompt", "text", "question", "instruction", "input", "content", "turns")
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "bard", "bing"), "assistant"),
+    "human": "user",
+}
+
+
+def _messages(turns: Sequence[Any], where: str) -> list[Message]:
+    messages = []
+    for turn in turns:
+        fields = spelled(turn) if isinstance(turn, dict) else {}
+        role, content = pick(fields, "role", "from"), pick(fields, "content", "value")
+        if not isinstance(role, str) or not (isinstance(content, (str, list)) or fields.get("tool_calls")):
+            raise InputError(f"{where}: each message needs `role` and `content`, or `from` and `value`")
+        if (known := _ROLES.get(role.strip().lower())) is None:  # a chat template may drop it silently
+            raise InputError(f"{where}: role: {role!r} is not known; use system, user, assistant or tool")
+        extra = {key: fields[key] for key in ("name", "tool_calls", "tool_call_id") if fields.get(key)}
+        messages.append({"role": known, "content": content, **extra})
+    while messages and messages[-1]["role"] == "assistant":  # that answer is ours to generate
+        messages.pop()
+    return messages
+
+
+def _seconds(fields: Mapping[str, Any], where: str) -> float | None:
+    for key, scale in (("timestamp", 1.0), ("at", 1.0), ("timestamp_ms", 1e-3)):
+        if (value := fields.get(key)) is None:
+            continue
+        try:
+            seconds = float(value) * scale
+        except (TypeError, ValueError):
+            try:
+                seconds = datetime.fromisoformat(str(value).replace("Z", "+00:00")).timestamp()
+            except ValueError:
+                seconds = float("nan")
+        if not isfinite(seconds):
+            raise InputError(f"{where}: {key}: {value!r} is not a time; give seconds, or an ISO 8601 date")
+        return seconds
+    return None
+
+
+def to_prompt(row: Any, where: str) -> Prompt:
+    if isinstance(row, Prompt):
+        return row
+    fields = (
+        spelled(row) if isinstance(row, dict) else {"messages" if isinstance(row, list) else "prompt": row}
+    )
+    if isinstance(fields.get("body"), dict):  # a line of an OpenAI batch file
+        fields |= spelled(fields["body"])
+    turns, text = pick(fields, "messages", "conversations", "conversation"), pick(fields, *_TEXT_KEYS)
+    if isinstance(text, list) and text:
+        turns, text = (turns, text[0]) if isinstance(text[0], str) else (turns or text, None)
+    if isinstance(text, str) and fields.get("instruction") == text and fields.get("input"):
+        text = f"{text}\n\n{fields['input']}"
+    if isinstance(turns, list):
+        messages = _messages(turns, where)
+    else:
+        messages = Prompt.of(text).messages if isinstance(text, str) and text.strip() else []
+    if not messages:
+        raise InputError(f"{where}: has no prompt; give it `prompt`, `messages` or `conversations`")
+    if isinstance(fields.get("system"), str) and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": fields["system"]})
+    length = pick(fields, "output_tokens", "max_tokens", "max_completion_tokens", "output_length")
+    if length is not None and not (str(length).strip().removesuffix(".0").isdecimal() and float(length) > 0):
+        raise InputError(f"{where}: output_tokens: {length!r} must be a whole number above 0")
+    label = str(pick(fields, "class", "category", "label") or "")
+    return Prompt(messages, label, output_tokens=length and int(float(length)), at=_seconds(fields, where))
+
+
+def read_prompts(path: Path) -> list[Prompt]:
+    return [to_prompt(row, where) for where, row in read_rows(path)]
+
+
+def read_trace(path: Path, speed: float = 1.0) -> list[Prompt]:
+    """The prompts in order of time, with the first arriving at 0."""
+    timed = []
+    for where, row in read_rows(path):
+        prompt = to_prompt(row, where)
+        if prompt.at is None:
+            raise InputError(f"{where}: has no time; give it `timestamp` in seconds, or `timestamp_ms`")
+        timed.append((prompt.at, prompt))
+    timed.sort(key=lambda pair: pair[0])
+    return [replace(prompt, at=(at - timed[0][0]) / speed) for at, prompt in timed]

@@ -1,0 +1,238 @@
+"""Other tools' results. Each figure keeps its tool's name, because the formulas differ from ours."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import read_text
+from ..records.raw import Reply, digest
+from ..records.results import FORMAT, Case, Machine, Measurement, PresetResult, RunResult, Summary
+from ..workloads.formulas import acceptance_figures, energy_figures, request_figures
+from .rows import ROWS_LIMIT, read_rows
+
+_VLLM_BENCH = re.compile(
+    r"(mean|median|p\d+)_\w+_ms|\w+_throughput|request_goodput|spec_decode_acceptance_(rate|length)"
+)
+_GUIDELLM = (
+    "requests_per_second",
+    "request_latency",
+    "time_to_first_token_ms",
+    "time_per_output_token_ms",
+    "inter_token_latency_ms",
+    "output_tokens_per_second",
+    "tokens_per_second",
+)
+
+
+@dataclass
+class Imported:
+    tool: str
+    model: str | None
+    time: datetime | None
+    cells: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    identity: dict[str, str] = field(default_factory=dict)
+    machine: str | None = None
+
+
+def _time(text: str) -> datetime:
+    parsed = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=timezone.utc)
+
+
+def _no_failures(succeeded: int, failed: int) -> None:
+    if not succeeded:
+        raise InputError("all its requests failed, so it is no result")
+    if failed:
+        raise InputError(
+            f"{failed} of its requests failed, so its figures cover only the survivors and are not imported"
+        )
+
+
+def _vllm_bench(data: dict[str, Any]) -> Imported:
+    _no_failures(data["completed"], data.get("failed") or data["num_prompts"] - data["completed"])
+    name = f"c={data.get('max_concurrency')},rate={data.get('request_rate')},in={data['total_input_tokens'] // data['completed']}"
+    time = datetime.strptime(data["date"], "%Y%m%d-%H%M%S").replace(tzinfo=timezone.utc)
+    return Imported(
+        "vllm-bench",
+        data.get("model_id"),
+        time,
+        {name: {k: v for k, v in data.items() if _VLLM_BENCH.fullmatch(k)}},
+    )
+
+
+def _cell_name(prompt: int, output: int, depth: int, concurrency: int, loading: bool) -> str:
+    return f"{'ctx ' if loading else ''}pp{prompt} tg{output} d{depth} c{concurrency}"
+
+
+def _means(cell: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value["mean"] for name, value in cell.items() if isinstance(value, dict) and "mean" in value
+    }
+
+
+def _benchy(data: dict[str, Any]) -> Imported:
+    keys = ("prompt_size", "response_size", "context_size", "concurrency", "is_context_prefill_phase")
+    cells = {_cell_name(*(cell[key] for key in keys)): _means(cell) for cell in data["benchmarks"]}
+    return Imported(
+        "llama-benchy",
+        data.get("model"),
+        _time(data["timestamp"]),
+        dict(cells),
+        {"tool.version": data["version"]},
+    )
+
+
+def _benchy_table(text: str) -> Iterator[Imported]:
+    head, _, *rows = (
+        [cell.strip() for cell in line.strip(" |").split("|")]
+        for line in text.splitlines()
+        if line.lstrip().startswith("|")
+    )
+    by_model: dict[str, Imported] = {}
+    for row in (dict(zip(head, row, strict=False)) for row in rows):
+        figures = {
+            re.sub(r"\W+", "_", n.replace("t/s", "tps")).strip("_"): float(v.split("±")[0])
+            for n, v in row.items()
+            if "±" in v
+        }
+        if figures:
+            by_model.setdefault(row["model"], Imported("llama-benchy", row["model"], None)).cells[
+                row["test"]
+            ] = figures
+    yield from by_model.values()
+
+
+def _mjolnir(data: dict[str, Any]) -> Imported:
+    keys = ("prompt", "gen", "context", "concurrency", "prefill_phase")
+    cells = {_cell_name(*(cell[key] for key in keys)): _means(cell) for cell in data["cells"]}
+    identity = {key: str(data[key]) for key in ("image", "config", "backend") if data.get(key)}
+    return Imported("mjolnir", data.get("model"), _time(data["ts"]), dict(cells), identity, data.get("host"))
+
+
+def _guidellm(data: dict[str, Any]) -> Imported:
+    first = data["benchmarks"][0]
+    model = (
+        first["config"]["backend"].get("model") if "config" in first else first["worker"].get("backend_model")
+    )
+    found = Imported("guidellm", model, datetime.fromtimestamp(first["start_time"], timezone.utc))
+    for stage, benchmark in enumerate(data["benchmarks"], 1):
+        metrics, strategy = benchmark["metrics"], (benchmark.get("config") or benchmark["args"])["strategy"]
+        totals = metrics.get("request_totals") or benchmark["request_totals"]
+        _no_failures(totals["successful"], totals["errored"])
+        load = strategy.get("rate") or strategy.get("streams") or ""
+        found.cells[f"{stage} {strategy['type_']} {load}".strip()] = {
+            n: metrics[n]["successful"]["mean"] for n in _GUIDELLM if n in metrics
+        }
+    return found
+
+
+def chat_c1_replies(data: dict[str, Any], phase: str) -> list[Reply]:
+    replies = []
+    for row in (row for row in data["requests"] if row["phase"] == phase):
+        first, tokens = row["ttft_ms"] / 1000, row["completion_tokens"]
+        last = first + row["tpot_ms"] / 1000 * (tokens - 1)
+        replies.append(
+            Reply(
+                0,
+                row["e2e_s"],
+                first_token=first,
+                last_token=last,
+                prompt_tokens=row["prompt_tokens"],
+                output_tokens=tokens,
+            )
+        )
+    return replies
+
+
+def _chat_c1(data: dict[str, Any]) -> Imported:
+    command = (data.get("server") or {}).get("cmdline") or []
+    found = Imported("chat-c1-v1", command[command.index("serve") + 1] if "serve" in command else None, None)
+    for phase in data["bench"]["cohorts"]:
+        replies, counters = chat_c1_replies(data, phase), data["counters"].get(phase, {})
+        _no_failures(len(replies), 0)
+        drafts = {
+            "drafts": "vllm:spec_decode_num_drafts_total",
+            "accepted": "vllm:spec_decode_num_accepted_tokens_total",
+        }
+        sensed = data.get("telemetry_summary", {}).get("phases", {}).get(phase, {})
+        figures = request_figures(replies, 0) | acceptance_figures(
+            {n: counters[k] for n, k in drafts.items() if k in counters}
+        )
+        figures |= energy_figures(sum(reply.output_tokens or 0 for reply in replies), sensed)
+        names = {
+            name: name
+            for name in ("decode_tps", "e2e_tps", "prefill_tps", "ttft_ms", "tpot_ms", "tokens_per_joule")
+        }
+        names |= {
+            "acceptance_length": "spec_accept_len",
+            "power_w": "gpu_w_avg",
+            "output_tokens": "out_tokens_mean",
+        }
+        found.cells[phase] = figures.renamed(names).values
+    return found
+
+
+def _recognise(data: dict[str, Any]) -> Imported:
+    for key, reader in (
+        ("num_prompts", _vllm_bench),
+        ("latency_mode", _benchy),
+        ("cells", _mjolnir),
+        ("protocol", _chat_c1),
+        ("benchmarks", _guidellm),
+    ):
+        if key in data:
+            return reader(data)
+    raise InputError("is no result of vllm bench serve, llama-benchy, guidellm, mjolnir or chat-c1-v1")
+
+
+def _as_run(found: Imported, path: Path, preset: str | None, machine: str | None) -> RunResult:
+    cases = []
+    for name, figures in found.cells.items():
+        # These tools write 0 for what they did not measure.
+        kept = {
+            n: float(v)
+            for n, v in figures.items()
+            if isinstance(v, (int, float)) and isfinite(v) and (v or "accept" in n)
+        }
+        if metrics := {f"{found.tool}:{n}": Summary(value, [value]) for n, value in kept.items()}:
+            key = f"{found.tool}::{name}"
+            cases.append(Case(key, "passed", measurements=[Measurement(key, found.tool, metrics=metrics)]))
+    if not cases:
+        raise InputError("holds no figure, so it is no result")
+    time = (found.time or datetime.fromtimestamp(path.stat().st_mtime, timezone.utc)).astimezone(timezone.utc)
+    identity = found.identity | ({"model": found.model} if found.model else {})
+    name = preset or (found.model or found.tool).rpartition("/")[2]
+    result = PresetResult(
+        name, Machine(machine or found.machine or "imported"), "imported", identity=identity, cases=cases
+    )
+    run_id = f"{time:%Y%m%d-%H%M%S}-{digest([found.cells, name, result.machine.name, found.time], 8)}"
+    return RunResult(
+        FORMAT,
+        run_id,
+        time.isoformat(timespec="seconds"),
+        "import",
+        f"vllmbench import {path.name}",
+        [result],
+    )
+
+
+def read_results(path: Path, preset: str | None = None, machine: str | None = None) -> list[RunResult]:
+    rows = None if path.suffix.lower() == ".md" else read_rows(path, wrappers=())
+    try:
+        found = (
+            _benchy_table(read_text(path, ROWS_LIMIT))
+            if rows is None
+            else (_recognise(row) for _, row in rows)
+        )
+        return [_as_run(one, path, preset, machine) for one in found]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise InputError(
+            f"{path}: is not laid out as that tool writes it ({error!r}); use its unedited output"
+        ) from None

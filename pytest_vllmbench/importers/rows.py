@@ -1,0 +1,78 @@
+"""Files of rows that users write: JSON Lines, a JSON list, or a line of text for each."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import MIB, pasting_fix, read_text
+from ..presets.flags import words_of
+
+ROWS_LIMIT = 64 * MIB
+_SPACE = re.compile(r"\s*")
+_WRAPPERS = ("prompts", "data", "requests", "checks", "rows", "items")
+
+
+def spelled(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {"_".join(words_of(str(key))): value for key, value in row.items()}
+
+
+def pick(fields: Mapping[str, Any], *names: str) -> Any:
+    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in row and row[key] != value:
+            raise ValueError(f"'{key}' is set twice")
+        row[key] = value
+    return row
+
+
+def _json_rows(text: str, path: Path, wrappers: Sequence[str]) -> list[tuple[str, Any]]:
+    rows, position, line, counted = [], 0, 1, 0
+    decoder = json.JSONDecoder(object_pairs_hook=_once_each)
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            fix = pasting_fix(text, error.lineno) or (
+                "remove the comment"
+                if text.startswith(("#", "//", "/*"), error.pos)
+                else "check its quotes and commas"
+            )
+            raise InputError(f"{path}:{error.lineno}: is not valid JSON: {error.msg}; {fix}") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}:{line}: is not usable JSON: {error}") from None
+        rows.append((f"{path}:{line}", value))
+    if len(rows) == 1:
+        only = rows[0][1]
+        listed = pick(spelled(only), *wrappers) if isinstance(only, dict) else only
+        one_conversation = isinstance(listed, list) and all(
+            isinstance(t, dict) and "role" in t for t in listed[:1]
+        )
+        if isinstance(listed, list) and not (listed and one_conversation):
+            return [(f"{path}: item {number}", row) for number, row in enumerate(listed, 1)]
+    return rows
+
+
+def read_rows(path: Path, wrappers: Sequence[str] = _WRAPPERS) -> list[tuple[str, Any]]:
+    """Each row, with where it stands. A lone object may hold the rows under one of the `wrappers`."""
+    text = read_text(path, ROWS_LIMIT)
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".yaml", ".yml", ".parquet"):
+        raise InputError(f"{path}: this format is not read; save it as JSON Lines, JSON or plain text")
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*[{"])', text):
+        rows = _json_rows(text, path, wrappers)
+    else:
+        rows = [
+            (f"{path}:{number}", line.strip())
+            for number, line in enumerate(text.split("\n"), 1)
+            if line.strip()
+        ]
+    if not rows:
+        raise InputError(f"{path}: is empty; add at least one row")
+    return rows

@@ -1,0 +1,177 @@
+"""Stored runs, and the versioned JSON and JSON Lines that all stored files use."""
+
+import gzip
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ..errors import InputError, suggest
+from ..files import MIB, locked, read_text, write_atomically
+from ..redact import scrub, scrub_data
+from .raw import Batch, digest
+from .results import FORMAT, HistoryEntry, RunResult
+
+STORED_LIMIT = 512 * MIB
+T = TypeVar("T")
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def new_id() -> str:
+    """Sorts by time; the tail keeps runs that start together apart."""
+    return datetime.now(timezone.utc).strftime("%Y%m%d-%H%M%S-%f")[:-3] + secrets.token_hex(1)
+
+
+def decode(text: str, kind: type[T], where: str) -> T:
+    if re.search(r"(?m)^(<{7}|>{7}|={7}$)", text):
+        raise InputError(f"{where}: holds merge markers; resolve the conflict. The file was not changed")
+    try:
+        data = msgspec.json.decode(text)
+        version = data.get("format") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{where}: has format {version}, and this release reads up to {FORMAT}; "
+                "upgrade pytest-vllmbench. The file was not changed"
+            )
+        return msgspec.convert(data, kind)
+    except (msgspec.DecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(
+            f"{where}: is torn or damaged ({error}); repair it or restore it. The file was not changed"
+        ) from None
+
+
+def readable_json(record: object) -> str:
+    """Scrubbed JSON for people and diffs: a key per line, and lists of numbers on one line."""
+
+    def write(value: Any, indent: str) -> str:
+        inner = indent + "  "
+        if isinstance(value, dict) and value:
+            rows = [f"{inner}{json.dumps(key)}: {write(item, inner)}" for key, item in value.items()]
+            return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
+        if isinstance(value, list) and any(isinstance(item, (dict, list, str)) for item in value):
+            return "[\n" + ",\n".join(inner + write(item, inner) for item in value) + f"\n{indent}]"
+        return json.dumps(value, ensure_ascii=False)
+
+    return write(scrub_data(msgspec.to_builtins(record)), "") + "\n"
+
+
+def read_lines(path: Path, kind: type[T], problems: list[str]) -> list[T]:
+    """Every good line. Each bad one adds a message to `problems` and stays in the file."""
+    entries = []
+    lines = read_text(path, STORED_LIMIT).split("\n") if path.exists() else []
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                entries.append(decode(line, kind, f"{path}:{number}"))
+            except InputError as error:
+                problems.append(str(error))
+    return entries
+
+
+def append_lines(path: Path, records: Sequence[object]) -> str | None:
+    """Appends all of the records or none. Returns a warning if the file ended in a torn line."""
+    data = b"".join(msgspec.json.encode(scrub_data(msgspec.to_builtins(r))) + b"\n" for r in records)
+    try:
+        with locked(path.parent), path.open("a+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            pending = memoryview(b"\n" + data if torn else data)
+            try:
+                while pending:
+                    pending = pending[file.write(pending) :]
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(size)
+                raise
+    except OSError as error:
+        raise InputError(f"{path}: was not written, and is unchanged: {error.strerror}") from None
+    return f"{path}: its last line was unfinished; it was kept, and new lines follow it" if torn else None
+
+
+def pack_batch(batch: Batch, key: str, phase: str) -> bytes:
+    """One gzip member of a requests.jsonl.gz: a line for the batch, then one for each request."""
+    head = {"format": FORMAT, "key": key, "phase": phase, "started": batch.started, "label": batch.label}
+    head |= {"concurrency": batch.concurrency, "counters": batch.counters, "client": batch.client}
+    lines = [msgspec.json.encode(head)]
+    for request, reply in zip(batch.requests, batch.replies, strict=True):
+        cleaned = msgspec.structs.replace(
+            reply,
+            text=scrub(reply.text),
+            reasoning=reply.reasoning and scrub(reply.reasoning),
+            error=reply.error and scrub(reply.error),
+            tool_calls=scrub_data(msgspec.to_builtins(reply.tool_calls)),
+            chunk_times=[int((time - reply.sent) * 1e6) / 1e6 for time in reply.chunk_times],
+            prompt_token_ids=[],
+        )
+        prompt = scrub(request.prompt.text)[-200:] if len(request.prompt.text) < 400 else ""
+        lines.append(msgspec.json.encode({"label": request.prompt.label, "prompt": prompt, "reply": cleaned}))
+    return gzip.compress(b"\n".join(lines) + b"\n", compresslevel=1)
+
+
+class Store:
+    """The results folder: runs/ID/ for each run, and history.jsonl."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.history_path = folder / "history.jsonl"
+
+    def run_folder(self, run_id: str) -> Path:
+        return self.folder / "runs" / run_id
+
+    def save(self, run: RunResult) -> None:
+        write_atomically(self.run_folder(run.id) / "result.json", readable_json(run))
+        if not (self.folder / ".gitignore").exists():
+            write_atomically(self.folder / ".gitignore", "*\n")
+
+    def add_to_history(self, run: RunResult) -> str | None:
+        entries = []
+        for preset in run.presets:
+            metrics = {
+                m.key: {n: s.value for n, s in m.metrics.items()} for m in preset.trusted() if m.metrics
+            }
+            workloads = {m.key: digest(m.workload, 8) for m in preset.trusted() if m.metrics}
+            where = (run.id, run.time, preset.name, preset.machine.name)
+            entries.append(
+                HistoryEntry(
+                    FORMAT, *where, preset.verdict, metrics, preset.identity, preset.settings, workloads
+                )
+            )
+        return append_lines(self.history_path, entries)
+
+    def history(self, problems: list[str]) -> list[HistoryEntry]:
+        return sorted(read_lines(self.history_path, HistoryEntry, problems), key=lambda entry: entry.time)
+
+    def load(self, name: str) -> RunResult:
+        """A run by its id or the start of it, by path, or as `latest` or `previous`."""
+        path = Path(name) / "result.json" if Path(name).is_dir() else Path(name)
+        if not path.is_file() and not (path := self.run_folder(name) / "result.json").is_file():
+            ids = sorted(found.parent.name for found in self.folder.glob("runs/*/result.json"))
+            recent = {"latest": ids[-1:], "previous": ids[-2:-1]}
+            matches = recent.get(name, [run_id for run_id in ids if run_id.startswith(name)])
+            if len(matches) != 1:
+                raise InputError(f"{self.folder}: no single run is '{name}'; {suggest(name, matches or ids)}")
+            path = self.run_folder(matches[0]) / "result.json"
+        return decode(read_text(path, STORED_LIMIT), RunResult, str(path))
+
+    def requests(self, run_id: str, preset: str) -> Iterator[dict[str, Any]]:
+        """The lines of a preset's raw record, as far as they were written."""
+        path = self.run_folder(run_id) / preset_folder(preset) / "requests.jsonl.gz"
+        try:
+            with gzip.open(path) as lines:
+                yield from map(msgspec.json.decode, lines)
+        except (OSError, EOFError, msgspec.DecodeError):
+            return
+
+
+def preset_folder(name: str) -> str:
+    """A preset's name as one file name: layers such as models/x have a slash."""
+    return name.replace("/", "--")
