@@ -40,7 +40,7 @@ def simulate_boot(rng: random.Random, jitters: list[list[float]], drift: float) 
 def verdicts(recorded: list[rule.Recorded], now: list[list[float]], noise: rule.Noise) -> list[str]:
     """One test's verdicts: as in a real run, a suspect gets the full rounds, once."""
     for count in (ROUNDS, FULL_ROUNDS):
-        found = [rule.judge(old, new[:count], noise).verdict for old, new in zip(recorded, now, strict=True)]
+        found = [rule.assess(old, new[:count], noise).verdict for old, new in zip(recorded, now, strict=True)]
         if set(found) == {"pass"}:
             break
     return list(found)

@@ -1,44 +1,35 @@
-"""Errors that are shown as a message, without a traceback.
-
-VllmbenchError
-├── InputError          a preset, option or stored file cannot be used
-├── ServerError         the server did not start, or refused a call
-│   └── ServerLost      it died or hung after a good start
-├── InvalidMeasurement  the number cannot be trusted
-├── NotMeasured         a test read a metric that is absent
-└── NotApplicable       this server cannot run the test, so it is skipped
-"""
+"""Errors that are shown as a message, without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class VllmbenchError(Exception):
-    pass
+    """The base of all our errors."""
 
 
 class InputError(VllmbenchError):
-    pass
+    """A preset, option or stored file cannot be used."""
 
 
 class ServerError(VllmbenchError):
-    pass
+    """The server did not start, or refused a call."""
 
 
 class ServerLost(ServerError):
-    pass
+    """The server died or hung after a good start."""
 
 
 class InvalidMeasurement(VllmbenchError):
-    pass
+    """The number cannot be trusted."""
 
 
 class NotMeasured(VllmbenchError, AttributeError):
-    pass
+    """A test read a metric that is absent."""
 
 
 class NotApplicable(VllmbenchError):
-    pass
+    """This server cannot run the test, so it is skipped."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

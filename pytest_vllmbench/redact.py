@@ -1,4 +1,7 @@
-"""Keeping secrets, home paths and terminal codes out of what is stored or shown."""
+"""Keeping secrets, home paths and terminal codes out of what is stored or shown.
+
+Free text is scrubbed where it enters a record. Keys and statuses never are: they must match from run to run.
+"""
 
 import os
 import re
@@ -29,6 +32,7 @@ _HOMES = re.compile(r"(?<![\w.])/(?:home|Users)/[\w.-]+")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _secrets: set[str] = set()
+_public: set[str] = set()
 
 
 def is_secret_name(name: str) -> bool:
@@ -44,8 +48,14 @@ def remember_named(settings: Mapping[str, str]) -> None:
     remember(value for name, value in settings.items() if is_secret_name(name))
 
 
+def publish(name: str) -> None:
+    """A value that is part of this name is no secret: OPENAI_API_KEY=ollama, beside a preset ollama-box."""
+    _public.add(name)
+
+
 def known_secrets() -> list[str]:
-    return sorted(_secrets, key=len, reverse=True)
+    hidden = (secret for secret in _secrets if not any(secret in name for name in _public))
+    return sorted(hidden, key=len, reverse=True)
 
 
 def scrub(text: str, homes: bool = True) -> str:
@@ -56,9 +66,13 @@ def scrub(text: str, homes: bool = True) -> str:
         text = pattern.sub(replacement, text)
     if not homes or "/" not in text:
         return text
-    text, home = _HOMES.sub("~", text), os.path.expanduser("~")
+    return without_home(_HOMES.sub("~", text))
+
+
+def without_home(text: str, stand_in: str = "~") -> str:
+    home = os.path.expanduser("~")
     if len(home) > 1 and home in text:
-        text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text)
+        return re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", stand_in, text)
     return text
 
 

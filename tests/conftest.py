@@ -7,12 +7,13 @@ import pytest
 from support import SMALL, Project, eventually, program, script_env, write_vllm
 
 from pytest_vllmbench import Bench, Preset, redact
-from pytest_vllmbench.bench.ledger import Ledger
+from pytest_vllmbench.bench.base import References
+from pytest_vllmbench.bench.notebook import Notebook
 from pytest_vllmbench.cli import main
-from pytest_vllmbench.gate.judge import Judge
 from pytest_vllmbench.presets.flags import merge, to_argv
-from pytest_vllmbench.servers.deployment import Deployment, Site
+from pytest_vllmbench.servers.deployment import Deployment
 from pytest_vllmbench.servers.process import free_port
+from pytest_vllmbench.servers.resources import Site
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +34,7 @@ def own_machine(request, monkeypatch, tmp_path):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr(redact, "_secrets", set())
+    monkeypatch.setattr(redact, "_public", set())
 
 
 @pytest.fixture
@@ -96,11 +98,12 @@ def attach(tmp_path, cleanup):
         # A busy test machine is no fault of the client's.
         lenient = {"name": "p", "launch": {"url": url}, "gate": {"validity": {"client_behind": "mark"}}}
         preset = Preset.model_validate(merge(SMALL | lenient, keys))
-        deployment = Deployment(preset, Site(tmp_path, print), tmp_path / "run")
+        deployment = Deployment(preset, Site(tmp_path, print), tmp_path / "run" / "server.log")
         deployment.start()
         cleanup.callback(deployment.stop)
-        judge = Judge(preset, None, deployment.machine)
-        return Bench(Ledger("test", deployment, judge, other_presets=others or {}))
+        return Bench(
+            deployment, preset, Notebook("test", preset.gate.validity), References(presets=others or {})
+        )
 
     return start
 

@@ -23,6 +23,8 @@ DATA = TESTS / "data"
 USERS_ENV = dict(os.environ)  # before a test replaces HOME
 
 SPECULATION = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 3}}
+NOISE = {"jitter": 0.005, "drift": 0.002}  # seeded, and about that of a quiet GPU
+QUIET = dict.fromkeys(NOISE, 0)
 SMALL = {
     "model": "tiny",
     "timeouts": {"idle_poll": 0.001, "stop": 0.3},
@@ -127,7 +129,15 @@ class Project:
             shutil.copy(path, self.path / "suites")
 
     def preset(self, name="p", script=None, **keys):
-        env = script_env(**{"exact": self.exact, "journal": str(self.journal), **(script or {})})
+        env = script_env(
+            **{
+                **NOISE,
+                "exact": self.exact,
+                "journal": str(self.journal),
+                "live": "live.json",
+                **(script or {}),
+            }
+        )
         launched = {"url", "image", "requirements"} & keys.get("launch", {}).keys()
         launch = {} if launched else {"command": [str(self.vllm), "serve"]}
         preset = merge(SMALL | {"launch": launch, "env": env}, keys)
@@ -140,7 +150,17 @@ class Project:
         return self.pytester.runpytest_subprocess("suites", *named, *changes, *args, timeout=240)
 
     def record(self, *args, **more):
-        assert self.run("--vllmbench-update", *args, **more).ret == 0
+        result = self.run("--vllmbench-update", *args, **more)
+        assert result.ret == 0, said(result)
+
+    def live(self, **script):
+        """Changes the server behind the back of its preset, as an upgrade or a busy neighbour does."""
+        (self.path / "live.json").write_text(json.dumps(script))
+
+    def paste(self, result):
+        """Runs the command that the last line of a run advises, through a shell."""
+        command = result.outlines[-1].split("`")[1].replace("--boots 5", "--boots 1")
+        return self.pytester.run("sh", "-c", f"PATH={Path(sys.executable).parent}:$PATH; {command}")
 
     def cli(self, *args):
         return self.pytester.run(sys.executable, "-m", "pytest_vllmbench.cli", *args, timeout=400)

@@ -1,1 +1,1 @@
-"""Carrying out one test's measurements, and judging them."""
+"""What tests hold: the bench, its runs, and the server."""

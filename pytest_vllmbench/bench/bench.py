@@ -1,41 +1,34 @@
 """The object that tests hold."""
 
-from ..errors import InvalidMeasurement, NotApplicable
+from ..errors import NotApplicable
+from ..gate.obligations.of_preset import log_problem
+from ..records.findings import Code
 from ..records.results import Summary
 from ..servers import bootlog
 from .answers import QualityBench
-from .ledger import Ledger
+from .base import measuring
+from .own import OwnBench
 from .run import Run
 from .speed import SpeedBench
+from .texts import TextBench
 
 
-class Bench(SpeedBench, QualityBench):
-    """The `vllm_bench` fixture. Each call is one measurement, judged when the test returns."""
+class Bench(SpeedBench, QualityBench, TextBench, OwnBench):
+    """The `vllm_bench` fixture. Each call is one measurement, which the preset and the baseline gate."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        SpeedBench.__init__(self, ledger)
-        QualityBench.__init__(self, ledger)
-
+    @measuring
     def boot_log(self) -> Run:
         """Boot times and KV capacity as metrics. Fails on `log.forbid` and `log.require`."""
-        deployment, rules = self._ledger.deployment, self._ledger.preset.log
-        if deployment.server.log_path is None:
-            raise NotApplicable("an attached server's log cannot be read, so `log` rules are not checked")
-        run, log = self._ledger.open("boot", [], {}, quality=False), deployment.log
-        run.measurement.metrics = {
-            name: Summary(value, [value]) for name, value in deployment.boot_facts.items()
-        }
-        for line in bootlog.fallbacks(log):
-            run.measurement.note("fallback", "mark", line)
-        present = bootlog.matching(rules.require, log)
-        broken = [
-            f"log.forbid: the log says: {line}" for line in bootlog.matching(rules.forbid, log).values()
-        ]
-        broken += [
-            f"log.require: no line has {pattern!r}" for pattern in rules.require if pattern not in present
-        ]
-        for message in broken:
-            run.measurement.note("log", "fail", message)
-        if broken:
-            raise InvalidMeasurement("\n".join([*broken, f"full log: {deployment.server.log_path}"]))
-        return run
+        connection, rules = self._deployment.connection, self._preset.log
+        if connection.log_path is None:
+            raise NotApplicable("an attached server's log cannot be read")
+        measurement = self._open("boot", [], {}, quality=False)
+        measurement.metrics.update({name: Summary.of(v) for name, v in self._deployment.boot_facts.items()})
+        for line in bootlog.fallbacks(connection.read_log()):
+            measurement.note(Code.FALLBACK, line)
+        for required, patterns in ((False, rules.forbid), (True, rules.require)):
+            for pattern, found in connection.search_log(patterns).items():
+                if problem := log_problem(pattern, required, found):
+                    measurement.note(Code.LOG, problem)
+        self._notebook.report(measurement, [])
+        return Run(measurement)

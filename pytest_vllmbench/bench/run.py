@@ -1,11 +1,13 @@
 """What a test gets back from `vllm_bench`."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..errors import NotMeasured, suggest
 from ..records.catalog import METRICS, definition
+from ..records.findings import Finding
 from ..records.raw import Reply
-from ..records.results import Finding, Measurement, Output, Summary
+from ..records.results import Measurement, Output, Summary
 
 _WHY_ABSENT = {
     "acceptance": "the server drafted no tokens, or its /metrics has no speculation counters",
@@ -56,52 +58,122 @@ class Metric(float):
 
 
 class Run:
-    """Each metric is an attribute, or `run["decode_tps.code"]`. Reading an absent one fails the test."""
+    """One measurement. Each metric is an attribute, or `run["decode_tps.code"]`; an absent one fails the test."""
 
-    def __init__(self, measurement: Measurement) -> None:
-        self.measurement = measurement
-        self.replies: list[Reply] = []
-        # Given a number of rounds and whether to drop the earlier ones; set where more can be run.
-        self.measure_again: Callable[[int, bool], None] | None = None
+    decode_tps: Metric
+    output_tps: Metric
+    total_tps: Metric
+    e2e_tps: Metric
+    prefill_tps: Metric
+    first100_tps: Metric
+    request_rps: Metric
+    ttft_ms: Metric
+    first_answer_ms: Metric
+    tpot_ms: Metric
+    chunk_gap_ms: Metric
+    e2e_ms: Metric
+    queue_ms: Metric
+    output_tokens: Metric
+    tokens_per_chunk: Metric
+    pp_tps: Metric
+    pp_req_tps: Metric
+    tg_tps: Metric
+    tg_req_tps: Metric
+    peak_tps: Metric
+    peak_req_tps: Metric
+    ttfr_ms: Metric
+    est_ppt_ms: Metric
+    ctx_pp_tps: Metric
+    ctx_tg_tps: Metric
+    goodput_rps: Metric
+    goodput_share: Metric
+    max_rate_rps: Metric
+    cache_hit_rate: Metric
+    speed_retention: Metric
+    vram_growth_mib: Metric
+    rss_growth_mib: Metric
+    acceptance_rate: Metric
+    acceptance_length: Metric
+    recall: Metric
+    canary_pass_rate: Metric
+    tool_pass_rate: Metric
+    structured_pass_rate: Metric
+    check_pass_rate: Metric
+    consistency_rate: Metric
+    stable_share: Metric
+    top1_agreement: Metric
+    logprob_change: Metric
+    boot_s: Metric
+    load_s: Metric
+    compile_s: Metric
+    capture_s: Metric
+    init_s: Metric
+    kv_tokens: Metric
+    energy_j: Metric
+    power_w: Metric
+    peak_power_w: Metric
+    tokens_per_joule: Metric
+    vram_peak_mib: Metric
+    ram_peak_mib: Metric
+    rss_peak_mib: Metric
+    temperature_c: Metric
+    clock_mhz: Metric
+    power_capped_share: Metric
+    throttled_share: Metric
+    oom_kills: Metric
+    bandwidth_share: Metric
+    client_cpu_share: Metric
+    client_lag_ms: Metric
+
+    def __init__(self, measurement: Measurement, replies: Sequence[Reply] = ()) -> None:
+        self._measurement = measurement
+        self.replies: list[Reply] = list(replies)
 
     def __getitem__(self, name: str) -> Metric:
-        metrics = self.measurement.metrics
-        if name in metrics:
-            return Metric.of(name, metrics[name])
+        metrics = self._measurement.metrics
+        if found := self._measurement.summary(name):
+            return Metric.of(name, found)
         if definition(name) is None:
-            raise NotMeasured(f"unknown metric '{name}'; {suggest(name, METRICS)}")
+            raise NotMeasured(f"unknown metric '{name}'; {suggest(name, [*METRICS, *metrics])}")
         reason = next((why for start, why in _WHY_ABSENT.items() if name.startswith(start)), None)
         raise NotMeasured(f"{name} was not measured: {reason or 'this run has only ' + ', '.join(metrics)}")
 
-    def __getattr__(self, name: str) -> Metric:
-        if name.startswith("_") or name == "measurement":
-            raise AttributeError(name)
-        return self[name]
+    if not TYPE_CHECKING:  # so that an editor knows the names above, and marks any other
+
+        def __getattr__(self, name):
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return self._measurement if name == "measurement" else self[name]  # 0.1.0 had this attribute
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *filter(str.isidentifier, self._measurement.metrics)]
 
     def __contains__(self, name: str) -> bool:
-        return name in self.measurement.metrics
+        return self._measurement.summary(name) is not None
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """All that was measured, by name."""
+        return {name: self[name] for name in self._measurement.metrics}
 
     @property
     def cells(self) -> dict[str, str]:
-        return self.measurement.cells
+        """For each question or needle, "ok" or how it went wrong."""
+        return {item: grade.value for item, grade in self._measurement.grades.items()}
 
     @property
     def outputs(self) -> list[Output]:
-        return list(self.measurement.outputs.values())
+        return list(self._measurement.outputs.values())
 
     @property
     def findings(self) -> list[Finding]:
-        return self.measurement.findings
+        return list(self._measurement.findings)
 
     @property
     def misses(self) -> str:
-        """The cases that went wrong with what the model said, as a message for `assert`."""
-        details = self.measurement.details
-        return "\n".join(
-            f"{name}: {status}: {details.get(name, '')}"
-            for name, status in self.cells.items()
-            if status != "ok"
-        )
+        """What went wrong, with what was asked, wanted and said, as a message for `assert`."""
+        details, wrong = self._measurement.details, (item for item in self.cells.items() if item[1] != "ok")
+        return "\n".join(f"{name}: {grade}: {details.get(name, '')}" for name, grade in wrong)
 
     def __repr__(self) -> str:
-        return f"<{self.measurement.kind} run>"
+        return f"<{self._measurement.kind} run>"

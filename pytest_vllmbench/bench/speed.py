@@ -12,13 +12,14 @@ from ..files import read_text
 from ..importers.prompts import read_trace
 from ..importers.rows import ROWS_LIMIT
 from ..quality.acceptance import looks_up
+from ..records.findings import Code
 from ..records.raw import Prompt
 from ..records.results import Summary
 from ..workloads import plans, realistic
 from ..workloads.arrivals import arrival_times
 from ..workloads.plans import Plan, Shape
 from ..workloads.synthetic import sized_prompts
-from .ledger import Ledger, Prompts
+from .base import BenchBase, Prompts, measuring
 from .run import Run
 from .timed import TimedRun
 
@@ -32,23 +33,32 @@ def _at_least(least: int, **given: float | None) -> None:
             raise InputError(f"{name}: is {value}, and must be at least {least}")
 
 
-class SpeedBench:
-    """What is left as None comes from the preset's `workload`."""
+class SpeedBench(BenchBase):
+    """The timed calls. What is left as None comes from the preset's `workload`."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._workload = ledger.preset.workload
+    def _timed(self, plan: Plan, warmup: int) -> TimedRun:
+        shape = plan.shape
+        params = {"output_tokens": shape.output_tokens, **plan.params}
+        hidden = {"api": shape.api, "ignore_eos": shape.force, "cohort": dict(shape.sampling) or None}
+        measurement = self._open(plan.kind, plan.prompts, params, quality=False, **hidden)
+        timed = TimedRun(self._deployment, self._preset, self._notebook, plan, measurement)
+        timed.settle(warmup)
+        return timed
 
-    def _measure(self, plan: Plan, rounds: int | None = None, warmup: int | None = None) -> Run:
+    def _play(self, plan: Plan, rounds: int | None = None, warmup: int | None = None) -> TimedRun:
+        """Every round is played here, while whatever the test has set up around this call still holds."""
         workload = self._workload
         _at_least(1, rounds=rounds)
         rounds = rounds or workload.rounds
-        timed = TimedRun(self._ledger, plan, workload.warmup if warmup is None else warmup)
-        timed.measure(
-            rounds * workload.full_rounds // workload.rounds if self._ledger.recording else rounds, True
-        )
-        timed.run.measure_again = timed.measure
-        return timed.run
+        timed = self._timed(plan, workload.warmup if warmup is None else warmup)
+        timed.play(rounds)
+        more = rounds * workload.full_rounds // workload.rounds - rounds
+        if more and self._references.wants_more_rounds(timed.measurement):
+            timed.play(more)
+        return timed
+
+    def _measure(self, plan: Plan, rounds: int | None = None, warmup: int | None = None) -> Run:
+        return self._play(plan, rounds, warmup).run
 
     def _shape(self, output_tokens: int | None) -> Shape:
         return Shape(output_tokens or self._workload.realistic_tokens, self._workload.api)
@@ -57,13 +67,13 @@ class SpeedBench:
         return (
             realistic.class_prompts(self._workload.prompts_per_class)
             if prompts is None
-            else self._ledger.prompts(prompts)
+            else self._prompts(prompts)
         )
 
     def _sized(self, tokens: int, count: int, api: str, shuffle: bool = True) -> list[Prompt]:
         workload = self._workload
-        source = read_text(self._ledger.path(workload.text), ROWS_LIMIT) if workload.text else ""
-        return sized_prompts(self._ledger.session, tokens, count, api, workload.seed, source, shuffle)
+        source = read_text(self._path(workload.text), ROWS_LIMIT) if workload.text else ""
+        return sized_prompts(self._session, tokens, count, api, workload.seed, source, shuffle)
 
     def _limits(self, limits: Limits | None) -> dict[str, float]:
         chosen = {
@@ -73,6 +83,7 @@ class SpeedBench:
             raise InputError(f"limits: unknown latency '{name}'; {suggest(name, LIMITS)}")
         return chosen
 
+    @measuring
     def throughput(
         self,
         prompt_tokens: int | None = None,
@@ -100,13 +111,13 @@ class SpeedBench:
             requests=requests,
         )
         _at_least(int(cached), depth=depth)
-        workload, session = self._workload, self._ledger.session
+        workload, session = self._workload, self._session
         force = (prompts is None and workload.ignore_eos) if ignore_eos is None else ignore_eos
         shape = Shape(output_tokens or workload.output_tokens, api or workload.api, force)
         if prompts is not None:
             if prompt_tokens or depth:
                 raise InputError("throughput: give either prompts, or prompt_tokens and depth")
-            own = self._ledger.prompts(prompts)
+            own = self._prompts(prompts)
             chosen = plans.repeated(own, max(requests or len(own), concurrency))
             return self._measure(plans.closed_loop(chosen, shape, concurrency), rounds, warmup)
         prompt_tokens = prompt_tokens or workload.prompt_tokens
@@ -121,6 +132,7 @@ class SpeedBench:
         plan.params |= {"prompt_tokens": prompt_tokens, "depth": depth}
         return self._measure(plan, rounds, warmup)
 
+    @measuring
     def realistic(
         self, output_tokens: int | None = None, concurrency: int = 1, *, prompts: Prompts | None = None
     ) -> Run:
@@ -129,9 +141,10 @@ class SpeedBench:
         chosen = [replace(p, at=None, label=p.label or "other") for p in self._own_or_realistic(prompts)]
         return self._measure(plans.by_class(chosen, self._shape(output_tokens), concurrency))
 
+    @measuring
     def acceptance(self, output_tokens: int | None = None, *, prompts: Prompts | None = None) -> Run:
         """One pass over real prompts for the draft counters. Skips where nothing speculates."""
-        session, method = self._ledger.session, self._ledger.deployment.draft_method
+        session, method = self._session, self._deployment.draft_method
         counters = session.scrape().counters
         if "drafts" not in counters:
             if method and counters:
@@ -146,32 +159,34 @@ class SpeedBench:
         plan.figures = lambda batches: (found := every_figure(batches)).renamed(
             {name: name for name in found.values if name.startswith("acceptance")}
         )
-        timed = TimedRun(self._ledger, plan, warmup=0)
-        timed.measure(1 if session.greedy else self._workload.rounds, True)  # greedy rounds repeat exactly
+        timed = self._timed(plan, warmup=0)
+        timed.play(1 if session.greedy else self._workload.rounds)  # greedy rounds repeat exactly
         if "acceptance_rate" not in timed.run:
             if looks_up(method):
                 raise NotApplicable(f"{method} found nothing to draft in these prompts")
-            self._ledger.report(
-                timed.run.measurement, [("dead_drafter", "no token was drafted: the drafter did not load")]
+            self._notebook.report(
+                timed.measurement, [(Code.DEAD_DRAFTER, "no token was drafted: the drafter did not load")]
             )
         return timed.run
 
+    @measuring
     def chat_c1(
         self, cohort: str = "greedy", output_tokens: int = 1024, *, prompts: Prompts | None = None
     ) -> Run:
         """The chat-c1-v1 method: eight prompts in turn, a discarded pass, then `greedy` or `sampled`."""
         if cohort not in realistic.CHAT_COHORTS:
             raise InputError(f"unknown cohort '{cohort}'; {suggest(cohort, realistic.CHAT_COHORTS)}")
-        chosen = realistic.chat_prompts() if prompts is None else self._ledger.prompts(prompts)
+        chosen = realistic.chat_prompts() if prompts is None else self._prompts(prompts)
         shape = Shape(output_tokens, sampling=realistic.CHAT_COHORTS[cohort])
         plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), shape, 1)
         plan.kind = "chat-c1-v1"
-        run = self._measure(plan, warmup=1)
+        timed = self._play(plan, warmup=1)
+        run = timed.run
         if any(
             reply.reasoning or (reply.output_tokens or 0) < min(32, output_tokens) for reply in run.replies
         ):
-            run.measurement.note(
-                "protocol", "void", "chat-c1-v1 allows no reasoning, and no answer under 32 tokens"
+            timed.measurement.note(
+                Code.PROTOCOL, "chat-c1-v1 allows no reasoning, and no answer under 32 tokens"
             )
         return run
 
@@ -187,6 +202,7 @@ class SpeedBench:
             for prompt, at in zip(plans.repeated(prompts, len(times)), times, strict=True)
         ]
 
+    @measuring
     def open_loop(
         self,
         rate: float,
@@ -204,6 +220,7 @@ class SpeedBench:
         plan.params["rate"] = rate
         return self._measure(plan)
 
+    @measuring
     def trace(
         self,
         path: str | Path,
@@ -215,9 +232,10 @@ class SpeedBench:
         """Replays a file of prompts at their timestamps, `speed` times as fast."""
         if speed <= 0:
             raise InputError("speed: must be above 0")
-        prompts = read_trace(self._ledger.path(path), speed)
+        prompts = read_trace(self._path(path), speed)
         return self._measure(plans.open_loop(prompts, self._shape(output_tokens), None, self._limits(limits)))
 
+    @measuring
     def max_rate(
         self,
         start: float = 1.0,
@@ -232,15 +250,16 @@ class SpeedBench:
         if not (chosen_limits := self._limits(limits)):
             raise InputError("a rate search needs limits; set workload.limits, such as {ttft_ms: 500}")
         chosen, shape = self._own_or_realistic(prompts), self._shape(output_tokens)
-        session = self._ledger.session
+        session = self._session
         session.ask(shape.requests(session, plans.repeated(chosen, len(chosen))), len(chosen))  # warm-up
         plan = plans.rate_search(
             lambda rate: self._arriving(chosen, rate, None, requests), shape, start, chosen_limits, share
         )
-        timed = TimedRun(self._ledger, plan, warmup=0)
-        timed.measure(1, True)
+        timed = self._timed(plan, warmup=0)
+        timed.play(1)
         return timed.run
 
+    @measuring
     def conversations(
         self,
         turns: int,
@@ -253,21 +272,23 @@ class SpeedBench:
         _at_least(1, turns=turns, concurrency=concurrency)
         openers = plans.repeated(self._own_or_realistic(prompts), concurrency)
         shape = Shape(output_tokens or self._workload.output_tokens)
-        self._ledger.session.require_room(turns * (shape.output_tokens + 32) + 256)
+        self._session.require_room(turns * (shape.output_tokens + 32) + 256)
         return self._measure(plans.conversations(openers, shape, turns))
 
+    @measuring
     def shared_prefix(
         self, prefix_tokens: int, concurrency: int = 4, *, output_tokens: int | None = None
     ) -> Run:
         """Different questions after one cached prefix, with `cache_hit_rate`."""
         _at_least(1, prefix_tokens=prefix_tokens, concurrency=concurrency)
         shape = Shape(output_tokens or self._workload.output_tokens)
-        self._ledger.session.require_room(prefix_tokens + shape.output_tokens + 256)
+        self._session.require_room(prefix_tokens + shape.output_tokens + 256)
         questions = plans.repeated(self._own_or_realistic(None), 2 * concurrency)
         return self._measure(
             plans.shared_prefix(self._sized(prefix_tokens, 1, "chat")[0], questions, shape, concurrency)
         )
 
+    @measuring
     def soak(
         self,
         seconds: float,
@@ -282,13 +303,12 @@ class SpeedBench:
             plans.repeated(chosen, max(len(chosen), concurrency)), self._shape(output_tokens), concurrency
         )
         plan.kind, plan.params["seconds"] = "soak", seconds
-        timed = TimedRun(self._ledger, plan, self._workload.warmup)
-        timed.settle()
+        timed = self._timed(plan, self._workload.warmup)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline or len(timed.rounds["output_tps"]) < 3:
             timed.play_round()
         timed.conclude()
-        metrics, derived = timed.run.measurement.metrics, {}
+        metrics, derived = timed.measurement.metrics, {}
         if "decode_tps" in metrics:
             speeds = metrics["decode_tps"].rounds
             third = max(1, len(speeds) // 3)
@@ -296,5 +316,5 @@ class SpeedBench:
         for memory in ("vram", "rss"):
             if peaks := timed.rounds.get(f"{memory}_peak_mib"):
                 derived[f"{memory}_growth_mib"] = peaks[-1] - peaks[0]
-        metrics |= {name: Summary(value, [value]) for name, value in derived.items()}
+        metrics |= {name: Summary.of(value) for name, value in derived.items()}
         return timed.run

@@ -3,12 +3,12 @@
 import argparse
 import configparser
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..experiments.trials import Project
+from ..experiments.project import Project
 from ..files import MIB, read_text, write_atomically
 from ..presets.library import Library
 from ..records.store import Store
@@ -98,16 +98,21 @@ def pytest_settings(folder: Path) -> dict[str, Any] | None:
     return None
 
 
-def find_project() -> Project:
+def find_project(pytest_args: Sequence[str] = ()) -> Project:
     """The nearest folder with a pytest configuration or with presets; else the current one."""
-    root, settings = Path.cwd(), None
-    for folder in (Path.cwd(), *Path.cwd().parents):
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-o", "--override-ini", action="append", default=[])
+    parser.add_argument("--rootdir", type=Path, default=Path.cwd())
+    given = parser.parse_known_args(pytest_args)[0]
+    root, settings = Path(given.rootdir).absolute(), None
+    for folder in (root, *root.parents):
         if (settings := pytest_settings(folder)) is not None or (folder / "suites" / "presets").is_dir():
             root = folder
             break
+    chosen = (settings or {}) | dict(setting.partition("=")[::2] for setting in given.override_ini)
 
     def folder_of(name: str, default: str) -> Path:
-        return root / str((settings or {}).get(f"vllmbench_{name}", default))
+        return root / str(chosen.get(f"vllmbench_{name}", default))
 
     library = Library(folder_of("presets", "suites/presets"))
     return Project(

@@ -3,16 +3,23 @@
 import argparse
 from collections.abc import Sequence
 
-from ..errors import InputError
+from ..errors import InputError, suggest
 from ..experiments import bisect as bisecting
 from ..experiments import log as logbook
-from ..experiments.ab import EXIT_CODES, Outcome, Question, run_ab
-from ..experiments.sweep import Sweep, axis, points_of, setting
-from ..experiments.trials import Arm, Lab, Project
+from ..experiments.ab import EXIT_CODES, Goal, run_ab
+from ..experiments.outcome import Outcome
+from ..experiments.project import Arm, Project
+from ..experiments.record import take_boots
+from ..experiments.sweep import PIP_VLLM, Point, Sweep, axis, points_of, setting
+from ..experiments.trials import Trials
 from ..gate import abba, recording
 from ..gate.baseline import ENOUGH_BOOTS, read_baselines
-from ..presets.expectations import check_metric
-from ..reports.tables import aligned, number
+from ..presets.changes import require_delivery
+from ..records import catalog
+from ..records.results import PresetResult
+from ..records.verdicts import Verdict
+from ..reports import terminal
+from ..reports.tables import aligned, baseline_rows, number
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
 from .logbook import point_out_dead_ends
 
@@ -22,28 +29,59 @@ _CODES = (
 )
 
 
-def _question(arguments: Arguments) -> Question:
+def _is_recorded_by_a_test(project: Project, name: str) -> bool:
+    sources = (path.read_bytes() for path in project.library.folder.parent.glob("*.py"))
+    quoted = [f"{quote}{name}{quote}".encode() for quote in "\"'"]
+    return any(word in source for source in sources for word in quoted) or any(
+        name in entry.own for entry in project.store.history([])
+    )
+
+
+def _goal(project: Project, arguments: Arguments) -> Goal:
     try:
-        check_metric(arguments.metric)
+        name = catalog.check_metric(arguments.metric)
     except ValueError as error:
         raise InputError(f"--metric: {error}") from None
-    return Question(
-        arguments.metric, arguments.test, arguments.margin / 100, getattr(arguments, "max_boots", abba.BLOCK)
-    )
+    stem, _, last = name.rpartition(".")
+    if not catalog.definition(name) and not _is_recorded_by_a_test(
+        project, stem if last in catalog.STATISTICS else name
+    ):
+        raise InputError(
+            f"--metric: unknown metric '{name}'; {suggest(name, catalog.METRICS)}. If a test records it, run that test once first"
+        )
+    return Goal(name, arguments.test, arguments.margin / 100, getattr(arguments, "max_boots", abba.BLOCK))
 
 
 def _settings(given: Sequence[str]) -> tuple[str, ...]:
     return tuple(setting(*text.split("=", 1)) if "=" in text else text for text in given)
 
 
-def _lab(project: Project, arguments: Arguments, arms: Sequence[Arm]) -> Lab:
-    plan = [arguments.run.__name__, [(arm.name, arm.preset(project).settings) for arm in arms]]
-    return Lab(project, arguments.pytest_args, plan, warn, arguments.fresh and not arguments.dry_run)
+def _trials(project: Project, arguments: Arguments, arms: Sequence[Arm]) -> Trials:
+    """Refuses, before any boot, a change that would not be the one that is measured."""
+    presets = [arm.preset(project) for arm in arms]
+    for arm, preset in zip(arms, presets, strict=True):
+        kind = Arm(arm.name).preset(project).launch.kind
+        if kind in ("image", "url") and any(override.startswith(PIP_VLLM) for override in arm.overrides):
+            fix = "set image= to that release's image" if kind == "image" else "use a preset that launches it"
+            raise InputError(
+                f"preset {arm.name}: vllm= installs with pip, and this preset has launch.{kind}; {fix}"
+            )
+        require_delivery(presets[0], preset)
+        for at in range(len(arm.overrides)) if preset.launch.url and arm is not arms[0] else ():
+            if arm.overrides[at] not in arms[0].overrides:
+                require_delivery(
+                    Arm(arm.name, arm.overrides[:at] + arm.overrides[at + 1 :]).preset(project), preset
+                )
+    plan = [
+        arguments.run.__name__,
+        [(arm.name, preset.settings) for arm, preset in zip(arms, presets, strict=True)],
+    ]
+    return Trials(project, arguments.pytest_args, plan, warn, arguments.fresh and not arguments.dry_run)
 
 
-def _write(lab: Lab, arguments: Arguments, a: Arm, b: Arm, outcome: Outcome) -> None:
-    presets = a.preset(lab.project), b.preset(lab.project)
-    logbook.write_entry(lab, arguments.run.__name__, *presets, arguments.metric, outcome, arguments.note)
+def _write(trials: Trials, arguments: Arguments, a: Arm, b: Arm, outcome: Outcome) -> None:
+    presets = a.preset(trials.project), b.preset(trials.project)
+    logbook.write_entry(trials, arguments.run.__name__, *presets, arguments.metric, outcome, arguments.note)
 
 
 def record(arguments: Arguments) -> int:
@@ -51,29 +89,32 @@ def record(arguments: Arguments) -> int:
 
     The baseline is written once, at the end, and only if every boot passed.
     """
-    project, arm = find_project(), Arm(arguments.name, _settings(arguments.set))
-    preset, lab = arm.preset(project), _lab(project, arguments, [arm])
+    project, arm = find_project(arguments.pytest_args), Arm(arguments.name, _settings(arguments.set))
+    preset, trials = arm.preset(project), _trials(project, arguments, [arm])
     read_baselines(project.baselines, preset.name)  # a damaged file should not cost five boots
     if arguments.boots < 1:
         raise InputError("--boots: must be at least 1")
     if arguments.dry_run:
         say(f"would boot {arm} {arguments.boots} times")
         return 0
-    lab.planned, boots = arguments.boots, []
-    for _ in range(arguments.boots):
-        boots.append(lab.boot(arm, "full"))
-        if failed := boots[-1].failure():
-            lab.finish()
-            say(
-                f"{failed.key} failed: {failed.message}\n{preset.name}: {boots[-1].verdict}. Nothing was recorded; see {lab.evidence}"
-            )
-            return 1
-    scope = recording.Scope(
-        bool(lab.last_run and lab.last_run.partial), [project.library.folder.parent, project.root]
+
+    def show(result: PresetResult) -> None:
+        say("\n".join([*terminal.summary(result, False), ""]))
+
+    boots = trials.run(lambda: take_boots(trials, arm, arguments.boots, show))
+    if boots[0].verdict.fails:
+        trials.finish()
+        say(f"{preset.name}: {boots[0].verdict}. Nothing was recorded; see {trials.evidence}")
+        return 1
+    baseline, notes = recording.record(
+        project.baselines, boots, preset, extend=arguments.extend, prune=arguments.prune
     )
-    notes = recording.record(project.baselines, boots, preset.gate, extend=arguments.extend, scope=scope)
-    lab.finish()
-    say("\n".join(notes))
+    trials.finish()
+    say(
+        "\n".join(
+            ["What the gate will see:", *aligned(baseline_rows(baseline, preset), right=(2, 3, 4)), *notes]
+        )
+    )
     return 0
 
 
@@ -81,47 +122,48 @@ def ab(arguments: Arguments) -> int:
     """Is B better than A? Boots both in ABBA order, and gives one verdict."""
     if not arguments.b and not arguments.set:
         raise InputError("name a second preset, or give the change with --set KEY=VALUE")
-    project, question = find_project(), _question(arguments)
+    project = find_project(arguments.pytest_args)
+    goal = _goal(project, arguments)
     a, b = Arm(arguments.a), Arm(arguments.b or arguments.a, _settings(arguments.set))
-    lab = _lab(project, arguments, [a, b])
+    trials = _trials(project, arguments, [a, b])
     point_out_dead_ends(project, a, [b])
     if arguments.dry_run:
         say(
-            f"A: {a}\nB: {b}\nwould take {min(abba.FIRST_LOOK, question.max_boots)} to {question.max_boots} boots; 2 if B is broken"
+            f"A: {a}\nB: {b}\nwould take {min(abba.FIRST_LOOK, goal.max_boots)} to {goal.max_boots} boots; 2 if B is broken"
         )
         return 0
-    lab.planned = question.max_boots
-    outcome = run_ab(lab, a, b, question)
-    _write(lab, arguments, a, b, outcome)
-    lab.finish()
+    trials.planned = goal.max_boots
+    outcome = trials.run(lambda: run_ab(trials, a, b, goal))
+    _write(trials, arguments, a, b, outcome)
+    trials.finish()
     say(
-        f"A: {a}\nB: {b}\nevidence from {lab.boots} boots: {lab.evidence}\n{outcome.verdict}: {outcome.reason}"
+        f"A: {a}\nB: {b}\nevidence from {trials.boots} boots: {trials.evidence}\n{outcome.verdict}: {outcome.reason}"
     )
     return EXIT_CODES[outcome.verdict]
 
 
 def sweep(arguments: Arguments) -> int:
     """Try many values of some keys, and confirm the best on fresh boots."""
-    project, question, base = (
-        find_project(),
-        _question(arguments),
-        Arm(arguments.name, _settings(arguments.set)),
-    )
+    project = find_project(arguments.pytest_args)
+    goal, base = _goal(project, arguments), Arm(arguments.name, _settings(arguments.set))
     points = points_of([axis(text) for text in arguments.vary], grid=not arguments.one_at_a_time)
-    lab = _lab(project, arguments, [base, *(base.plus(*point) for point in points)])
-    search = Sweep(lab, base, points, question)
+    trials = _trials(project, arguments, [base, *(base.plus(*point) for point in points)])
+    search = Sweep(trials, base, points, goal)
     point_out_dead_ends(project, base, [point.arm for point in search.points[1:]])
     if arguments.dry_run:
         say("\n".join(point.label for point in search.points))
-        say(f"would take {len(search.points) + 1} to {lab.planned} boots for {len(search.points)} points")
+        say(f"would take {len(search.points) + 1} to {trials.planned} boots for {len(search.points)} points")
         return 0
-    challenger = search.run()
-    rows = [["point", question.metric, "ttft_ms", "front", "boots", "verdict", ""]]
+
+    def screen() -> tuple[Sweep, Point | None]:
+        return (fresh := Sweep(trials, base, points, goal)), fresh.run()
+
+    search, challenger = trials.run(screen)
+    rows = [["point", goal.metric, "ttft_ms", "front", "boots", "verdict", ""]]
     for point in search.points:
-        outcome = point.outcome or Outcome("base", "")
-        if point.outcome:
+        if outcome := point.outcome:
             outcome.version = search.base.boots[0].identity.get("version")
-            _write(lab, arguments, base, point.arm, outcome)
+            _write(trials, arguments, base, point.arm, outcome)
         figures = [number(value) if value else "" for value in (point.value, point.latency_ms)]
         rows.append(
             [
@@ -129,20 +171,20 @@ def sweep(arguments: Arguments) -> int:
                 *figures,
                 "*" * point.on_front,
                 str(len(point.boots)),
-                outcome.verdict,
-                outcome.reason.split("\n")[0][:110],
+                outcome.verdict if outcome else "base",
+                outcome.reason.split("\n")[0][:130] if outcome else "",
             ]
         )
-    lab.finish()
+    trials.finish()
     say("\n".join(aligned(rows, right=(1, 2, 4))))
     say(
-        f"(front: no valid point is better in both {question.metric} and ttft_ms)\nevidence from {lab.boots} boots: {lab.evidence}"
+        f"(front: no valid point is better in both {goal.metric} and ttft_ms)\nevidence from {trials.boots} boots: {trials.evidence}"
     )
     if challenger and challenger.outcome:
         say(f"{challenger.outcome.verdict}: {challenger.label}: {challenger.outcome.reason}")
         return EXIT_CODES[challenger.outcome.verdict]
     say(f"no-win: no valid point beat {base} as it is")
-    return EXIT_CODES["no-win"]
+    return EXIT_CODES[Verdict.NO_WIN]
 
 
 def bisect(arguments: Arguments) -> int:
@@ -151,7 +193,8 @@ def bisect(arguments: Arguments) -> int:
         raise InputError(
             "name a bad preset, or give ordered values with --over KEY=good,...,bad; one of the two"
         )
-    project, question, good = find_project(), _question(arguments), Arm(arguments.good)
+    project = find_project(arguments.pytest_args)
+    goal, good = _goal(project, arguments), Arm(arguments.good)
     ordered = axis(arguments.over) if arguments.over else []
     ends = [good.plus(value) for value in ordered] or [good, Arm(arguments.bad)]
     count = (
@@ -161,31 +204,37 @@ def bisect(arguments: Arguments) -> int:
         raise InputError(
             "the two ends have the same model, flags, env and launcher, so there is nothing to bisect"
         )
-    lab = _lab(project, arguments, ends)
-    lab.planned = bisecting.most_boots(count)
+    trials = _trials(project, arguments, ends)
+    trials.planned = bisecting.most_boots(count)
     if arguments.dry_run:
         say(
-            f"{count} candidates; would take up to {lab.planned} boots for one culprit, and about {lab.planned - 2} more for each other"
+            f"{count} candidates; would take up to {trials.planned} boots for one culprit, and about {trials.planned - 2} more for each other"
         )
         return 0
     if ordered:
-        symptom, last_good, first_bad = bisecting.bisect_ordered(lab, good, ordered, question)
+        symptom, last_good, first_bad = trials.run(
+            lambda: bisecting.bisect_ordered(trials, good, ordered, goal)
+        )
         before, after = ends[last_good], ends[first_bad]
         skipped = (
             f"; these did not boot, and could be it too: {', '.join(ordered[last_good + 1 : first_bad])}"
         )
         finding = f"first bad: {ordered[first_bad]} (last good: {ordered[last_good]}){skipped if first_bad - last_good > 1 else ''}"
     else:
-        symptom, culprits = bisecting.bisect_settings(lab, good, ends[1], question)
+        symptom, culprits = trials.run(lambda: bisecting.bisect_settings(trials, good, ends[1], goal))
         before, after = good, good.plus(*culprits)
         finding = f"{'culprit' if len(culprits) == 1 else 'culprits, only together'}: {' '.join(culprits)}"
-    _write(lab, arguments, before, after, Outcome(symptom.kind, symptom.description, {"boots": lab.boots}))
-    lab.finish()
-    say(f"{symptom.kind}: {symptom.description}\nevidence from {lab.boots} boots: {lab.evidence}\n{finding}")
+    outcome = symptom.outcome
+    outcome.numbers["boots"] = trials.boots
+    _write(trials, arguments, before, after, outcome)
+    trials.finish()
+    say(
+        f"{outcome.verdict}: {outcome.reason}\nevidence from {trials.boots} boots: {trials.evidence}\n{finding}"
+    )
     return 0
 
 
-def _add_question(parser: argparse.ArgumentParser) -> None:
+def _add_goal(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metric", default="decode_tps", help="the one metric that decides (default: decode_tps)"
     )
@@ -220,6 +269,7 @@ def register(commands: Commands) -> None:
     recorder.add_argument(
         "--extend", action="store_true", help="add the boots to the baseline, rather than replace it"
     )
+    recorder.add_argument("--prune", action="store_true", help="drop the entries that no test measured")
     comparer.add_argument("a", metavar="A", help="the control")
     comparer.add_argument("b", metavar="B", nargs="?", help="default: A, with the changes of --set")
     add_set(comparer, "change a key in B")
@@ -239,7 +289,7 @@ def register(commands: Commands) -> None:
         "--over", metavar="KEY=good,...,bad", help="ordered values, such as image=... or vllm=..."
     )
     for parser in (comparer, sweeper, bisector):
-        _add_question(parser)
+        _add_goal(parser)
     for parser in (comparer, sweeper):
         parser.add_argument(
             "--max-boots",

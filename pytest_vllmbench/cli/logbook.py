@@ -7,7 +7,7 @@ import msgspec
 from ..experiments import log as logbook
 from ..experiments import promote as promotion
 from ..experiments.ab import EXIT_CODES
-from ..experiments.trials import Arm, Project
+from ..experiments.project import Arm, Project
 from ..records.results import Experiment
 from ..reports import markdown
 from .common import Arguments, Commands, command, emit, find_project, say, warn_all

@@ -21,7 +21,7 @@ from ..presets.render import RENDERERS
 from ..presets.schema import Preset
 from ..presets.yamlfile import FILE_LIMIT, dump_yaml
 from ..redact import MASK, is_secret_name, scrub_data
-from ..reports.tables import aligned
+from ..reports.tables import aligned, number
 from ..servers import preflight as checks
 from ..servers.snapshot import snapshot as take_snapshot
 from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
@@ -165,7 +165,12 @@ def recommend(arguments: Arguments) -> None:
     say(
         "\n".join(
             aligned(
-                ranking(project, tagged, arguments.metric or METRIC_OF.get(arguments.workload, "decode_tps"))
+                ranking(
+                    project,
+                    tagged,
+                    arguments.metric or METRIC_OF.get(arguments.workload, "decode_tps"),
+                    number,
+                )
             )
         )
     )

@@ -1,18 +1,20 @@
 """The commands that read stored runs. None needs a server."""
 
 import json
+import os
 from pathlib import Path
 
 import msgspec
 
 from ..errors import InputError
 from ..experiments.log import read_log
-from ..gate.compare import compare as compare_results
-from ..gate.verdict import Tally
+from ..gate.compare import compare_runs
+from ..gate.decision import Policy
 from ..importers import results as imports
 from ..presets.schema import Preset
 from ..records.catalog import HEADLINE
 from ..records.results import RunResult
+from ..records.verdicts import Verdict
 from ..reports import exports, github, html, terminal
 from ..reports.history import series_of, sparkline
 from ..reports.tables import aligned, number, short
@@ -31,35 +33,33 @@ def report(arguments: Arguments) -> None:
 
 
 def compare(arguments: Arguments) -> int:
-    """Compare two stored runs by the gate's rule. Exits with 1 on a regression, or if nothing compares."""
-    project = find_project()
+    """Compare two stored runs by the gate's own decision. Exits with 1 if that fails, or if nothing compares."""
+    project, policy = find_project(), Policy.of_gate(os.environ, arguments.strict)
     old, new = (project.store.load(name) for name in (arguments.old, arguments.new))
     earlier = {result.name: result for result in old.presets}
     pairs = [(earlier[result.name], result) for result in new.presets if result.name in earlier]
     if not pairs and len(old.presets) == len(new.presets) == 1:
         pairs = [(old.presets[0], new.presets[0])]
-    problems = []
+    elif alone := earlier.keys() ^ {result.name for result in new.presets}:
+        say(f"in only one of the runs, and not compared: {', '.join(sorted(alone))}")
+    results = []
     for before, after in pairs:
         preset = (
             project.library.load(after.name)
             if after.name in project.library.names()
             else Preset(name=after.name)
         )
-        problems += compare_results(before, after, preset)
-        say(
-            "\n".join(
-                [
-                    f"{before.name} in {old.id} -> {after.name} in {new.id}",
-                    *terminal.summary(after, arguments.all or new.mode == "import"),
-                ]
-            )
-        )
-    if not any(
-        Tally.of(after).compared or any(m.comparisons for m in after.measurements()) for _, after in pairs
-    ):
-        problems.append("nothing was compared: the runs share no test, workload and machine")
-    say("\n".join(problems) or "no regression")
-    return int(bool(problems))
+        results.append(result := compare_runs(before, after, preset, policy))
+        say(f"{before.name} in {old.id} -> {after.name} in {new.id}")
+        say("\n".join(terminal.summary(result, arguments.all or new.mode == "import")))
+    say("\n".join(f"{result.name}: {result.verdict}" for result in results))
+    measured = [found for result in results for found in result.measurements()]
+    if not any(found.comparisons or found.compared_cases for found in measured):
+        say("nothing was compared: the runs share no test, workload and machine")
+        return 1
+    if all(result.verdict is Verdict.PASS for result in results):
+        say("no regression")
+    return max(result.decision.exit_code for result in results)
 
 
 def history(arguments: Arguments) -> None:
@@ -83,7 +83,7 @@ def history(arguments: Arguments) -> None:
             )
         )
     )
-    series = series_of(entries, arguments.metric or HEADLINE)
+    series = series_of(entries, arguments.metric or HEADLINE, own=not arguments.metric)
     rows = [
         [
             s.preset,
@@ -168,6 +168,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("old", metavar="OLD", help=_RUN_HELP)
     parser.add_argument("new", metavar="NEW")
     parser.add_argument("--all", action="store_true", help="show every metric")
+    parser.add_argument(
+        "--strict", action="store_true", help="also fail on what is unchecked or inconclusive"
+    )
     parser = command(commands, "history", history)
     parser.add_argument("preset", nargs="?", metavar="PRESET")
     parser.add_argument("--metric", action="append", help="repeatable; default: the headline metrics")

@@ -25,6 +25,8 @@ QUICK = 10.0
 
 
 class Refused(ServerError):
+    """The server answered, with an error status."""
+
     def __init__(self, url: str, status: int, body: bytes) -> None:
         hint = "; set client.api_key to ${VARIABLE}, or export VLLM_API_KEY" if status == 401 else ""
         super().__init__(f"{url} answered HTTP {status}: {error_message(body)}{hint}")
@@ -43,6 +45,8 @@ def retry_wait(header: str | None, attempt: int) -> float:
 
 
 class Control:
+    """An HTTP client for the calls that are not timed."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         parts = urlsplit(endpoint.url)
         self.api = parts._replace(query="").geturl().rstrip("/")

@@ -15,7 +15,7 @@ from ..errors import InvalidMeasurement
 from ..files import MIB
 from ..records.raw import Batch, ClientLoad, Endpoint, Reply, Request
 from .stream import parse
-from .wire import Connection, Exchange, encode
+from .wire import Exchange, Wire, encode
 
 IDLE_LIMIT = 2.5  # uvicorn closes an idle socket after 5 s
 TICK = 0.02
@@ -36,21 +36,23 @@ def raise_file_limit(connections: int) -> None:
 
 
 class _Load:
+    """Sends one batch, and watches its deadlines and its own lag."""
+
     def __init__(self, endpoint: Endpoint, requests: list[Request], concurrency: int | None) -> None:
         self.endpoint, self.requests, self.concurrency = endpoint, requests, concurrency
         self.payloads = [encode(endpoint, request) for request in requests]
         parts = urlsplit(endpoint.url)
         self.tls = ssl.create_default_context(cafile=endpoint.ca_file) if parts.scheme == "https" else None
         self.host, self.port = parts.hostname or "", parts.port or (443 if self.tls else 80)
-        self.connections: set[Connection] = set()
-        self.idle: list[Connection] = []
+        self.connections: set[Wire] = set()
+        self.idle: list[Wire] = []
         self.results: dict[int, Exchange | Reply] = {}
         self.lags: list[float] = []
         self.unparsed = self.retries = 0
         self.gave_up: str | None = None
 
-    async def connect(self) -> Connection:
-        opening = asyncio.get_running_loop().create_connection(Connection, self.host, self.port, ssl=self.tls)
+    async def connect(self) -> Wire:
+        opening = asyncio.get_running_loop().create_connection(Wire, self.host, self.port, ssl=self.tls)
         _, connection = await asyncio.wait_for(opening, self.endpoint.stall)
         self.connections.add(connection)
         return connection
@@ -60,11 +62,11 @@ class _Load:
         for done in range(0, count, 128):
             wave = [self.connect() for _ in range(min(128, count - done))]
             opened = await asyncio.gather(*wave, return_exceptions=True)
-            self.idle += [found for found in opened if isinstance(found, Connection)]
+            self.idle += [found for found in opened if isinstance(found, Wire)]
         for connection in self.idle:
             connection.idle_since = perf_counter()
 
-    def reuse(self) -> Connection | None:
+    def reuse(self) -> Wire | None:
         while self.idle:
             connection = self.idle.pop()
             if connection.open and perf_counter() - connection.idle_since < IDLE_LIMIT:

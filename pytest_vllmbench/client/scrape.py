@@ -13,6 +13,7 @@ _COUNTERS = {
     "vllm:num_preemptions_total": "preemptions",
     "vllm:prefix_cache_queries_total": "cache_queries",
     "vllm:prefix_cache_hits_total": "cache_hits",
+    "vllm:external_prefix_cache_hits_total": "external_cache_hits",
     "vllm:gpu_prefix_cache_queries_total": "cache_queries",
     "vllm:gpu_prefix_cache_hits_total": "cache_hits",
     "vllm:spec_decode_num_drafts_total": "drafts",
@@ -37,6 +38,8 @@ _WANTED = (*_COUNTERS, *_GAUGES, _CACHE_CONFIG)
 
 @dataclass(frozen=True)
 class Scrape:
+    """One reading of /metrics."""
+
     counters: dict[str, float] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
     cache_config: dict[str, str] = field(default_factory=dict)

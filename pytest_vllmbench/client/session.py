@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..errors import InvalidMeasurement, NotApplicable, ServerError
-from ..records.raw import Batch, Endpoint, Engine, Message, Prompt, Reply, Request, digest
+from ..errors import NotApplicable, ServerError
+from ..records.findings import Code, Flawed
+from ..records.raw import Batch, Endpoint, Engine, Message, Prompt, Reply, Request, ToolCall, digest
 from .control import RETRIES, Control, Refused, retry_wait
 from .processes import send_spread
 from .scrape import Scrape
@@ -22,6 +23,8 @@ BUSY_SHARE = 0.7
 
 @dataclass
 class Session:
+    """Talks to one model on one server."""
+
     endpoint: Endpoint
     control: Control
     model: str
@@ -95,9 +98,10 @@ class Session:
             if quiet == IDLE_POLLS:
                 return True
             if in_flight and time.monotonic() > deadline:
-                raise InvalidMeasurement(
-                    f"busy_server: {in_flight:g} other requests were still running or waiting after "
-                    f"{limit:g} s; stop the other client, or raise timeouts.idle"
+                raise Flawed(
+                    Code.BUSY_SERVER,
+                    f"{in_flight:g} other requests were still running or waiting after "
+                    f"{limit:g} s; stop the other client, or raise timeouts.idle",
                 )
             time.sleep(interval)
         return False
@@ -148,16 +152,28 @@ class Session:
             time.sleep(max(retry_wait(replies[index].retry_after, attempt) for index in pending))
         for reply in replies.values():
             if reply.error:
-                raise InvalidMeasurement(f"failed_request: {reply.error}")
+                raise Flawed(Code.FAILED_REQUEST, reply.error, reply.timed_out)
         return list(replies.values())
 
-    def ask_whole(self, request: Request) -> dict[str, Any]:
-        """The first choice of a response that is not streamed."""
+    def ask_whole(self, request: Request) -> Reply:
+        """An untimed request that is not streamed."""
         body = {name: value for name, value in request.body.items() if not name.startswith("stream")}
+        sent = time.perf_counter()
         choices = self.control.call(f"{self.control.api}/{request.route}", body).get("choices")
         if not choices:
-            raise InvalidMeasurement("failed_request: the response has no choices")
-        return dict(choices[0])
+            raise Flawed(Code.FAILED_REQUEST, "the response has no choices")
+        message = choices[0].get("message") or {}
+        functions = [call.get("function") or {} for call in message.get("tool_calls") or []]
+        reply = Reply(
+            sent,
+            time.perf_counter(),
+            text=message.get("content") or "",
+            reasoning=message.get("reasoning") or message.get("reasoning_content") or "",
+            tool_calls=[ToolCall(f.get("name") or "", f.get("arguments") or "") for f in functions],
+            finish_reason=choices[0].get("finish_reason"),
+        )
+        self.on_batch(Batch([request], [reply], sent))
+        return reply
 
     def tokenize(self, prompt: list[Message] | str) -> list[int]:
         """The token ids that the model would see: messages go through the chat template."""

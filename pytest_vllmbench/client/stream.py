@@ -14,16 +14,22 @@ EVENT_LIMIT = 16 * MIB
 
 
 class _Function(Struct, gc=False):
+    """The name and arguments of a tool call, as far as they have come."""
+
     name: str | None = None
     arguments: str | None = None
 
 
 class _ToolDelta(Struct, gc=False):
+    """A piece of one tool call."""
+
     index: int = 0
     function: _Function | None = None
 
 
 class _Delta(Struct, gc=False):
+    """What a chat chunk adds."""
+
     content: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -31,6 +37,8 @@ class _Delta(Struct, gc=False):
 
 
 class _Choice(Struct, gc=False):
+    """The output in one chunk."""
+
     delta: _Delta | None = None
     text: str | None = None
     finish_reason: str | None = None
@@ -39,16 +47,22 @@ class _Choice(Struct, gc=False):
 
 
 class _Details(Struct, gc=False):
+    """The part of usage that counts cached tokens."""
+
     cached_tokens: int | None = None
 
 
 class _Usage(Struct, gc=False):
+    """The server's token counts."""
+
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
 
 
 class _Event(Struct, gc=False):
+    """One data line of a stream."""
+
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     prompt_token_ids: list[int] | None = None
@@ -56,7 +70,7 @@ class _Event(Struct, gc=False):
 
 
 class _Broken(Exception):
-    pass
+    """The stream cannot be read any further."""
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -109,6 +123,8 @@ def _reassembled(exchange: Exchange) -> Iterator[tuple[float, bytes]]:
 
 
 class _Reader:
+    """Adds up the events of one stream."""
+
     def __init__(self) -> None:
         self.first_response: float | None = None
         self.first_answer: float | None = None

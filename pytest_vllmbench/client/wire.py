@@ -57,7 +57,9 @@ class Exchange:
         self.timed_out = False
 
 
-class Connection(asyncio.Protocol):
+class Wire(asyncio.Protocol):
+    """One HTTP connection, which stamps each piece of a response as it arrives."""
+
     transport: asyncio.Transport
 
     def __init__(self) -> None:

@@ -1,30 +1,34 @@
 """Is B better than A? Boots in ABBA order until the answer is clear or the budget is spent."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import expm1
 
 from ..errors import InputError
 from ..gate import abba
-from ..presets.schema import Gate
-from ..records.catalog import lower_is_better
+from ..presets.schema import Gate, Preset
 from ..records.results import PresetResult
-from .evidence import Boots, Scores, changed_outputs, fault, scores
-from .trials import Arm, Lab
+from ..records.verdicts import Verdict
+from .outcome import Boots, Control, Outcome
+from .project import Arm
+from .scores import Scores, scores
+from .trials import Trials
 
 GUARDS = ("decode_tps", "output_tps", "ttft_ms", "goodput_rps")
 EXIT_CODES = {
-    "win": 0,
-    "no-win": 10,
-    "inconclusive": 11,
-    "regression": 12,
-    "diagnostic-only": 13,
-    "fast-but-invalid": 14,
-    "unstable": 15,
+    Verdict.WIN: 0,
+    Verdict.NO_WIN: 10,
+    Verdict.INCONCLUSIVE: 11,
+    Verdict.REGRESSION: 12,
+    Verdict.DIAGNOSTIC_ONLY: 13,
+    Verdict.FAST_BUT_INVALID: 14,
+    Verdict.UNSTABLE: 15,
 }
 
 
 @dataclass(frozen=True)
-class Question:
+class Goal:
+    """What an experiment is to improve, by how much at least, and at what cost."""
+
     metric: str = "decode_tps"
     tests: str = ""  # only keys with this in them
     margin: float = abba.MARGIN
@@ -35,17 +39,17 @@ class Question:
             raise InputError(f"--max-boots: must be a multiple of {abba.BLOCK}, for whole ABBA blocks")
 
 
-@dataclass
-class Outcome:
-    verdict: str
-    reason: str
-    numbers: dict[str, float] = field(default_factory=dict)
-    version: str | None = None  # what the live server said
+def _arm(boots: Boots, b: bool) -> list[PresetResult]:
+    return [result for boot, result in enumerate(boots) if abba.is_b(boot) == b]
 
 
-def _numbers(found: Scores, effect: abba.Effect) -> dict[str, float]:
-    boots = range(len(found.costs))
-    shift, reach = -effect.gain if lower_is_better(found.metric) else effect.gain, effect.reach(0.025)
+def _effect(found: Scores) -> abba.Effect:
+    return abba.effect(found.costs, found.sampling)
+
+
+def _numbers(found: Scores) -> dict[str, float]:
+    boots, effect = range(len(found.costs)), _effect(found)
+    shift, reach = -effect.gain if found.lower_is_better else effect.gain, effect.reach(0.025)
     return {
         "a": found.value([boot for boot in boots if not abba.is_b(boot)]),
         "b": found.value([boot for boot in boots if abba.is_b(boot)]),
@@ -56,65 +60,65 @@ def _numbers(found: Scores, effect: abba.Effect) -> dict[str, float]:
 
 
 def _describe(found: Scores) -> str:
-    n = _numbers(found, abba.effect(found.costs))
+    n = _numbers(found)
     return f"{found.metric} {n['a']:.4g} -> {n['b']:.4g}, {n['change']:+.1%} (95% interval {n['low']:+.1%} to {n['high']:+.1%})"
 
 
-def _broken_guard(boots: Boots, question: Question, gate: Gate) -> str:
+def _broken_guard(boots: Boots, goal: Goal, gate: Gate) -> Outcome | None:
+    """Over all tests together, a smaller loss shows than in any one of them."""
     guards = [
         scores(boots, name, synthetic=kind) for name in gate.metrics or GUARDS for kind in (False, True)
     ]
     present = [guard for guard in guards if guard and not guard.metric.startswith("acceptance")]
     for guard in present:
-        tolerance = gate.tolerances.get(guard.metric, max(gate.tolerance, question.margin))
-        if abba.effect(guard.costs).verdict(tolerance, abba.ALPHA / len(present)) == "regression":
-            return f"a guard got worse on {'synthetic' if guard.synthetic else 'real'} prompts: {_describe(guard)}"
-    return ""
+        tolerance = gate.tolerances.get(guard.metric, max(gate.tolerance, goal.margin))
+        if _effect(guard).verdict(tolerance, abba.ALPHA / len(present)) is Verdict.REGRESSION:
+            prompts = "synthetic" if guard.synthetic else "real"
+            return Outcome(Verdict.REGRESSION, f"a guard got worse on {prompts} prompts: {_describe(guard)}")
+    return None
 
 
-def decide(boots: Boots, question: Question, gate: Gate) -> tuple[Outcome, bool]:
+def _look(boots: Boots, goal: Goal, a: Preset, b: Preset) -> tuple[Outcome, bool]:
     """The outcome of whole ABBA blocks, and whether more boots could change it."""
-    if (found := scores(boots, question.metric, question.tests)) is None:
+    if (found := scores(boots, goal.metric, goal.tests)) is None:
         return Outcome(
-            "inconclusive", f"no test has a valid {question.metric} for one workload in every boot"
+            Verdict.INCONCLUSIVE, f"no test has a valid {goal.metric} for one workload in every boot"
         ), False
-    effect = abba.effect(found.costs)
-    verdict, reason = effect.verdict(question.margin), _describe(found)
-    unsure = verdict == "inconclusive"
-    arms = [[result for boot, result in enumerate(boots) if abba.is_b(boot) == arm] for arm in (False, True)]
-    changed = changed_outputs(*arms) if gate.outputs != "off" else ""
-    if verdict != "regression" and (guard := _broken_guard(boots, question, gate)):
-        verdict, reason, unsure = "regression", f"{reason}; {guard}", False
-    elif verdict != "regression" and changed and gate.outputs == "fail":
-        verdict = "diagnostic-only"
-    elif verdict == "win" and found.synthetic:
-        verdict, reason = (
-            "inconclusive",
-            f"{reason}, on synthetic prompts alone, which is no win; add vllm_bench.realistic()",
+    control, others = Control(_arm(boots, False), a), _arm(boots, True)
+    verdict, reason = _effect(found).verdict(goal.margin), _describe(found)
+    unsure, changed = verdict is Verdict.INCONCLUSIVE, control.changed_outputs(others, b)
+    if verdict is Verdict.REGRESSION:
+        pass
+    elif loss := _broken_guard(boots, goal, b.gate) or control.lasting(others, b):
+        verdict, reason, unsure = loss.verdict, f"{reason}; {loss.reason}", False
+    elif changed and b.gate.outputs == "fail":
+        verdict = Verdict.DIAGNOSTIC_ONLY
+    elif verdict is Verdict.WIN and found.synthetic:
+        verdict = Verdict.INCONCLUSIVE
+        reason += ", on synthetic prompts alone, which is no win; add vllm_bench.realistic()"
+    return Outcome(verdict, f"{reason}; {changed}" if changed else reason, _numbers(found)), unsure
+
+
+def outcome_so_far(boots: Boots, goal: Goal, a: Preset, b: Preset) -> Outcome | None:
+    """The outcome after these boots, or None while another is needed."""
+    if abba.is_b(len(boots) - 1):
+        if fault := Control(_arm(boots, False), a).fault(boots[-1], b):
+            return fault
+    elif fault := Control([], a).fault(boots[-1], a):
+        return Outcome(Verdict.INCONCLUSIVE, f"the control, A, is broken: {fault.reason}")
+    if len(boots) == 1 and scores(boots, goal.metric, goal.tests) is None:
+        return Outcome(
+            Verdict.INCONCLUSIVE, f"no test gives a valid {goal.metric}; check --metric and the suites"
         )
-    return Outcome(verdict, f"{reason}; {changed}" if changed else reason, _numbers(found, effect)), unsure
+    if len(boots) % abba.BLOCK or len(boots) < min(abba.FIRST_LOOK, goal.max_boots):
+        return None
+    outcome, unsure = _look(boots, goal, a, b)
+    return None if unsure and len(boots) < goal.max_boots else outcome
 
 
-def run_ab(lab: Lab, a: Arm, b: Arm, question: Question) -> Outcome:
-    gate = b.preset(lab.project).gate
-    boots: list[PresetResult] = []
-    while True:
-        testing_b = abba.is_b(len(boots))
-        controls = [result for boot, result in enumerate(boots) if testing_b and not abba.is_b(boot)]
-        boots.append(lab.boot(b if testing_b else a))
-        outcome, unsure = None, False
-        if broken := fault(boots[-1], controls):
-            outcome = (
-                Outcome(*broken)
-                if testing_b
-                else Outcome("inconclusive", f"the control, A, is broken: {broken[1]}")
-            )
-        elif len(boots) == 1 and scores(boots, question.metric, question.tests) is None:
-            outcome = Outcome(
-                "inconclusive", f"no test gives a valid {question.metric}; check --metric and the suites"
-            )
-        elif len(boots) % abba.BLOCK == 0 and len(boots) >= min(abba.FIRST_LOOK, question.max_boots):
-            outcome, unsure = decide(boots, question, gate)
-        if outcome and not (unsure and len(boots) < question.max_boots):
-            outcome.numbers["boots"], outcome.version = len(boots), boots[0].identity.get("version")
-            return outcome
+def run_ab(trials: Trials, a: Arm, b: Arm, goal: Goal) -> Outcome:
+    presets, boots = (a.preset(trials.project), b.preset(trials.project)), [trials.boot(a)]
+    while (outcome := outcome_so_far(boots, goal, *presets)) is None:
+        boots.append(trials.boot(b, control=boots[0]) if abba.is_b(len(boots)) else trials.boot(a))
+    outcome.numbers["boots"], outcome.version = len(boots), boots[0].identity.get("version")
+    return outcome

@@ -9,10 +9,12 @@ from typing import Any
 from ..errors import InputError
 from ..presets.flags import as_text, flatten, merge, nest
 from ..presets.schema import Preset
-from ..records.results import PresetResult
-from .ab import Question
-from .evidence import changed_outputs, fault, scores
-from .trials import Arm, Lab
+from ..records.verdicts import Verdict
+from .ab import Goal
+from .outcome import Control, Outcome
+from .project import Arm
+from .scores import scores
+from .trials import Trials
 
 CLEAR = 3.0
 Answer = bool | None  # None: that one cannot tell
@@ -77,59 +79,60 @@ def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
 class Symptom:
     """What is wrong with the bad end, and whether another boot has it too."""
 
-    def __init__(self, good: PresetResult, bad: PresetResult, question: Question, preset: Preset) -> None:
-        if broken := fault(good):
-            raise InputError(f"the good end fails too: {broken[1]}")
-        self._good, self._question, self._halfway = good, question, 0.0
-        found = scores([good, bad], question.metric, question.tests, preset.gate.drift)
-        if broken := fault(bad, [good]):
-            self.kind, self.description = broken
-        elif found and found.costs[1] - found.costs[0] > max(CLEAR * found.noise, log(1 + question.margin)):
+    def __init__(self, trials: Trials, good: Arm, bad: Arm, goal: Goal) -> None:
+        self._trials, self._goal, self._halfway = trials, goal, 0.0
+        self._preset = preset = good.preset(trials.project)
+        self._good = trials.boot(good)
+        if broken := Control([], preset).fault(self._good, preset):
+            raise InputError(f"the good end fails too: {broken.reason}")
+        self._control, result = Control([self._good], preset), trials.boot(bad, control=self._good)
+        found = scores([self._good, result], goal.metric, goal.tests, preset.gate.drift)
+        if broken := self._control.fault(result, preset):
+            self.outcome = broken
+        elif found and found.costs[1] - found.costs[0] > max(CLEAR * found.noise, log(1 + goal.margin)):
             self._halfway = (found.costs[1] - found.costs[0]) / 2
-            self.kind, self.description = (
-                "regression",
-                f"{question.metric} goes from {found.value([0]):.4g} to {found.value([1]):.4g}",
-            )
-        elif preset.gate.outputs != "off" and (changed := changed_outputs([good], [bad])):
-            self.kind, self.description = "diagnostic-only", changed
+            moved = f"{goal.metric} goes from {found.value([0]):.4g} to {found.value([1]):.4g}"
+            self.outcome = Outcome(Verdict.REGRESSION, moved)
+        elif changed := self._control.changed_outputs([result], preset):
+            self.outcome = Outcome(Verdict.DIAGNOSTIC_ONLY, changed)
         else:
             raise InputError(
-                "the bad end passes, and is not clearly slower in one boot; use `vllmbench ab` for a small loss"
+                "the bad end passes, and is not clearly slower in one boot; an A/B finds a small loss"
             )
-        self._boots = bool(bad.identity)
+        self._boots = bool(result.identity)
 
-    def shows_in(self, result: PresetResult) -> Answer:
-        broken = fault(result, [self._good])
+    def shows_in(self, arm: Arm) -> Answer:
+        result = self._trials.boot(arm, control=self._good)
         if self._boots and not result.identity:
             return None  # it did not boot, which is another fault
         if self._halfway:
-            found = scores([self._good, result], self._question.metric, self._question.tests)
+            found = scores([self._good, result], self._goal.metric, self._goal.tests)
             return found.costs[1] - found.costs[0] > self._halfway if found else None
-        if broken:
-            return True if broken[0] == self.kind else None
-        return self.kind == "diagnostic-only" and bool(changed_outputs([self._good], [result]))
+        if broken := self._control.fault(result, self._preset):
+            return True if broken.verdict is self.outcome.verdict else None
+        changed = self._control.changed_outputs([result], self._preset)
+        return self.outcome.verdict is Verdict.DIAGNOSTIC_ONLY and bool(changed)
 
 
-def bisect_settings(lab: Lab, good: Arm, bad: Arm, question: Question) -> tuple[Symptom, list[str]]:
+def bisect_settings(trials: Trials, good: Arm, bad: Arm, goal: Goal) -> tuple[Symptom, list[str]]:
     """The symptom, and the overrides that are enough to cause it."""
-    preset = good.preset(lab.project)
-    moves = differences(preset, bad.preset(lab.project))
+    preset = good.preset(trials.project)
+    moves = differences(preset, bad.preset(trials.project))
 
     def with_keys(keys: Sequence[str] | frozenset[str]) -> Arm:
         return good.plus(*(override for key in moves if key in keys for override in moves[key]))
 
+    with_keys(list(moves)).preset(trials.project)  # refuses what cannot be delivered, before any boot
     # The bad end runs with the good one's workload, so that their numbers compare.
-    symptom = Symptom(lab.boot(good), lab.boot(with_keys(list(moves))), question, preset)
-    is_bad = cache(lambda keys: len(keys) == len(moves) or symptom.shows_in(lab.boot(with_keys(keys))))
+    symptom = Symptom(trials, good, with_keys(list(moves)), goal)
+    is_bad = cache(lambda keys: len(keys) == len(moves) or symptom.shows_in(with_keys(keys)))
     return symptom, list(with_keys(smallest_set(list(moves), is_bad)).overrides[len(good.overrides) :])
 
 
 def bisect_ordered(
-    lab: Lab, base: Arm, settings: Sequence[str], question: Question
+    trials: Trials, base: Arm, settings: Sequence[str], goal: Goal
 ) -> tuple[Symptom, int, int]:
     """The symptom, and the positions of the last good and the first bad setting."""
     arms = [base.plus(setting) for setting in settings]
-    symptom = Symptom(lab.boot(arms[0]), lab.boot(arms[-1]), question, arms[0].preset(lab.project))
-    return symptom, *first_bad(
-        len(arms) - 1, cache(lambda position: symptom.shows_in(lab.boot(arms[position])))
-    )
+    symptom = Symptom(trials, arms[0], arms[-1], goal)
+    return symptom, *first_bad(len(arms) - 1, cache(lambda position: symptom.shows_in(arms[position])))

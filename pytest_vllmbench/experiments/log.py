@@ -1,24 +1,21 @@
 """The log of experiments: baselines/experiments.jsonl, a line for each."""
 
 import os
-import shutil
-from contextlib import suppress
 from pathlib import Path
 
-from ..errors import VllmbenchError
-from ..host.allocation import candidate_gpus
-from ..host.machine import local_machine
 from ..presets.flags import as_text
 from ..presets.schema import Preset
-from ..records.results import FORMAT, Experiment, Identity
+from ..records.results import FORMAT, Experiment
 from ..records.store import append_lines, new_id, now, read_lines
-from ..redact import scrub_data
-from ..servers.checkout import installed_version, source_identity
-from ..servers.identity import model_revision
-from .ab import Outcome
-from .trials import Lab, Project
+from ..records.verdicts import Verdict
+from ..redact import scrub, scrub_data
+from .ab import EXIT_CODES
+from .outcome import Outcome
+from .project import Project
+from .stack import stack_of
+from .trials import Trials
 
-DEAD_ENDS = ("no-win", "regression", "diagnostic-only", "fast-but-invalid", "unstable")
+DEAD_ENDS = set(EXIT_CODES) - {Verdict.WIN, Verdict.INCONCLUSIVE}
 LIVE_VERSION = "served.version"
 
 
@@ -39,37 +36,6 @@ def change_between(a: Preset, b: Preset) -> dict[str, list[str | None]]:
     }
 
 
-def _image_id(image: str) -> str | None:
-    from ..servers.container_engine import connect, engine_errors
-
-    with suppress(VllmbenchError), engine_errors("inspect"):
-        return str(connect().api.inspect_image(image)["Id"])
-    return None
-
-
-def stack_of(preset: Preset, project: Project) -> Identity:
-    """vLLM, driver, model and machine, as far as they can be told without a boot."""
-    launch, gpus = preset.launch, []
-    with suppress(VllmbenchError):
-        gpus = [] if launch.url else [sensor.gpu for sensor in candidate_gpus(preset)][: preset.gpus_needed]
-    stack = {
-        "model": preset.model,
-        "model.revision": model_revision(preset.model, preset.server.get("revision"), project.root)
-        if preset.model
-        else None,
-        "launch": launch.url or launch.image or " ".join(launch.requirements or preset.program),
-        "image.id": _image_id(launch.image) if launch.image else None,
-        "driver": next((gpu.driver for gpu in gpus), None),
-        "machine": None
-        if launch.url
-        else preset.host or local_machine(gpus, os.environ.get("VLLMBENCH_MACHINE")).name,
-    }
-    if launch.kind == "command" and (program := shutil.which(preset.program[0])):
-        env = os.environ | preset.env
-        stack |= {"version": installed_version(Path(program), env), **source_identity(Path(program), env)}
-    return dict(scrub_data({key: value for key, value in stack.items() if value}))
-
-
 def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
     """Earlier failures of any change, each with whether it was on the very stack that `base` has now."""
     stack = stack_of(base, project)
@@ -88,8 +54,10 @@ def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
     return found
 
 
-def write_entry(lab: Lab, kind: str, a: Preset, b: Preset, metric: str, outcome: Outcome, note: str) -> None:
-    project = lab.project
+def write_entry(
+    trials: Trials, kind: str, a: Preset, b: Preset, metric: str, outcome: Outcome, note: str
+) -> None:
+    project = trials.project
     entry = Experiment(
         FORMAT,
         id=new_id(),
@@ -99,11 +67,11 @@ def write_entry(lab: Lab, kind: str, a: Preset, b: Preset, metric: str, outcome:
         change=change_between(a, b),
         stack=stack_of(a, project) | ({LIVE_VERSION: outcome.version} if outcome.version else {}),
         verdict=outcome.verdict,
-        reason=outcome.reason,
+        reason=scrub(outcome.reason),
         metric=metric,
         numbers={name: float(f"{value:.5g}") for name, value in outcome.numbers.items()},
-        evidence=os.path.relpath(lab.evidence, project.root),
-        note=note,
+        evidence=scrub(os.path.relpath(trials.evidence, project.root)),
+        note=scrub(note),
     )
     if warning := append_lines(log_path(project), [entry]):
-        lab.say(f"warning: {warning}")
+        trials.say(f"warning: {warning}")

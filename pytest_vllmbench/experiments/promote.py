@@ -7,13 +7,17 @@ from typing import get_args
 from ..errors import InputError
 from ..files import read_text, write_atomically
 from ..gate.baseline import ENOUGH_BOOTS, baseline_path, read_baseline
+from ..gate.conclusion import decision_on
+from ..gate.decision import Policy
+from ..gate.reference import Reference
 from ..presets.layer import is_native
 from ..presets.lint import unpinned
 from ..presets.schema import Preset, Tier
 from ..presets.yamlfile import FILE_LIMIT, read_mapping
 from ..records.raw import digest
-from ..records.results import PresetResult, RunResult, configured, identity_changes
-from .trials import Project
+from ..records.results import PresetResult, RunResult
+from ..records.verdicts import Check, Verdict
+from .project import Project
 
 TIERS: tuple[str, ...] = get_args(Tier)
 BOOTS_NEEDED = {"candidate": 1, "validated": ENOUGH_BOOTS, "production": ENOUGH_BOOTS}
@@ -29,8 +33,13 @@ def _last_whole_run(project: Project, preset: Preset) -> tuple[RunResult, Preset
     for entry in reversed(project.store.history([])):
         with suppress(InputError):  # its folder may have been cleared
             run = project.store.load(entry.run) if entry.preset == preset.name else None
-            for result in run.presets if run and run.whole and not run.interrupted else ():
-                if run and result.name == preset.name and result.settings == digest(preset.settings):
+            for result in run.presets if run and run.whole else ():
+                if (
+                    run
+                    and not result.interrupted
+                    and result.name == preset.name
+                    and result.settings == digest(preset.settings)
+                ):
                     return run, result
     return None
 
@@ -44,28 +53,45 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
     if not (found := _last_whole_run(project, preset)):
         return [
             *missing,
-            f"a run of the full suites with these settings: `pytest suites/ --preset {preset.name}`",
+            f"a run of the full suites with these settings: `pytest suites/ --vllmbench-preset {preset.name}`",
         ]
     run, result = found
-    if failed := result.failure():
-        missing.append(f"a passing run: {failed.key} failed in {run.id}")
-    valid = [measurement for measurement in result.measurements() if not measurement.void]
-    if not any(measurement.quality for measurement in valid):
+    if not any(measurement.quality for measurement in result.trusted()):
         missing.append("a passed quality test")
-    if not any("output_tps" in measurement.metrics and not measurement.synthetic for measurement in valid):
+    if not any(
+        "output_tps" in measurement.metrics and not measurement.synthetic for measurement in result.trusted()
+    ):
         missing.append("a valid speed test on real prompts")
     baseline = read_baseline(baseline_path(project.baselines, result.machine.name, preset.name))
-    if (boots := baseline.boots if baseline else 0) < BOOTS_NEEDED[tier]:
+    entries, needed = baseline.entries if baseline else {}, BOOTS_NEEDED[tier]
+    key, boots = min(
+        ((key, entry.boots) for key, entry in entries.items()), key=lambda pair: pair[1], default=("", 0)
+    )
+    if boots < needed:
+        where = f" for {key}" if baseline and boots < baseline.boots else ""
         missing.append(
-            f"{BOOTS_NEEDED[tier]} recorded boot(s), and there are {boots}: `vllmbench record {preset.name}`"
+            f"{needed} recorded boot(s), and there are {boots}{where}: `vllmbench record {preset.name}`"
         )
-    stacks = baseline.stacks.values() if baseline else ()
-    if changes := [
-        c for stack in stacks for c in identity_changes(configured(stack), configured(result.identity))
-    ]:
+    reference = Reference(baseline, result.machine) if baseline else None
+    changes = [
+        c
+        for case in result.cases
+        if reference
+        for c in reference.setup_changes(case.key, result.identity_of(case))
+    ]
+    if changes := [change for change in dict.fromkeys(changes) if not change.startswith("boot.")]:
         missing.append(f"a baseline of this very setup; it differs in {'; '.join(changes[:3])}")
-    if tier == "production" and result.verdict != "pass":
-        missing.append(f"a later run that passes the gate; the last one is '{result.verdict}'")
+    # Only a gate run scores the baseline's text, and without a baseline the line above has said so.
+    unfair = {Check.RESCORING} if run.mode != "gate" else set()
+    unfair |= set() if reference else {Check.BASELINE}
+    decision = decision_on(
+        result, preset, reference, Policy(unchecked_fails=True), lambda due: due.check not in unfair
+    )
+    if failures := decision.failures or result.decision.failures:
+        missing.append(f"a passing run: in {run.id}, {failures[0]}")
+    if tier == "production" and not (result.verdict is decision.verdict is Verdict.PASS):
+        last = decision.verdict if result.verdict is Verdict.PASS else result.verdict
+        missing.append(f"a later run that passes the gate; the last one is '{last}'")
     return missing
 
 

@@ -1,6 +1,7 @@
 """Ranking the presets that fit this machine by what was recorded for them here."""
 
 import os
+from collections.abc import Callable
 from statistics import geometric_mean
 
 from ..errors import VllmbenchError
@@ -11,9 +12,8 @@ from ..host.machine import local_machine
 from ..presets.schema import Preset
 from ..records.catalog import lower_is_better
 from ..records.raw import digest
-from ..reports.tables import number
 from ..servers.preflight import gpus
-from .trials import Project
+from .project import Project
 
 # What a workload tag cares about most. Others rank by one stream's speed.
 METRIC_OF = {
@@ -43,7 +43,9 @@ def _recorded(project: Project, preset: Preset, metric: str) -> dict[str, float]
     }
 
 
-def ranking(project: Project, presets: list[Preset], metric: str) -> list[list[str]]:
+def ranking(
+    project: Project, presets: list[Preset], metric: str, number: Callable[[float], str]
+) -> list[list[str]]:
     measured: dict[str, dict[str, float]] = {}
     others = []
     for preset in presets:

@@ -7,15 +7,18 @@ from math import expm1, log
 from statistics import fmean
 
 from ..errors import InputError
-from ..presets.flags import as_text
+from ..presets.flags import as_text, words_of
 from ..presets.schema import Preset
 from ..presets.yamlfile import parse_yaml
-from ..records.catalog import lower_is_better
 from ..records.results import PresetResult
-from .ab import Outcome, Question, run_ab
-from .evidence import changed_outputs, fault, scores
-from .trials import Arm, Lab
+from ..records.verdicts import Verdict
+from .ab import Goal, run_ab
+from .outcome import Control, Outcome
+from .project import Arm
+from .scores import scores
+from .trials import Trials
 
+PIP_VLLM = "launch.requirements=[vllm=="
 MOST_POINTS = 256
 CLEAR = 3.0  # deviations behind the leader
 
@@ -23,8 +26,8 @@ CLEAR = 3.0  # deviations behind the leader
 def setting(key: str, value: str) -> str:
     """KEY=VALUE, where the key may be short: `vllm`, `image`, an ENV_NAME or a bare flag."""
     if key in ("vllm", "version"):
-        return f"launch.requirements=[vllm=={value}]"
-    if key.partition(".")[0] in Preset.model_fields:
+        return f"{PIP_VLLM}{value}]"
+    if not key.isupper() and "_".join(words_of(key.partition(".")[0])) in (*Preset.model_fields, "confirm"):
         return f"{key}={value}"
     return f"{'launch' if key == 'image' else 'env' if key.isupper() else 'server'}.{key}={value}"
 
@@ -54,6 +57,8 @@ def points_of(axes: Sequence[Sequence[str]], grid: bool) -> list[tuple[str, ...]
 
 @dataclass
 class Point:
+    """One combination of values, and how it has fared."""
+
     arm: Arm
     label: str
     boots: list[PresetResult] = field(default_factory=list)
@@ -65,53 +70,61 @@ class Point:
 
 
 class Sweep:
-    def __init__(self, lab: Lab, base: Arm, points: Sequence[tuple[str, ...]], question: Question) -> None:
-        self._lab, self._question = lab, question
-        preset = base.preset(lab.project)
-        self._gate, self._noise = preset.gate, 0.0
+    """Screens its points against the base, and gives the best one an A/B."""
+
+    def __init__(self, trials: Trials, base: Arm, points: Sequence[tuple[str, ...]], goal: Goal) -> None:
+        self._trials, self._goal = trials, goal
+        preset = base.preset(trials.project)
+        self._preset, self._gate, self._noise = preset, preset.gate, 0.0
+        self._lower_is_better = False
         self.base = Point(base, "as it is")
         self.points = [self.base]
         for point in points:
-            if base.plus(*point).preset(lab.project).settings == preset.settings:
+            if base.plus(*point).preset(trials.project).settings == preset.settings:
                 self.base.label = f"{' '.join(point)} (as it is)"
             else:
                 self.points.append(Point(base.plus(*point), " ".join(point)))
-        lab.planned = 2 * len(self.points) + question.max_boots
+        trials.planned = 2 * len(self.points) + goal.max_boots
 
     def _running(self) -> list[Point]:
         return [point for point in self.points[1:] if point.outcome is None]
 
     def _boot(self, point: Point) -> None:
-        point.boots.append(self._lab.boot(point.arm))
-        broken = fault(point.boots[-1], [] if point is self.base else self.base.boots)
+        controls = [] if point is self.base else self.base.boots
+        point.boots.append(self._trials.boot(point.arm, control=controls[0] if controls else None))
+        broken = Control(controls, self._preset).fault(
+            point.boots[-1], point.arm.preset(self._trials.project)
+        )
         if broken and point is self.base:
-            raise InputError(f"{point.arm} fails as it is, so there is nothing to compare with: {broken[1]}")
-        point.outcome = Outcome(*broken) if broken else None
+            raise InputError(
+                f"{point.arm} fails as it is, so there is nothing to compare with: {broken.reason}"
+            )
+        point.outcome = broken
         # Scored beside the base, so that both rest on the same tests.
-        both, question = [self.base.boots[0], *point.boots], self._question
-        if found := scores(both, question.metric, question.tests, self._gate.drift):
+        both, goal = [self.base.boots[0], *point.boots], self._goal
+        if found := scores(both, goal.metric, goal.tests, self._gate.drift):
             point.cost, point.value = (
                 fmean(found.costs[1:]) - found.costs[0],
                 found.value(range(1, len(both))),
             )
-            self._noise = max(self._noise, found.noise)
+            self._noise, self._lower_is_better = max(self._noise, found.noise), found.lower_is_better
         elif point is self.base:
-            raise InputError(f"no test gives a valid {question.metric}; check --metric and the suites")
+            raise InputError(f"no test gives a valid {goal.metric}; check --metric and the suites")
         elif not broken:
             point.outcome = Outcome(
-                "inconclusive", f"it has no valid {question.metric} on the base's workload"
+                Verdict.INCONCLUSIVE, f"it has no valid {goal.metric} on the base's workload"
             )
-        if latency := scores(both, "ttft_ms", question.tests):
+        if latency := scores(both, "ttft_ms", goal.tests):
             point.latency_ms = latency.value(range(1, len(both)))
 
     def _settle(self, point: Point, reason: str) -> None:
         behind = (point.cost or 0) - (self.base.cost or 0)
         verdict = (
-            "regression"
-            if behind > max(CLEAR * self._noise, log(1 + self._question.margin))
-            else "inconclusive"
+            Verdict.REGRESSION
+            if behind > max(CLEAR * self._noise, log(1 + self._goal.margin))
+            else Verdict.INCONCLUSIVE
         )
-        change = expm1(behind if lower_is_better(self._question.metric) else -behind)
+        change = expm1(behind if self._lower_is_better else -behind)
         numbers = {
             "a": self.base.value or 0,
             "b": point.value or 0,
@@ -121,9 +134,10 @@ class Sweep:
         point.outcome = Outcome(verdict, f"{reason}; {change:+.1%} against the base", numbers)
 
     def _drop_changed(self) -> None:
+        control = Control(self.base.boots, self._preset)
         for point in self._running() if self._gate.outputs == "fail" else ():
-            if changed := changed_outputs(self.base.boots, point.boots):
-                point.outcome = Outcome("diagnostic-only", changed)
+            if changed := control.changed_outputs(point.boots, point.arm.preset(self._trials.project)):
+                point.outcome = Outcome(Verdict.DIAGNOSTIC_ONLY, changed)
 
     def _drop_losers(self) -> None:
         best = min(point.cost or 0 for point in [self.base, *self._running()])
@@ -146,14 +160,18 @@ class Sweep:
             if challenger or (point.cost or 0) >= (self.base.cost or 0):
                 self._settle(point, "not the best, so not confirmed")
                 continue
-            self._lab.planned = self._lab.boots + self._question.max_boots
-            point.outcome = run_ab(self._lab, self.base.arm, point.arm, self._question)
-            challenger = point if point.outcome.verdict in ("win", "no-win", "inconclusive") else None
+            self._trials.planned = self._trials.boots + self._goal.max_boots
+            point.outcome = run_ab(self._trials, self.base.arm, point.arm, self._goal)
+            challenger = (
+                point
+                if point.outcome.verdict in (Verdict.WIN, Verdict.NO_WIN, Verdict.INCONCLUSIVE)
+                else None
+            )
         self._mark_front()
         return challenger
 
     def _mark_front(self) -> None:
-        invalid = ("unstable", "fast-but-invalid", "diagnostic-only")
+        invalid = (Verdict.UNSTABLE, Verdict.FAST_BUT_INVALID, Verdict.DIAGNOSTIC_ONLY)
         valid = [p for p in self.points if not (p.outcome and p.outcome.verdict in invalid)]
         places = [
             (p, (p.cost, p.latency_ms)) for p in valid if p.cost is not None and p.latency_ms is not None

@@ -3,49 +3,42 @@
 import ctypes
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from typing import TypeVar
 
 from ..errors import InputError
-from ..presets.library import Library, require_model
-from ..presets.schema import Preset
+from ..files import write_atomically
+from ..gate.baseline import Baseline
 from ..progress import Say
 from ..records.raw import digest
-from ..records.results import Identity, PresetResult, RunResult, configured, identity_changes
-from ..records.store import Store, new_id
+from ..records.results import Identity, PresetResult, configured, identity_changes
+from ..records.store import new_id, readable_json
+from .project import Arm, Project
+from .stack import stack_of
 
+KEPT_FOR = timedelta(hours=24)
 _SET_PARENT_DEATH_SIGNAL = 1
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Project:
-    root: Path
-    library: Library
-    baselines: Path
-    store: Store
+class Unfinished(InputError):
+    """pytest gave no whole result. The boots before it are still good."""
 
 
-@dataclass(frozen=True)
-class Arm:
-    name: str
-    overrides: tuple[str, ...] = ()
+class _KeptBootsAreStale(Exception):
+    """A fresh boot is not the server that the kept ones measured."""
 
-    def __str__(self) -> str:
-        return " ".join([self.name, *self.overrides])
 
-    def plus(self, *overrides: str) -> "Arm":
-        return Arm(self.name, (*self.overrides, *overrides))
-
-    def preset(self, project: Project) -> Preset:
-        preset = project.library.load(self.name, self.overrides)
-        require_model(preset)
-        return preset
+def _setup_of(result: PresetResult) -> Identity:
+    return configured(result.identity) | {"machine": result.machine.name, **result.machine.facts}
 
 
 def _end_with_parent() -> None:
@@ -53,53 +46,94 @@ def _end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
 
 
-class Lab:
+class Trials:
+    """The boots of one experiment. The same `plan`, suites and pytest arguments resume them."""
+
     def __init__(
         self, project: Project, pytest_args: Sequence[str], plan: object, say: Say, fresh: bool = False
     ) -> None:
-        """The same `plan`, suites and pytest arguments find the same folder, and so resume."""
         self.project, self.say = project, say
         suites = project.library.folder.parent
         names_tests = any(Path(argument.partition("::")[0]).exists() for argument in pytest_args)
         self._args = [*([] if names_tests else [str(suites)]), *pytest_args]
-        files = sorted(suites.glob("*.py")) + [
-            Path(arg) for arg in pytest_args if arg.endswith(".py") and Path(arg).is_file()
-        ]
-        self.folder = (
-            project.store.folder
-            / "experiments"
-            / f"unfinished-{digest([plan, self._args, [f.read_bytes() for f in files]])}"
-        )
+        files = [*sorted(suites.glob("*.py")), project.root / "conftest.py", *map(Path, pytest_args)]
+        sources = [file.read_bytes() for file in files if file.suffix == ".py" and file.is_file()]
+        name = digest([plan, self._args, sources, socket.gethostname()])
+        self.folder = project.store.folder / "experiments" / f"unfinished-{name}"
         self.evidence = self.folder.with_name(new_id())
+        self.planned = 0
+        self._durations: list[float] = []
+        self._begin(fresh)
+
+    def _begin(self, fresh: bool) -> None:
         if fresh:
             shutil.rmtree(self.folder, ignore_errors=True)
-        self.planned = 0
         self.boots = 0
-        self.last_run: RunResult | None = None
         self._taken: Counter[str] = Counter()
-        self._identities: dict[str, Identity] = {}
-        self._durations: list[float] = []
+        self._setups: dict[
+            str, tuple[Identity, bool]
+        ] = {}  # each arm's first, and whether that boot was kept
+        self._unvouched: tuple[Arm, str] | None = None
+        self._vouched = False
 
-    def boot(self, arm: Arm, rounds: str = "rounds") -> PresetResult:
-        """The arm's next boot: a new one, unless an interrupted try already finished it."""
+    def run(self, experiment: Callable[[], T]) -> T:
+        """Kept boots count only once a fresh boot has shown that the server is still the same."""
+        try:
+            outcome = experiment()
+            if self._unvouched and not self._vouched:
+                self.say(
+                    "no fresh boot has met the kept ones, so one more checks that the server is the same"
+                )
+                if not self.boot(*self._unvouched, reuse=False).identity:
+                    raise _KeptBootsAreStale("it no longer boots")
+            return outcome
+        except _KeptBootsAreStale as change:
+            self.say(f"the kept boots are of another server ({change}), so this starts anew")
+            self._begin(fresh=True)
+            return self.run(experiment)
+        except InputError as error:
+            if not isinstance(error, Unfinished):  # or the same boots would give the same error for ever
+                self.finish()
+            raise
+
+    def _kept(self, path: Path) -> PresetResult | None:
+        with suppress(InputError):
+            run = self.project.store.load(str(path)) if path.exists() else None
+            if (
+                run
+                and not run.interrupted
+                and datetime.now(timezone.utc) - datetime.fromisoformat(run.time) < KEPT_FOR
+            ):
+                return None if any(found.void for found in run.presets[0].measurements()) else run.presets[0]
+        return None
+
+    def boot(
+        self, arm: Arm, rounds: str = "rounds", control: PresetResult | None = None, reuse: bool = True
+    ) -> PresetResult:
+        """The arm's next boot, unless an interrupted try finished it. It scores the text of the `control`."""
         preset = arm.preset(self.project)
         key = digest([preset.name, preset.settings])
         self._taken[key] += 1
         self.boots += 1
-        path = self.folder / f"{key}-{self._taken[key]}.json"
+        texts = (
+            [text.token_ids for found in control.measurements() for text in found.scored] if control else []
+        )
+        path = (
+            self.folder
+            / f"{key}-{self._taken[key]}-{digest([stack_of(preset, self.project), texts], 6)}.json"
+        )
         head = f"boot {self.boots} of up to {max(self.planned, self.boots)}: {str(arm)[:120]}"
-        if path.exists() and not self.project.store.load(str(path)).interrupted:
-            self.say(f"{head} (kept from the earlier try)")
-        else:
-            self.say(head + self._estimate())
-            self._run(arm, rounds, path)
-        self.last_run = self.project.store.load(str(path))
-        result = self.last_run.presets[0]
-        first = self._identities.setdefault(key, configured(result.identity)) if result.identity else {}
-        if changes := identity_changes(first, configured(result.identity)):
-            raise InputError(
-                f"{arm} changed between its boots ({'; '.join(changes)}); start again with --fresh"
-            )
+        kept = self._kept(path) if reuse else None
+        self.say(f"{head} (kept from the earlier try)" if kept else head + self._estimate())
+        result = kept or self._run(arm, rounds, control, path)
+        if result.identity:
+            first, first_was_kept = self._setups.setdefault(key, (_setup_of(result), bool(kept)))
+            if changes := "; ".join(identity_changes(first, _setup_of(result))):
+                if kept or first_was_kept:
+                    raise _KeptBootsAreStale(changes)
+                raise InputError(f"{arm} changed between its boots ({changes}); run the command again")
+            self._unvouched = self._unvouched or ((arm, rounds) if kept else None)
+            self._vouched |= first_was_kept and not kept
         return result
 
     def _estimate(self) -> str:
@@ -112,7 +146,7 @@ class Lab:
             else f" (at most about {left:.0f} s left)"
         )
 
-    def _run(self, arm: Arm, rounds: str, path: Path) -> None:
+    def _run(self, arm: Arm, rounds: str, control: PresetResult | None, path: Path) -> PresetResult:
         self.folder.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "pytest", *self._args, f"--rootdir={self.project.root}"]
         command += [
@@ -120,6 +154,11 @@ class Lab:
             *(f"--vllmbench-set={setting}" for setting in arm.overrides),
         ]
         command += [f"--vllmbench-measure={rounds}", f"--vllmbench-json={path}"]
+        if control:
+            write_atomically(
+                against := self.folder / "control.baseline", readable_json(Baseline.of([control]))
+            )
+            command.append(f"--vllmbench-against={against}")
         started, log = time.monotonic(), path.with_suffix(".log")
         path.unlink(missing_ok=True)
         with (
@@ -131,16 +170,15 @@ class Lab:
         ):  # fmt: skip
             for line in process.stdout or ():
                 output.write(line)
-                if line.startswith("vllmbench: ") and (
-                    "] " in line or "waiting" in line or "installing" in line
-                ):
+                if line.startswith("vllmbench: ") and ": " in line.removeprefix("vllmbench: "):
                     self.say("  " + line.removeprefix("vllmbench: ").rstrip())
         self._durations.append(time.monotonic() - started)
-        if not path.exists() or self.project.store.load(str(path)).interrupted:
+        if not path.exists() or (run := self.project.store.load(str(path))).interrupted:
             tail = "\n".join(log.read_text("utf-8").splitlines()[-15:])
-            raise InputError(
+            raise Unfinished(
                 f"pytest ended with status {process.returncode}, and no whole result; run again to resume:\n{tail}"
             )
+        return run.presets[0]
 
     def finish(self) -> None:
         """From here on the boots are evidence, and the same command starts anew."""

@@ -6,6 +6,8 @@ from functools import cache
 from math import atan, cos, log, pi, sin, sqrt
 from statistics import fmean
 
+from ..records.verdicts import Verdict
+
 ALPHA = 0.005  # per side and per look
 BLOCK = 4
 FIRST_LOOK = 8
@@ -46,15 +48,18 @@ class Effect:
     def reach(self, tail: float) -> float:
         return t_quantile(tail, self.freedom) * self.error
 
-    def verdict(self, margin: float = MARGIN, alpha: float = ALPHA) -> str:
+    def verdict(self, margin: float = MARGIN, alpha: float = ALPHA) -> Verdict:
         smallest = log(1 + margin)
         if abs(self.gain) > max(smallest, self.reach(alpha)):
-            return "win" if self.gain > 0 else "regression"
-        return "no-win" if self.gain + self.reach(0.025) < smallest else "inconclusive"
+            return Verdict.WIN if self.gain > 0 else Verdict.REGRESSION
+        return Verdict.NO_WIN if self.gain + self.reach(0.025) < smallest else Verdict.INCONCLUSIVE
 
 
-def effect(costs: Sequence[float]) -> Effect:
-    """From the log costs of whole ABBA blocks. That order lets a steady trend be taken out."""
+def effect(costs: Sequence[float], sampling: float = 0.0) -> Effect:
+    """From the log costs of whole ABBA blocks. That order lets a steady trend be taken out.
+
+    `sampling` is a variance that is the same on every boot, so that more boots do not lower it.
+    """
     count = len(costs)
     means = {
         arm: fmean(cost for boot, cost in enumerate(costs) if is_b(boot) == arm) for arm in (False, True)
@@ -62,4 +67,4 @@ def effect(costs: Sequence[float]) -> Effect:
     times = [boot - (count - 1) / 2 for boot in range(count)]
     slope = sum(t * cost for t, cost in zip(times, costs, strict=True)) / sum(t * t for t in times)
     squares = sum((cost - means[is_b(boot)] - slope * times[boot]) ** 2 for boot, cost in enumerate(costs))
-    return Effect(means[False] - means[True], sqrt(squares / (count - 3) * 4 / count), count - 3)
+    return Effect(means[False] - means[True], sqrt(squares / (count - 3) * 4 / count + sampling), count - 3)

@@ -1,40 +1,116 @@
 """The baseline file: baselines/MACHINE/PRESET.json."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import multimode
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from ..files import read_text
-from ..records.results import Identity, Machine, Output, ScoredText
+from ..records.catalog import RESCORED, STATISTICS
+from ..records.raw import digest
+from ..records.results import (
+    FORMAT,
+    Identity,
+    Machine,
+    Measurement,
+    Output,
+    PresetResult,
+    ScoredText,
+    configured,
+)
 from ..records.store import STORED_LIMIT, decode, preset_folder
+from ..records.verdicts import Grade
+from . import outputs
 
 ENOUGH_BOOTS = 5
-_Some = Meta(min_length=1)
+_Values = Annotated[list[float], Meta(min_length=1)]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.5g}")
 
 
 class Entry(Struct, omit_defaults=True):
+    """One measurement, over all the boots that recorded it."""
+
     kind: str
     boots: int
     stack: str
     workload: dict[str, Any]
-    metrics: dict[str, Annotated[list[Annotated[list[float], _Some]], _Some]] = {}  # rounds, by boot
-    cells: dict[str, str] = {}
+    metrics: dict[str, Annotated[list[_Values], Meta(min_length=1)]] = {}  # rounds, by boot
+    percentiles: dict[str, _Values] = {}  # a value for each boot
+    errors: dict[str, float] = {}  # the largest standard error of a metric that comes from a sample
+    grades: dict[str, Grade] = field(default_factory=dict, name="cells")
+    passes: dict[str, int] = {}  # for each unstable item, the boots in which it was right
     outputs: dict[str, Output] = {}
     scored: list[ScoredText] = []
 
+    def values(self, metric: str) -> list[list[float]]:
+        """The rounds of each boot, or nothing."""
+        return self.metrics.get(metric) or [[value] for value in self.percentiles.get(metric, ())]
 
-class Baseline(Struct):
+    def share_right(self, item: str) -> float:
+        if self.grades[item] is not Grade.UNSTABLE:
+            return float(self.grades[item] is Grade.OK)
+        return self.passes[item] / self.boots if item in self.passes else 0.5  # format 1 kept no count
+
+    def add_boot(self, measurement: Measurement) -> None:
+        for item, grade in measurement.grades.items():
+            if self.grades.setdefault(item, grade) is not grade:
+                self.passes[item] = round(self.share_right(item) * self.boots) + (grade is Grade.OK)
+                self.grades[item] = Grade.UNSTABLE
+        self.boots += 1
+        for metric, summary in measurement.metrics.items():
+            if metric in RESCORED:  # these are relative to the baseline that this one replaces
+                continue
+            self.metrics.setdefault(metric, []).append([_rounded(value) for value in summary.rounds])
+            if summary.error:
+                self.errors[metric] = max(self.errors.get(metric, 0.0), _rounded(summary.error))
+            for statistic in STATISTICS:
+                if (value := getattr(summary, statistic)) is not None:
+                    self.percentiles.setdefault(f"{metric}.{statistic}", []).append(_rounded(value))
+        self.outputs = outputs.pooled(self.outputs, measurement.outputs)
+        self.scored = self.scored or measurement.scored
+
+
+class Baseline(Struct, omit_defaults=True):
+    """What one preset measured on one machine."""
+
     format: int
     preset: str
     machine: Machine
     provisional: bool
-    stacks: dict[str, Identity]  # several after a -k update on a changed setup
+    stacks: dict[str, Identity]  # several after a -k update on a changed setup, or with vllm_set
     entries: dict[str, Entry]
+    passed: list[str] = []  # tests that measure nothing, and passed
 
     @property
     def boots(self) -> int:
-        return min((entry.boots for entry in self.entries.values()), default=0)
+        """What most of its entries have."""
+        return max(multimode(entry.boots for entry in self.entries.values()), default=0)
+
+    def add_boot(self, result: PresetResult) -> None:
+        """Adds what the boot measured validly. A workload that is not the entry's is left out."""
+        for case in result.cases:
+            identity = result.identity_of(case)
+            stack = digest(configured(identity))
+            for measurement in (found for found in case.measurements if not found.void):
+                self.stacks.setdefault(stack, identity)
+                new = Entry(measurement.kind, 0, stack, measurement.workload)
+                if (entry := self.entries.setdefault(measurement.key, new)).workload == measurement.workload:
+                    entry.add_boot(measurement)
+        plain = {case.key for case in result.cases if case.outcome == "passed" and not case.measurements}
+        self.passed = sorted({*self.passed, *plain})
+        self.provisional = self.boots < ENOUGH_BOOTS
+
+    @classmethod
+    def of(cls, boots: Sequence[PresetResult]) -> "Baseline":
+        baseline = cls(FORMAT, boots[0].name, boots[0].machine, True, {}, {})
+        for result in boots:
+            baseline.add_boot(result)
+        return baseline
 
 
 def baseline_path(folder: Path, machine: str, preset: str) -> Path:

@@ -1,32 +1,38 @@
-"""One stored run against another, by the gate's own rule."""
+"""One stored run against another, which stands in as a baseline of one boot."""
+
+from msgspec.structs import replace
 
 from ..presets.schema import Preset
-from ..records.results import PresetResult, identity_changes
-from .judge import Judge
-from .recording import as_baseline
+from ..records.results import Case, Measurement, PresetResult, Summary
+from ..records.verdicts import Cause
+from ..workloads.formulas import rescoring_figures
+from .advice import Recording
+from .baseline import Baseline
+from .conclusion import concluded, decision_on
+from .decision import Policy
+from .reference import Reference
 
 
-def compare(old: PresetResult, new: PresetResult, preset: Preset) -> list[str]:
-    """Fills in the comparisons of `new`, with `old` as a baseline of one boot. Returns what fails."""
-    judge, problems = Judge(preset, as_baseline(old), new.machine), []
-    new.changes, new.baseline_boots, new.notes, new.unmatched = (
-        identity_changes(old.identity, new.identity),
-        1,
-        [],
-        0,
+def _without_old_decision(case: Case, baseline: Baseline) -> Case:
+    """Its failure by the gate, and its drift score, were against the baseline of its day."""
+
+    def rescored(measurement: Measurement) -> Measurement:
+        entry = baseline.entries.get(measurement.key)
+        figures = rescoring_figures(entry.scored if entry else [], measurement.scored)
+        return replace(measurement, metrics={name: Summary.of(value) for name, value in figures.items()})
+
+    case = replace(case, measurements=[rescored(m) if m.kind == "drift" else m for m in case.measurements])
+    return (
+        replace(case, outcome="passed", cause=Cause.NONE, message="", by_gate=False) if case.by_gate else case
     )
-    for case in new.cases:
-        for measurement in case.measurements:
-            measurement.output_changes, measurement.compared_cases = [], 0
-            # A drift score is against the baseline of its day, and not against `old`.
-            measurement.metrics = {} if measurement.kind == "drift" else measurement.metrics
-            judge.compare(measurement, preset.gate)
-            problems += [
-                f"{measurement.key}: {message}" for _, message in judge.problems(measurement, preset.gate)
-            ]
-            if measurement.uncompared:
-                new.notes.append(f"{measurement.key} was not compared: {measurement.uncompared}")
-    for side, result in (("first", old), ("second", new)):
-        if failed := result.failure("quality"):
-            problems.append(f"the {side} run failed quality in {failed.key}, so its speed does not count")
-    return problems
+
+
+def compare_runs(old: PresetResult, new: PresetResult, preset: Preset, policy: Policy) -> PresetResult:
+    baseline = Baseline.of([old])
+    errors = ["the first run's answers were wrong, so its speed does not count"] * old.decision.wrong_answers
+    cases = [_without_old_decision(case, baseline) for case in new.cases]
+    new, reference = (
+        replace(new, cases=cases, notes=[], errors=[*new.errors, *errors]),
+        Reference(baseline, new.machine),
+    )
+    return concluded(new, decision_on(new, preset, reference, policy), preset, reference, Recording("", ""))

@@ -40,12 +40,27 @@ def hashes(output: Output) -> set[str]:
     return {output.hash, *output.other_hashes}
 
 
-def changes(old: dict[str, Output], new: dict[str, Output]) -> dict[str, OutputChange]:
-    return {
-        name: OutputChange(new[name].prompt, old[name].text, new[name].text, describe(old[name], new[name]))
-        for name in gated(old, new)
-        if old[name].hash != new[name].hash
-    }
+def changed(old: dict[str, Output], new: dict[str, Output]) -> list[str]:
+    return [name for name in gated(old, new) if old[name].hash != new[name].hash]
+
+
+def pair(old: Output, new: Output) -> str:
+    return f"{old.hash} {new.hash}"
+
+
+def changes(old: dict[str, Output], new: dict[str, Output], partings: dict[str, str]) -> list[OutputChange]:
+    found = []
+    for before, now in ((old[name], new[name]) for name in changed(old, new)):
+        where = "\n  ".join(filter(None, [describe(before, now), partings.get(pair(before, now))]))
+        found.append(OutputChange(now.prompt, before.text, now.text, where))
+    return found
+
+
+def never_stable(count: int) -> str:
+    return (
+        f"none of the {count} prompts has stable output, so no hash is gated; "
+        "set `gate.outputs: off` and rely on the drift score"
+    )
 
 
 def pooled(old: dict[str, Output], new: dict[str, Output]) -> dict[str, Output]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import exp, log, sqrt
 from statistics import NormalDist, fmean, median, variance
-from typing import Literal
+
+from ..records.verdicts import Verdict
 
 ALPHA = 0.002  # false alarms per run, shared among the gated metrics
 RULED_OUT = log(1.10 / 1.03)  # a pass rules out a loss this far past the tolerance
@@ -86,23 +87,32 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Ruling:
-    verdict: Literal["pass", "regression", "inconclusive"]
+class Assessment:
+    """One metric of one boot against its baseline."""
+
+    verdict: Verdict
     worse: float
     error: float
     detectable: float  # the loss that would fail 95% of runs like this one
     implausible: bool
 
 
-def judge(metric: Recorded, rounds: Sequence[float], noise: Noise, tolerance: float = 0.03) -> Ruling:
+def assess(
+    metric: Recorded, rounds: Sequence[float], noise: Noise, tolerance: float = 0.03, sampling: float = 0.0
+) -> Assessment:
+    """`sampling` is the variance that comes from having only a sample of items or requests."""
     within = TRIM_VARIANCE * _sd(metric.gaps + _gaps(rounds)) ** 2
-    error = sqrt(
-        noise.drift(metric) * (1 + 1 / metric.boots) + within * (1 / len(rounds) + 1 / metric.rounds)
-    )
+    timing = noise.drift(metric) * (1 + 1 / metric.boots) + within * (1 / len(rounds) + 1 / metric.rounds)
+    error = sqrt(timing + sampling)
     worse, allowed = trimmed_mean(rounds) - metric.centre, log(1 + tolerance)
     bar, margin = max(allowed, _Z(1 - ALPHA / noise.gated) * error), _Z(0.95) * error
     implausible = -worse > max(IMPLAUSIBLE, bar)
-    unsure = implausible or worse > max(allowed, 2 * error) or worse + margin > allowed + RULED_OUT
-    verdict: Literal["pass", "regression", "inconclusive"]
-    verdict = "regression" if worse > bar else "inconclusive" if unsure else "pass"
-    return Ruling(verdict, worse, error, bar + margin, implausible)
+    # A small sample rules out little, and no run can mend that. It raises doubt only beside a loss.
+    doubt = margin if worse > allowed else _Z(0.95) * sqrt(timing)
+    if worse > bar:
+        verdict = Verdict.REGRESSION
+    elif implausible or worse > max(allowed, 2 * error) or worse + doubt > allowed + RULED_OUT:
+        verdict = Verdict.INCONCLUSIVE
+    else:
+        verdict = Verdict.PASS
+    return Assessment(verdict, worse, error, bar + margin, implausible)

@@ -3,37 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median, stdev
 
+from ..records.findings import Code, Flaw
 from ..records.raw import Batch, Reply
-from ..records.results import Level
 
-LEVELS: dict[str, Level] = {
-    "failed_request": "fail",
-    "restart": "fail",
-    "busy_server": "fail",
-    "collapsed": "fail",
-    "dead_drafter": "fail",
-    "cache_hit": "fail",
-    "short_output": "fail",
-    "prompt_length": "fail",
-    "foreign_traffic": "void",
-    "missed_concurrency": "void",
-    "client_behind": "void",
-    "throttled": "void",
-    "gpu_shared": "void",
-    "burst": "mark",
-    "preemption": "mark",
-    "queued": "mark",
-    "noisy": "mark",
-    "cache_miss": "mark",
-    "cache_unknown": "mark",
-    "idle_unknown": "mark",
-    "low_acceptance": "mark",
-    "dead_positions": "mark",
-}
 NOISY_CV = 0.08
 CLIENT_CPU_LIMIT = 0.9
 CLIENT_LAG_LIMIT_MS = 50.0
-Flaw = tuple[str, str]
 
 
 def most_at_once(spans: Sequence[tuple[float, float]]) -> int:
@@ -53,29 +28,57 @@ def is_burst(reply: Reply, tokens_per_step: int) -> bool:
 
 def fatal_flaws(batch: Batch) -> Iterator[Flaw]:
     if batch.restarted:
-        yield "restart", "the server's counters fell, so it restarted during the round"
-    if errors := [reply.error for reply in batch.replies if reply.error]:
-        first = min(errors, key=lambda error: error.startswith("not sent"))
-        yield "failed_request", f"{len(errors)} of {len(batch.replies)} requests failed: {first}"
+        yield Code.RESTART, "the server's counters fell, so it restarted during the round"
+    if errors := [reply for reply in batch.replies if reply.error]:
+        first = min(errors, key=lambda reply: reply.ended).error
+        yield Code.FAILED_REQUEST, f"{len(errors)} of {len(batch.replies)} requests failed: {first}"
 
 
 def _traffic(batch: Batch) -> Iterator[Flaw]:
     ours, counters = len(batch.replies), batch.counters
     tokens = sum(reply.output_tokens or 0 for reply in batch.replies)
     if counters.get("finished", 0) > ours:
-        yield "foreign_traffic", f"the server finished {counters['finished']:g} requests, and we sent {ours}"
+        yield (
+            Code.FOREIGN_TRAFFIC,
+            f"the server finished {counters['finished']:g} requests, and we sent {ours}",
+        )
     elif counters.get("generation_tokens", 0) > tokens + 8 * ours:  # a step may run past a stop
         yield (
-            "foreign_traffic",
+            Code.FOREIGN_TRAFFIC,
             f"the server generated {counters['generation_tokens']:g} tokens, and we got {tokens}",
         )
     elif batch.left_running:
-        yield "foreign_traffic", f"{batch.left_running:g} other requests were running when ours had ended"
+        yield Code.FOREIGN_TRAFFIC, f"{batch.left_running:g} other requests were running when ours had ended"
     if counters.get("preemptions"):
         yield (
-            "preemption",
+            Code.PREEMPTION,
             f"{counters['preemptions']:g} preemptions: the KV cache is too small for this load",
         )
+
+
+def _disagreements(batch: Batch) -> Iterator[str]:
+    """Where usage and the counters differ, either may be the wrong one."""
+    for request, reply in zip(batch.requests, batch.replies, strict=True):
+        limit = request.body.get("max_tokens", 0) * request.body.get("n", 1)
+        if limit and (reply.output_tokens or 0) > limit:
+            yield f"usage claims {reply.output_tokens} output tokens for max_tokens: {limit}"
+    counters, tokens = batch.counters, sum(reply.output_tokens or 0 for reply in batch.replies)
+    # Behind a load balancer, the counters that we read may have seen only some of our requests.
+    if counters.get("finished") != len(batch.replies) or any(_traffic(batch)):
+        return
+    if counters.get("generation_tokens", tokens) < tokens:
+        yield f"usage claims {tokens} output tokens, and the counters {counters['generation_tokens']:g}"
+    reported = [reply.cached_tokens for reply in batch.replies if reply.cached_tokens is not None]
+    if not reported or (hits := counters.get("cache_hits")) is None:
+        return
+    # A request that waits is looked up more than once, so the counter may rightly be the larger.
+    if sum(reported) > hits + counters.get("external_cache_hits", 0) or (hits and not sum(reported)):
+        yield f"usage claims {sum(reported)} cached tokens, and the counters {hits:g}"
+
+
+def _counts(batch: Batch) -> Iterator[Flaw]:
+    if found := list(dict.fromkeys(_disagreements(batch))):
+        yield Code.COUNTS_DISAGREE, f"{'; '.join(found[:3])}: one of them is wrong"
 
 
 def _cache(batch: Batch) -> Iterator[Flaw]:
@@ -84,27 +87,27 @@ def _cache(batch: Batch) -> Iterator[Flaw]:
     # Without usage, the counter may hold others' hits, or a preempted request's hits on itself.
     ambiguous = not reported and any(_traffic(batch))
     if hits is None:
-        yield "cache_unknown", "the server reports no cached tokens, so the cache's state is not proven"
+        yield Code.CACHE_UNKNOWN, "the server reports no cached tokens, so the cache's state is not proven"
     elif hits and batch.cold and not ambiguous:
         yield (
-            "cache_hit",
+            Code.CACHE_HIT,
             f"{hits:g} prompt tokens came from the cache in a cold test; does the server obey cache_salt?",
         )
     elif not hits and not batch.cold:
-        yield "cache_miss", "nothing came from the cache: it is off, or the prefix is shorter than a block"
+        yield Code.CACHE_MISS, "nothing came from the cache: it is off, or the prefix is shorter than a block"
 
 
 def _lengths(batch: Batch) -> Iterator[Flaw]:
     for request, reply in zip(batch.requests, batch.replies, strict=True):
         if request.forced_tokens and (reply.output_tokens or 0) < request.forced_tokens:
             yield (
-                "short_output",
+                Code.SHORT_OUTPUT,
                 f"{reply.output_tokens} of {request.forced_tokens} tokens came, despite ignore_eos",
             )
         target = request.prompt.tokens
         if target and abs((reply.prompt_tokens or 0) - target) > max(2, target / 100):
             yield (
-                "prompt_length",
+                Code.PROMPT_LENGTH,
                 f"the server counted {reply.prompt_tokens} prompt tokens, and we sized {target}",
             )
 
@@ -114,15 +117,15 @@ def _concurrency(batch: Batch) -> Iterator[Flaw]:
     if wanted <= 1 or batch.replies[0].scheduled is not None:
         return
     if (sent := most_at_once([(reply.sent, reply.ended) for reply in batch.replies])) < wanted:
-        yield "missed_concurrency", f"at most {sent} of {wanted} requests were in flight"
+        yield Code.MISSED_CONCURRENCY, f"at most {sent} of {wanted} requests were in flight"
     elif (
         served := most_at_once([(r.first_token or r.sent, r.ended + 1e-9) for r in batch.replies])
     ) < wanted:
-        yield "queued", f"at most {served} of {wanted} streams decoded at once, so the rest were waiting"
+        yield Code.QUEUED, f"at most {served} of {wanted} streams decoded at once, so the rest were waiting"
 
 
 def batch_flaws(batch: Batch) -> Iterator[Flaw]:
-    for check in (_traffic, _cache, _lengths, _concurrency):
+    for check in (_traffic, _counts, _cache, _lengths, _concurrency):
         yield from check(batch)
 
 
@@ -131,16 +134,16 @@ def run_flaws(rounds: Mapping[str, Sequence[float]]) -> Iterator[Flaw]:
     cpu, lag = (median(rounds.get(name) or [0.0]) for name in ("client_cpu_share", "client_lag_ms"))
     if cpu > CLIENT_CPU_LIMIT or lag > CLIENT_LAG_LIMIT_MS:
         yield (
-            "client_behind",
+            Code.CLIENT_BEHIND,
             f"the client fell behind (CPU {cpu:.0%}, loop lag {lag:.0f} ms); raise client.processes",
         )
     if (throttled := fmean(rounds.get("throttled_share") or [0.0])) > 0.05:
-        yield "throttled", f"the GPU was throttled by heat or a hardware brake {throttled:.0%} of the time"
+        yield Code.THROTTLED, f"the GPU was throttled by heat or a hardware brake {throttled:.0%} of the time"
     if max(rounds.get("other_gpu_processes") or [0.0]):
-        yield "gpu_shared", "another process was using the GPU"
+        yield Code.GPU_SHARED, "another process was using the GPU"
     for metric in ("decode_tps", "output_tps"):
         if (spread := variation(rounds.get(metric, ()))) and spread > NOISY_CV:
-            yield "noisy", f"{metric} varies by {spread:.0%} between rounds"
+            yield Code.NOISY, f"{metric} varies by {spread:.0%} between rounds"
 
 
 def variation(rounds: Sequence[float]) -> float | None:

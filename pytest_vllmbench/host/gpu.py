@@ -6,6 +6,8 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Gpu:
+    """The facts of one card that do not change during a run."""
+
     vendor: str  # nvidia, amd, intel or jetson
     index: str  # as the vendor's visibility variable counts
     id: str  # unique on the host
@@ -18,6 +20,8 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Reading:
+    """What one card's sensors say now. A sensor that is missing is None."""
+
     energy_j: float | None = None  # a counter with an arbitrary start
     power_w: float | None = None
     memory_mib: float | None = None
@@ -29,6 +33,8 @@ class Reading:
 
 
 class Sensor(Protocol):
+    """One card, and a way to read it."""
+
     gpu: Gpu
 
     def read(self) -> Reading: ...

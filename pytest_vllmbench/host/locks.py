@@ -33,6 +33,8 @@ def _holder(device: str) -> str:
 
 
 class Lease:
+    """The locks that a run holds on its devices."""
+
     def __init__(self, locks: dict[str, BaseFileLock]) -> None:
         self._locks = locks
         self.devices = list(locks)

@@ -24,6 +24,8 @@ def _scaled(value: float | None, divisor: float) -> float | None:
 
 
 class NvmlSensor:
+    """An NVIDIA card, read through NVML."""
+
     def __init__(self, index: int, handle: object) -> None:
         self._handle = handle
         memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)

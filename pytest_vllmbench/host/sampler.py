@@ -81,6 +81,8 @@ def _oom_kills(pid: int) -> int | None:
 
 
 class Probe:
+    """Takes samples of the cards, the host and the server's processes."""
+
     def __init__(self, sensors: Sequence[Sensor]) -> None:
         self.sensors = sensors
         self.pid: int | None = None

@@ -36,6 +36,8 @@ def _flag(folder: Path, *patterns: str) -> bool | None:
 
 
 class CardSensor:
+    """An AMD or Intel card, read through sysfs."""
+
     def __init__(self, card: Path, vendor: str, index: int, kernel: str | None) -> None:
         self._card = card
         device = card / "device"

@@ -9,6 +9,8 @@ from .gpu import Reading
 
 @dataclass(frozen=True)
 class Sample:
+    """The cards and the host at one moment."""
+
     time: float
     gpus: Sequence[Reading]
     ram_mib: float | None = None
@@ -32,6 +34,8 @@ def _joules(before: Reading, after: Reading, seconds: float) -> float | None:
 
 
 class Window:
+    """Turns the samples of one phase into figures."""
+
     def __init__(self, first: Sample, idle_memory_mib: float | None = None) -> None:
         self._first = self._last = first
         self._idle = idle_memory_mib

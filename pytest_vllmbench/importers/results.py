@@ -12,6 +12,8 @@ from ..errors import InputError
 from ..files import read_text
 from ..records.raw import Reply, digest
 from ..records.results import FORMAT, Case, Machine, Measurement, PresetResult, RunResult, Summary
+from ..records.verdicts import Verdict
+from ..redact import scrub_data
 from ..workloads.formulas import acceptance_figures, energy_figures, request_figures
 from .rows import ROWS_LIMIT, read_rows
 
@@ -31,6 +33,8 @@ _GUIDELLM = (
 
 @dataclass
 class Imported:
+    """One run of another tool."""
+
     tool: str
     model: str | None
     time: datetime | None
@@ -208,7 +212,11 @@ def _as_run(found: Imported, path: Path, preset: str | None, machine: str | None
     identity = found.identity | ({"model": found.model} if found.model else {})
     name = preset or (found.model or found.tool).rpartition("/")[2]
     result = PresetResult(
-        name, Machine(machine or found.machine or "imported"), "imported", identity=identity, cases=cases
+        name,
+        Machine(machine or found.machine or "imported"),
+        Verdict.IMPORTED,
+        identity=scrub_data(identity),
+        cases=cases,
     )
     run_id = f"{time:%Y%m%d-%H%M%S}-{digest([found.cells, name, result.machine.name, found.time], 8)}"
     return RunResult(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -12,16 +12,43 @@ if TYPE_CHECKING:
     from collections.abc import Generator
 
     from ..bench.bench import Bench
+    from ..bench.server import Server
     from ..presets.schema import Preset
-    from ..servers.deployment import Deployment
+    from ..records.raw import Prompt, Reply
+    from ..records.results import Decision
     from .runner import Runner
 
 RUNNER = "vllmbench-runner"
+COLLECTOR = "vllmbench-collector"
 _MARKERS = [
     "vllm_cells(**arguments): run the test for each value of the preset keys that the arguments name",
     "vllm_gate(**settings): override the preset's `gate` keys for this test",
     "vllm_quality: run before the speed tests; a failure voids them",
+    "vllm_set(settings): give this test its own server, by a dict of dotted preset keys",
 ]
+PARSER = pytest.StashKey[pytest.Parser]()
+
+
+class Hooks:
+    """What a conftest.py or another plugin may implement."""
+
+    @pytest.hookspec
+    def pytest_vllmbench_modify_preset(
+        self, name: str, settings: dict[str, Any], config: pytest.Config
+    ) -> None:
+        """Change a preset's `settings` in place, after its layers and `--vllmbench-set`, and before any test."""
+
+    @pytest.hookspec
+    def pytest_vllmbench_check_reply(self, prompt: Prompt, reply: Reply, item: pytest.Item) -> str | None:
+        """Look at each reply that `vllm_bench` gets. Return a complaint, or assert, to call it a wrong answer."""
+
+    @pytest.hookspec
+    def pytest_vllmbench_decision(self, name: str, decision: Decision, config: pytest.Config) -> None:
+        """Receive a copy of the decision on each preset, at the end of the run."""
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(Hooks)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,7 +67,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--vllmbench-update", action="store_true", help="record this run as the baseline")
     add("--vllmbench-extend", action="store_true", help="add this boot to the baseline")
-    add("--vllmbench-strict", action="store_true", help="also fail on inconclusive and absent comparisons")
+    add(
+        "--vllmbench-prune",
+        action="store_true",
+        help="when recording, drop the entries that no test measured",
+    )
+    add("--vllmbench-strict", action="store_true", help="also fail on what is unchecked or inconclusive")
     add("--vllmbench-json", metavar="PATH", help="also write the result JSON here")
     add(
         "--vllmbench-machine",
@@ -52,14 +84,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=["rounds", "full"],
         help="measure without a baseline, as experiments do; `full` runs as many rounds as a recording",
     )
+    add(
+        "--vllmbench-against",
+        metavar="PATH",
+        help="with --vllmbench-measure: the baseline whose text to score",
+    )
     parser.addini("vllmbench_presets", "folder of presets", default="suites/presets")
     parser.addini("vllmbench_baselines", "folder of baselines", default="baselines")
     parser.addini("vllmbench_results", "folder of results and history", default=".vllmbench")
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None]:
     """--benchmark-json is pytest-benchmark's. We add it only to a run of ours that would fail without it."""
+    early_config.stash[PARSER] = parser
     yield
     if any(argument.startswith("--benchmark-json") for argument in args):
         known = parser.parse_known_args(args)
@@ -81,8 +121,8 @@ def _plain_imports() -> Generator[None]:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
-    briefed = "vllmbench" in getattr(config, "workerinput", ())
-    if briefed or (config.getoption("vllmbench_preset") and not config.getoption("help")):
+    is_worker = "vllmbench" in getattr(config, "workerinput", ())
+    if is_worker or (config.getoption("vllmbench_preset") and not config.getoption("help")):
         with _plain_imports():
             from .activation import activate
 
@@ -110,16 +150,16 @@ def _runner(request: pytest.FixtureRequest) -> Runner:
 @pytest.fixture(scope="session")
 def vllm_preset(request: pytest.FixtureRequest) -> Preset:
     """The preset under test, with its layers and overrides applied."""
-    return _runner(request).preset(getattr(request, "param", None))
+    return _runner(request).preset()
 
 
 @pytest.fixture(scope="session")
-def vllm_server(request: pytest.FixtureRequest, vllm_preset: Preset) -> Deployment:
+def vllm_server(request: pytest.FixtureRequest, vllm_preset: Preset) -> Server:
     """The running server: `url`, `model`, `context_limit`, `identity` and `log`. It boots once."""
-    return _runner(request).deployment(vllm_preset)
+    return _runner(request).server(vllm_preset)
 
 
 @pytest.fixture
-def vllm_bench(request: pytest.FixtureRequest, vllm_server: Deployment) -> Bench:
-    """Measures the server. The preset's thresholds and the baseline judge each measurement."""
-    return _runner(request).bench(request.node, vllm_server)
+def vllm_bench(request: pytest.FixtureRequest, vllm_preset: Preset, vllm_server: Server) -> Bench:
+    """Measures the server. The preset's thresholds and the baseline gate each measurement."""
+    return _runner(request).bench(vllm_preset)

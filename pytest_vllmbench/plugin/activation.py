@@ -1,6 +1,8 @@
 """Reading the options, and registering the plugin's stateful halves."""
 
+import copy
 import gc
+import inspect
 import os
 from pathlib import Path
 
@@ -8,17 +10,27 @@ import msgspec
 import pytest
 
 from ..errors import InputError
-from ..gate.baseline import read_baselines
-from ..presets.library import Library, require_model
+from ..gate.baseline import read_baseline, read_baselines
+from ..gate.decision import Policy
+from ..presets.flags import merge
+from ..presets.layer import canonical, validate
+from ..presets.library import Library, remember_secrets, require_model
+from ..presets.lint import dropped_by_vllm, lint
+from ..presets.rules import rules_of
 from ..presets.schema import Preset
 from ..records.results import Mode
 from ..records.store import Store, new_id
+from ..records.verdicts import Verdict
 from ..redact import printable, scrub
-from . import RUNNER
-from .briefing import Briefing
-from .controller import Controller
+from . import COLLECTOR, RUNNER, commands
+from .collector import Collector
+from .controller import Controller, Selected
 from .interrupts import Interrupts
+from .messages import WorkerInput
 from .runner import Runner
+from .selection import Selection
+
+_MODIFY = "pytest_vllmbench_modify_preset"
 
 
 def _mode(config: pytest.Config) -> Mode:
@@ -33,51 +45,99 @@ def _folder(config: pytest.Config, name: str) -> Path:
     return config.rootpath / str(config.getini(f"vllmbench_{name}"))
 
 
+def _policy(config: pytest.Config, mode: Mode) -> Policy:
+    if mode == "gate":
+        return Policy.of_gate(os.environ, config.getoption("vllmbench_strict"))
+    return Policy(success=Verdict.MEASURED if mode == "measure" else Verdict.RECORDED)
+
+
+def _through_hooks(config: pytest.Config, preset: Preset) -> Preset:
+    written = preset.model_dump(exclude={"name"})
+    settings = copy.deepcopy(written)
+    config.hook.pytest_vllmbench_modify_preset(name=preset.name, settings=settings, config=config)
+    if settings == written:
+        return preset
+    where = f"preset {preset.name}, as {_MODIFY} left it"
+    remember_secrets(
+        changed := validate(Preset, merge({}, canonical(settings, where)) | {"name": preset.name}, where)
+    )
+    return changed
+
+
+class EarlyHooks:
+    """Presets are settled before collection, and xdist's controller collects nothing."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._known = set(config.pluginmanager.get_plugins())
+
+    def pytest_plugin_registered(self, plugin: object, plugin_name: str) -> None:
+        hooks = (_MODIFY, "pytest_vllmbench_decision")
+        if (
+            plugin not in self._known
+            and inspect.ismodule(plugin)
+            and any(hasattr(plugin, hook) for hook in hooks)
+        ):
+            raise pytest.UsageError(
+                f"{plugin_name}: is loaded too late for {' and '.join(hooks)}; move them to the conftest.py "
+                "in the rootdir, or in the folder that the command line names"
+            )
+
+
 def _controller(config: pytest.Config) -> Controller:
     library, store = Library(_folder(config, "presets")), Store(_folder(config, "results"))
-    names = [name.strip() for given in config.getoption("vllmbench_preset") for name in given.split(",")]
-    loaded = [library.load(name, config.getoption("vllmbench_set") or []) for name in names]
-    selected = {preset.name: preset for preset in loaded}
-    others: dict[str, Preset] = {}
-    for preset in loaded:
-        require_model(preset)
+    suites, baselines = os.path.relpath(library.folder.parent, config.rootpath), _folder(config, "baselines")
+    selected: dict[str, Selected] = {}
+    presets: dict[str, Preset] = {}
+    written_rules = {}
+    for given in (
+        name.strip() for names in config.getoption("vllmbench_preset") for name in names.split(",")
+    ):
+        written = library.load(given, config.getoption("vllmbench_set") or [])
+        require_model(preset := _through_hooks(config, written))
+        findings = lint(preset) + dropped_by_vllm(library.find(given))
+        recording = commands.recording(config, given, preset.gate.reference, suites)
+        selected[preset.name] = Selected(preset, written, findings, recording)
+        written_rules[preset.name] = rules_of(library.load(given))
         named = (preset.gate.reference, preset.quality.reference, preset.quality.judge)
-        others |= {name: library.load(name) for name in named if name}
-    mode, strict, run_id = _mode(config), config.getoption("vllmbench_strict"), new_id()
-    baselines = _folder(config, "baselines")
-    briefing = Briefing(
+        presets |= {name: _through_hooks(config, library.load(name)) for name in named if name}
+    presets |= {name: found.preset for name, found in selected.items()}
+    mode, run_id, against = _mode(config), new_id(), config.getoption("vllmbench_against")
+    if against and (mode != "measure" or not os.path.exists(against)):
+        raise InputError("--vllmbench-against needs --vllmbench-measure, and the path of a baseline")
+    if config.getoption("vllmbench_prune") and mode not in ("update", "extend"):
+        raise InputError("--vllmbench-prune needs --vllmbench-update")
+    orders = WorkerInput(
         run_id=run_id,
         mode=mode,
-        recording=mode in ("update", "extend") or config.getoption("vllmbench_measure") == "full",
-        strict=strict,
-        needs_baseline=strict or os.environ.get("CI", "").lower() not in ("", "0", "false"),
+        full_rounds=mode in ("update", "extend") or config.getoption("vllmbench_measure") == "full",
+        policy=_policy(config, mode),
         selected=list(selected),
-        presets={
-            name: preset.model_dump(exclude_defaults=True) for name, preset in (others | selected).items()
-        },
-        baselines={
-            name: read_baselines(baselines, preset.name) for name, preset in (others | selected).items()
-        },
-        suites=os.path.relpath(library.folder.parent, config.rootpath),
+        presets={name: preset.model_dump(exclude_defaults=True) for name, preset in presets.items()},
+        written_rules=written_rules,
+        baselines={name: read_baselines(baselines, preset.name) for name, preset in presets.items()},
+        against=read_baseline(Path(against)) if against else None,
+        selection=Selection.on_the_command_line(config),
+        suites=suites,
         machine_label=config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None,
         run_folder=str(store.run_folder(run_id)),
     )
-    paths = {preset.name: library.find(name) for name, preset in zip(names, loaded, strict=True)}
-    return Controller(config, briefing, selected, paths, library.hosts(), store, baselines)
+    return Controller(config, orders, selected, library.hosts(), store, baselines)
 
 
 def activate(config: pytest.Config) -> None:
-    if hasattr(config, "workerinput"):
-        briefing = msgspec.json.decode(config.workerinput["vllmbench"], type=Briefing)
+    register, is_worker = config.pluginmanager.register, hasattr(config, "workerinput")
+    if is_worker:
+        orders = msgspec.json.decode(config.workerinput["vllmbench"], type=WorkerInput)  # type: ignore[attr-defined]
     else:
         try:
             controller = _controller(config)
         except InputError as error:
             raise pytest.UsageError(printable(scrub(str(error)))) from None
-        config.pluginmanager.register(controller, "vllmbench-controller")
-        briefing = controller.briefing
-    runner = Runner(config, briefing)
-    config.pluginmanager.register(runner, RUNNER)
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Interrupts(runner.is_stopping), "vllmbench-interrupts")
+        register(controller, "vllmbench-controller")
+        orders = controller.orders
+    register(EarlyHooks(config), "vllmbench-early-hooks")
+    register(collector := Collector(config, orders), COLLECTOR)
+    register(runner := Runner(config, orders, collector), RUNNER)
+    if not is_worker:
+        register(Interrupts(runner.pool.is_stopping), "vllmbench-interrupts")
     gc.freeze()  # what was imported stays anyway; no later collection needs to walk it

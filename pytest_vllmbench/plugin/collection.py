@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pytest
 from ..errors import suggest
 from ..presets.flags import flatten
 from ..presets.schema import Preset
+from ..redact import without_home
 
 
 def tag(preset: str) -> str:
@@ -23,9 +24,19 @@ def preset_in(nodeid: str, presets: Collection[str]) -> str | None:
     return next((name for name in presets if tag(name).encode("unicode_escape").decode() in nodeid), None)
 
 
+PRESET = pytest.StashKey[str]()
+
+
 def preset_of(item: pytest.Item | None) -> str | None:
-    name = getattr(getattr(item, "callspec", None), "params", {}).get("vllm_preset")
-    return name if isinstance(name, str) else None
+    if item is not None and PRESET not in item.stash:
+        name = getattr(getattr(item, "callspec", None), "params", {}).get("vllm_preset")
+        item.stash[PRESET] = name if isinstance(name, str) else ""
+    return item.stash[PRESET] or None if item else None
+
+
+def renew_fixtures_on_change(item: pytest.Item, stamp: str) -> None:
+    """pytest sets `vllm_preset` up anew when its parameter changes, and with it all that depends on the server."""
+    item.callspec.params["vllm_preset"] = f"{preset_of(item)} {stamp}".strip()  # type: ignore[attr-defined]
 
 
 def _values(preset: Preset, key: str) -> list[Any]:
@@ -54,36 +65,36 @@ def parametrise(metafunc: pytest.Metafunc, presets: Sequence[Preset]) -> None:
     metafunc.parametrize(["vllm_preset", *keys], rows, indirect=["vllm_preset"], scope="session")
 
 
-def order(items: list[pytest.Item], presets: list[str], written: dict[pytest.Item, int]) -> None:
-    """By preset, so that each boots once; quality first, so that a broken model is found early."""
+def order(
+    items: list[pytest.Item],
+    presets: list[str],
+    written: dict[pytest.Item, int],
+    boot_of: Callable[[pytest.Item], str],
+) -> None:
+    """By server, so that each boots once; quality first, so that a broken model is found early."""
 
-    def place(item: pytest.Item) -> tuple[int, bool, int]:
+    def place(item: pytest.Item) -> tuple[int, str, bool, int]:
         name = preset_of(item)
         if name is None or name not in presets:
-            return -1, False, 0
-        return presets.index(name), item.get_closest_marker("vllm_quality") is None, written.get(item, 0)
+            return -1, "", False, 0
+        return (
+            presets.index(name),
+            boot_of(item),
+            item.get_closest_marker("vllm_quality") is None,
+            written.get(item, 0),
+        )
 
     items.sort(key=place)
 
 
 def key_of(item: pytest.Item, preset: str, suites: Path) -> str:
-    """The node id without the preset, and from the suites' folder: it must not move with the rootdir."""
-    base = suites if item.path.is_relative_to(suites) else item.config.rootpath
+    """The node id without the preset, and from the suites' folder: it moves with neither rootdir nor user."""
+    root = item.config.rootpath
+    pairs = [(item.path, suites), (item.path.resolve(), suites.resolve()), (item.path, root)]
+    path, base = next(
+        (pair for pair in pairs if pair[0].is_relative_to(pair[1])), (item.path.resolve(), root.resolve())
+    )
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     own = re.escape(tag(preset).encode("unicode_escape").decode())
-    name = re.sub(rf"\[{own}\]|{own}-|-{own}", "", item.name, count=1)
-    return "::".join([Path(os.path.relpath(item.path, base)).as_posix(), *classes, name])
-
-
-def is_partial(config: pytest.Config) -> bool:
-    """Whether single tests were picked, so that the files which ran did not run whole."""
-    picked = any(
-        config.getoption(name, None) for name in ("keyword", "markexpr", "deselect", "lf", "stepwise")
-    )
-    return picked or any("::" in argument for argument in config.args)
-
-
-def leaves_files_out(config: pytest.Config) -> bool:
-    named = {(config.invocation_params.dir / argument).resolve() for argument in config.args}
-    siblings = {other for path in named if path.is_file() for other in path.parent.glob("test_*.py")}
-    return bool(siblings - named or config.getoption("ignore") or config.getoption("ignore_glob"))
+    name = without_home(re.sub(rf"\[{own}\]|{own}-|-{own}", "", item.name, count=1))
+    return "::".join([Path(os.path.relpath(path, base)).as_posix(), *classes, name])

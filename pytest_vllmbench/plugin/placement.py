@@ -29,6 +29,8 @@ def make_paths_absolute(config: pytest.Config) -> None:
 
 
 class Placement:
+    """Matches presets to workers by their hosts, and refuses a preset that no worker can run."""
+
     def __init__(
         self, config: pytest.Config, presets: Mapping[str, Preset], hosts: Mapping[str, Host]
     ) -> None:

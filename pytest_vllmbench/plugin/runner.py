@@ -1,50 +1,59 @@
-"""The half of the plugin that runs where the tests do: it owns the server, and judges each test."""
+"""The half of the plugin that runs where the tests do: it owns the servers, and gathers each test's evidence."""
 
+import os
+import socket
 import sys
-from collections.abc import Generator
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 import pytest
+from _pytest.runner import runtestprotocol
 
+from ..bench.base import References
 from ..bench.bench import Bench
-from ..bench.ledger import Ledger
-from ..bench.referee import Referee
-from ..errors import InputError, InvalidMeasurement, NotApplicable, ServerError, ServerLost, VllmbenchError
-from ..gate.judge import Judge
-from ..presets.flags import merge
-from ..presets.layer import validate
+from ..bench.notebook import Notebook
+from ..bench.server import Server
+from ..errors import InputError, NotApplicable, ServerLost, VllmbenchError
+from ..gate.reference import Reference
+from ..presets.changes import boot_settings
 from ..presets.library import remember_secrets
-from ..presets.schema import Gate, Preset
-from ..records.results import Case, Cause, Machine, PresetResult
-from ..records.store import preset_folder
-from ..redact import printable, scrub, scrub_data
-from ..servers.deployment import Deployment, Site
+from ..presets.schema import Preset
+from ..records.raw import digest
+from ..records.results import Case
+from ..records.verdicts import Cause
+from ..redact import printable, scrub
+from ..servers.deployment import Deployment
+from ..servers.resources import Site
 from . import collection
-from .briefing import Briefing, Dispatch
-
-LEDGER = pytest.StashKey[Ledger]()
-CAUSE = pytest.StashKey[Cause]()
-_QUALITY_FINDINGS = ("collapsed", "dead_drafter", "leak")
-_WORST_FIRST: tuple[Cause, ...] = ("quality", "regression", "changed", "threshold", "baseline", "invalid")
+from .attempt import Attempt, Failed
+from .collector import Collector
+from .enforcement import Enforcer
+from .messages import WorkerInput, WorkerUpdate
+from .pool import ServerPool
+from .variants import with_gate_markers
 
 
 class Runner:
-    def __init__(self, config: pytest.Config, briefing: Briefing) -> None:
-        self._config, self._briefing = config, briefing
-        self._presets = {name: Preset.model_validate(data) for name, data in briefing.presets.items()}
-        for preset in self._presets.values():
-            remember_secrets(preset)
-        self._site = Site(config.rootpath, self._say, briefing.machine_label, briefing.controller)
-        self._folder = Path(briefing.run_folder or config.rootpath / ".vllmbench" / "runs" / briefing.run_id)
-        self._deployments: dict[str, Deployment] = {}
-        self._judges: dict[str, Judge] = {}
-        self._explained: set[str] = set()  # presets whose loss has been quoted in full
-        self._changes: dict[str, list[str]] = {}
-        self._invalid: set[str] = set()
-        self._shipped: dict[Path, int] = {}
+    """Serves the fixtures, and follows each test through its phases."""
+
+    def __init__(self, config: pytest.Config, orders: WorkerInput, collector: Collector) -> None:
+        self._config, self._orders, self._collector = config, orders, collector
+        site = Site(config.rootpath, self._say, orders.machine_label, orders.controller)
+        self.pool = ServerPool(
+            site, Path(orders.run_folder or config.rootpath / ".vllmbench" / "runs" / orders.run_id)
+        )
+        self._attempt: Attempt | None = None
+        self._attempts: dict[tuple[str, str], list[Case]] = {}
+        self._gates: dict[str, tuple[Enforcer, Reference | None]] = {}
+        self._outbox: list[bytes] = []
+        self._explained: set[str] = set()  # losses that have been quoted in full
+        self._wrong: set[str] = set()  # presets whose answers were wrong
+        self._confirming = False
+        self._served: Deployment | None = None  # the one that the vllm_server fixture holds
 
     def _say(self, message: str) -> None:
         plugins = self._config.pluginmanager
@@ -57,223 +66,247 @@ class Runner:
             else:
                 print(line, file=sys.stderr, flush=True)
 
-    def preset(self, name: str | None) -> Preset:
-        if name not in self._briefing.selected:
-            pytest.fail(
+    @property
+    def _running(self) -> Attempt:
+        if self._attempt is None:
+            raise Failed(
+                Cause.OTHER,
                 "name a vllm_ fixture among the test's arguments, so that it runs for each preset",
-                pytrace=False,
             )
-        return self._presets[name]
+        return self._attempt
 
-    def deployment(self, preset: Preset) -> Deployment:
-        if preset.name not in self._deployments:
-            self._stop_all()
-            deployment = Deployment(preset, self._site, self._folder / preset_folder(preset.name))
-            self._deployments[preset.name] = deployment
-            try:
-                deployment.start()
-            except VllmbenchError as error:
-                deployment.lost = str(error)
-        return self._deployments[preset.name]
+    def preset(self) -> Preset:
+        return self._running.variant.preset
 
-    def bench(self, item: pytest.Item, deployment: Deployment) -> Bench:
-        preset, briefing = deployment.preset, self._briefing
-        self._require_server(item, deployment)
-        machine = deployment.machine or Machine("unknown")
-        here = {
-            name: found[machine.name] for name, found in briefing.baselines.items() if machine.name in found
-        }
-        if preset.name not in self._judges:
-            self._judges[preset.name] = Judge(preset, here.get(preset.gate.reference or preset.name), machine)
-        key, judge = self._key(item, preset.name), self._judges[preset.name]
-        item.stash[LEDGER] = Ledger(
-            key, deployment, judge, briefing.mode, briefing.recording, self._presets, here
+    def server(self, preset: Preset) -> Server:
+        """`preset` may be a conftest's own version, under any name. Its results are the selected preset's."""
+        attempt = self._running
+        remember_secrets(preset)
+        machine_gpus = self._collector.presets[attempt.name].gpus_needed if attempt.variant.label else None
+        self._served = self.pool.get(
+            preset.model_copy(update={"name": attempt.name}), attempt.variant.label, machine_gpus
         )
-        return Bench(item.stash[LEDGER])
+        return Server(self._served)
 
-    def _key(self, item: pytest.Item, preset: str) -> str:
-        return collection.key_of(item, preset, (self._config.rootpath / self._briefing.suites).resolve())
+    def bench(self, preset: Preset) -> Bench:
+        attempt = self._running
+        deployment = self._join_server(attempt, preset)
+        gate, reference = self._gate(attempt.name)
+        machine = self.pool.machine(attempt.name)
+        others = {
+            name: found[machine.name]
+            for name, found in self._orders.baselines.items()
+            if machine and machine.name in found
+        }
+        references = References(
+            reference, partial(gate.wants_more_rounds, attempt), self._collector.presets, others
+        )
+        quality = attempt.item.get_closest_marker("vllm_quality") is not None
+        attempt.notebook = Notebook(attempt.key, attempt.preset.gate.validity, attempt.check_reply, quality)
+        return Bench(deployment, attempt.preset, attempt.notebook, references)
 
-    def is_stopping(self) -> bool:
-        return any(deployment.stopping for deployment in list(self._deployments.values()))
+    def _gate(self, name: str) -> tuple[Enforcer, Reference | None]:
+        if name not in self._gates:
+            orders, machine = self._orders, self.pool.machine(name)
+            baseline = (
+                orders.baselines_of(name).get(machine.name) if machine and orders.mode == "gate" else None
+            )
+            reference = (
+                Reference(baseline, machine)
+                if baseline
+                else Reference(orders.against)
+                if orders.against
+                else None
+            )
+            self._gates[name] = Enforcer(orders, reference), reference
+        return self._gates[name]
 
-    def _stop_all(self) -> None:
-        for deployment in self._deployments.values():
-            deployment.stop()
-
-    @staticmethod
-    def _fail(item: pytest.Item, cause: Cause, message: str) -> NoReturn:
-        item.stash[CAUSE] = cause
-        label = "fast-but-invalid: " if cause == "quality" else ""
-        raise pytest.fail.Exception(printable(scrub(label + message)), pytrace=False) from None
-
-    def _require_server(self, item: pytest.Item, deployment: Deployment | None) -> None:
-        if deployment and deployment.lost:
-            name, cause = deployment.preset.name, deployment.lost
-            if name in self._explained and "\n" in cause:
+    def _join_server(self, attempt: Attempt, preset: Preset) -> Deployment:
+        """Fails the test at once if the server that its fixture holds is not running, or is not its preset's."""
+        deployment = attempt.deployment = self._served
+        if deployment is None:
+            raise Failed(Cause.OTHER, "an override of vllm_server must itself ask for vllm_server")
+        attempt.preset = with_gate_markers(attempt.item, preset)
+        if cause := deployment.lost:
+            if cause in self._explained and "\n" in cause:
                 cause = cause.partition("\n")[0] + " (the rest is under its first failure)"
-            self._explained.add(name)
-            self._fail(item, "unstable", f"{name} is not running: {cause}")
+            self._explained.add(deployment.lost)
+            raise Failed(Cause.UNSTABLE, scrub(f"{attempt.name} is not running: {cause}")) from None
+        if boot_settings(preset) != boot_settings(deployment.preset):
+            raise Failed(
+                Cause.OTHER,
+                "vllm_preset is overridden for only some tests, which share one server; use vllm_set",
+            )
+        return deployment
 
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if "vllm_preset" in metafunc.fixturenames:
-            collection.parametrise(metafunc, [self._presets[name] for name in self._briefing.selected])
+    @contextmanager
+    def _explaining(self, attempt: Attempt) -> Iterator[None]:
+        """Our own errors become a message. A lost server is the cause of whatever followed it."""
+        try:
+            yield
+        except NotApplicable as reason:
+            raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
+        except Exception as error:
+            self._check_server(attempt, not isinstance(error, (AssertionError, InputError)), error)
+            if attempt.notebook and error is attempt.notebook.failure:
+                self._gate(attempt.name)[0].enforce(attempt)
+            if isinstance(error, VllmbenchError):
+                raise Failed(attempt.cause_of(error, "call")[0], scrub(str(error))) from None
+            raise
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        written = {item: position for position, item in enumerate(items)}
-        yield
-        collection.order(items, self._briefing.selected, written)
+    def _check_server(self, attempt: Attempt, suspected: bool, error: Exception | None = None) -> None:
+        try:
+            if attempt.deployment and attempt.cause is not Cause.UNSTABLE:
+                attempt.deployment.check_alive(
+                    suspected or bool(attempt.notebook and attempt.notebook.failure)
+                )
+        except ServerLost as lost:
+            raise Failed(
+                Cause.UNSTABLE, scrub(f"{lost}\nthe test saw: {error}" if error else str(lost))
+            ) from None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        """With `gate.confirm`, a slow test runs again from its setup on a fresh boot, and is reported once."""
+        if self._orders.mode != "gate" or not self._collector.may_confirm(item):
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        properties = list(item.user_properties)
+        reports = runtestprotocol(item, log=False, nextitem=nextitem)
+        attempt = self._attempt
+        if attempt and attempt.wants_confirming and attempt.by_gate:
+            self._say(f"{attempt.name}: {attempt.key} is slower; booting again to confirm that")
+            self.pool.retire()
+            item.user_properties[:], self._confirming = properties, True
+            reports = runtestprotocol(item, log=False, nextitem=nextitem)
+        for report in reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def _begin(self, item: pytest.Item) -> Attempt | None:
+        if (name := collection.preset_of(item)) is None or name not in self._orders.selected:
+            return None
+        key, variant = self._collector.key(item), self._collector.variant(item)
+        earlier = self._attempts.setdefault((name, key), [])
+        confirming, self._confirming = self._confirming, False
+        own = variant.preset is not self._collector.presets[name]
+        stamp = f"{digest(variant.preset.settings) if own else ''} {self.pool.generation or ''}"
+        collection.renew_fixtures_on_change(item, stamp)
+        return Attempt(
+            item,
+            name,
+            key,
+            variant,
+            variant.preset,
+            self._orders.written_rules[name],
+            list(earlier),
+            confirming,
+        )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        name = collection.preset_of(item)
-        if name in self._invalid and self._briefing.mode == "measure":
+        attempt = self._attempt = self._begin(item)
+        if attempt is None:
+            return (yield)
+        if attempt.variant.error:
+            raise Failed(Cause.OTHER, scrub(attempt.variant.error))
+        if attempt.variant.impossible:
+            pytest.skip(attempt.variant.impossible)
+        if attempt.name in self._wrong and self._orders.mode == "measure":
             pytest.skip("quality has failed, so no other number would count")
-        try:
-            yield
-        except Exception:  # a user's fixture may have tripped over a server that is not there
-            self._require_server(item, self._deployments.get(name or ""))
-            raise
-        if "vllm_server" in getattr(item, "fixturenames", ()):
-            self._require_server(item, self._deployments.get(name or ""))
+        fixtures: dict[str, Any] = getattr(item, "funcargs", {})
+        with self._explaining(attempt):
+            try:
+                yield
+            except Exception:  # a user's fixture may have tripped over a server that is not there
+                if "vllm_server" in getattr(item, "fixturenames", ()) and self._served and self._served.lost:
+                    self._join_server(attempt, self._served.preset)
+                raise
+            if "vllm_server" in fixtures:
+                self._join_server(attempt, fixtures["vllm_preset"])
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        deployment = self._deployments.get(collection.preset_of(item) or "")
-        if deployment is None or deployment.lost:
+        attempt = self._attempt
+        if attempt is None or attempt.deployment is None:
             return (yield)
+        gate, attempt.calling = self._gate(attempt.name)[0], True
         try:
-            with deployment.sensing(self._key(item, deployment.preset.name)):
+            with attempt.deployment.resources.sensing(attempt.key), self._explaining(attempt):
                 yield
-                if LEDGER in item.stash:
-                    self._judge(item, item.stash[LEDGER])
-        except NotApplicable as reason:
-            ledger = item.stash.get(LEDGER, None)
-            if ledger and ledger.runs:  # what it measured before the skip is still judged
-                ledger.runs[:] = [
-                    run
-                    for run in ledger.runs
-                    if run.measurement.metrics and run.measurement.kind != "acceptance"
-                ]
-                self._judge(item, ledger)
-            raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
-        except Exception as error:
-            self._explain(item, deployment, error)
+        except pytest.skip.Exception as skip:
+            self._check_server(attempt, False)
+            gate.enforce(attempt, skipped=scrub(str(skip)))
             raise
-
-    def _explain(self, item: pytest.Item, deployment: Deployment, error: Exception) -> None:
-        """Gives a failure its cause. Our own errors become a message; the test's own go on as they are."""
-        if not isinstance(error, (AssertionError, InputError)):
-            try:
-                deployment.check_alive()
-            except ServerLost as lost:
-                self._fail(item, "unstable", f"{lost}\nthe test saw: {error}")
-        measurements = [run.measurement for run in item.stash[LEDGER].runs] if LEDGER in item.stash else []
-        if any(finding.code in _QUALITY_FINDINGS for m in measurements for finding in m.findings):
-            item.stash[CAUSE] = "quality"
-        elif isinstance(error, AssertionError):
-            about_quality = item.get_closest_marker("vllm_quality") or any(
-                m.quality for m in measurements[-1:]
-            )
-            item.stash[CAUSE] = "quality" if about_quality else "threshold"
-        elif isinstance(error, (InvalidMeasurement, ServerError)):
-            item.stash[CAUSE] = "invalid"
-        if isinstance(error, VllmbenchError):
-            self._fail(item, item.stash.get(CAUSE, "other"), str(error))
-
-    def _judge(self, item: pytest.Item, ledger: Ledger) -> None:
-        settings = ledger.preset.gate.model_dump()
-        for marker in reversed(list(item.iter_markers("vllm_gate"))):
-            settings = merge(settings, marker.kwargs)
-        gate = validate(Gate, settings, f"{item.name}: vllm_gate")
-        referee = Referee(
-            ledger, gate, strict=self._briefing.strict, needs_baseline=self._briefing.needs_baseline
-        )
-        problems, differences = referee.problems(), referee.differences()
-        name = ledger.preset.name
-        self._changes[name] = list(dict.fromkeys([*self._changes.get(name, []), *differences]))
-        if problems:
-            lines = [message for _, message in problems]
-            if differences:
-                lines += ["changed since the baseline:", *(f"  {change}" for change in differences)]
-            elif ledger.judge.baseline and ledger.mode == "gate":
-                lines.append("nothing in the setup differs from the baseline's")
-            self._fail(item, min((cause for cause, _ in problems), key=_WORST_FIRST.index), "\n".join(lines))
+        finally:
+            attempt.calling = False
+        self._check_server(attempt, False)
+        gate.enforce(attempt)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None]:
+        attempt = self._attempt
+        if attempt is None:
+            return (yield)
         try:
-            yield
+            with self._explaining(attempt):
+                yield
+            if attempt.notebook:  # a fixture may have measured on its way out
+                self._check_server(attempt, False)
+                if attempt.outcome == "passed":
+                    self._gate(attempt.name)[0].enforce(attempt, ended=True)
         finally:
-            if collection.preset_of(item) != collection.preset_of(nextitem):
-                self._stop_all()  # frees the devices for the next preset, or another worker
+            if attempt.notebook:
+                attempt.notebook.closed = True
+                item.user_properties += _properties(attempt.case())
+            if collection.preset_of(nextitem) != attempt.name and not attempt.wants_confirming:
+                self.pool.stop()  # frees the devices for the next preset, or another worker
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if (name := collection.preset_of(item)) in self._briefing.selected and name:
-            dispatch = Dispatch(self._state(name), logs=self._new_log_bytes(name))
-            if report.when == "call" or not report.passed:
-                dispatch.case = self._case(item, name, report)
-            if report.when == "teardown" and LEDGER in item.stash:
-                dispatch.raw = b"".join(item.stash[LEDGER].raw)
-                del item.stash[LEDGER]  # items live until the session ends; replies need not
-            data: dict[str, Any] = msgspec.to_builtins(dispatch)
-            data["state"], data["case"] = scrub_data(data["state"]), scrub_data(data["case"])
-            report.vllmbench = msgspec.json.encode(data).decode()  # type: ignore[attr-defined]
+        if (attempt := self._attempt) is None or attempt.item is not item:
+            return report
+        attempt.absorb(report, call.excinfo.value if call.excinfo else None)
+        if attempt.cause is Cause.QUALITY:
+            self._wrong.add(attempt.name)
+        # After the call too, since the teardown may be where a kill lands.
+        if report.when == "teardown" or (report.when == "call" and not attempt.calling):
+            self._outbox.append(self._update(attempt))
+        if report.when == "teardown":
+            self._attempts[attempt.name, attempt.key].append(
+                msgspec.structs.replace(attempt.case(), earlier=[])
+            )
         return report
 
-    def _state(self, name: str) -> PresetResult:
-        deployment, judge = self._deployments.get(name), self._judges.get(name)
-        if deployment is None:
-            return PresetResult(name, Machine("unknown"))
-        return PresetResult(
-            name,
-            deployment.machine or Machine("unknown"),
-            identity=deployment.identity,
-            changes=self._changes.get(name, []),
-            baseline_boots=judge.baseline.boots if judge and judge.baseline else 0,
-            boots=deployment.boots,
-            telemetry=deployment.telemetry,
-            notes=deployment.notes,
-            errors=deployment.errors,
-        )
+    def _update(self, attempt: Attempt) -> bytes:
+        raw = attempt.notebook.raw if attempt.notebook else []
+        logs = {} if self._orders.run_folder else self.pool.new_log_bytes(attempt.name)
+        worker = f"{socket.gethostname()} {os.getpid()}"
+        update = WorkerUpdate(worker, self.pool.state(attempt.name), attempt.case(), b"".join(raw), logs)
+        raw.clear()
+        return msgspec.json.encode(update)
 
-    def _case(self, item: pytest.Item, name: str, report: pytest.TestReport) -> Case:
-        case = Case(self._key(item, name), report.outcome, item.nodeid)
-        if report.when != "teardown" and LEDGER in item.stash:
-            case.measurements = [run.measurement for run in item.stash[LEDGER].runs]
-        if report.failed:
-            crash = getattr(report.longrepr, "reprcrash", None)
-            case.cause = item.stash.get(CAUSE, "other")
-            case.message = (crash.message if crash else report.longreprtext).removeprefix("Failed: ")[:8000]
-        elif isinstance(report.longrepr, tuple):
-            case.message = report.longrepr[2].removeprefix("Skipped: ")
-        if hasattr(report, "wasxfail") and report.skipped:
-            case.measurements = []  # an expected failure is nothing to record
-        if case.cause == "quality":
-            self._invalid.add(name)
-        for measurement in (m for m in case.measurements if not m.void):
-            prefix = measurement.key.removeprefix(case.key).lstrip("#")
-            item.user_properties += [
-                (f"{prefix}.{n}".lstrip("."), s.value) for n, s in measurement.metrics.items()
-            ]
-        return case
-
-    def _new_log_bytes(self, name: str) -> dict[str, bytes]:
-        gained = {}
-        for path in (
-            (self._folder / preset_folder(name)).glob("*.log") if not self._briefing.run_folder else ()
-        ):
-            with path.open("rb") as log:
-                log.seek(self._shipped.get(path, 0))
-                gained[path.name] = log.read()
-                self._shipped[path] = log.tell()
-        return gained
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Updates ride on whichever report is sent next: a plugin that reruns a test sends only some."""
+        if self._outbox:
+            report.vllmbench = [update.decode() for update in self._outbox]  # type: ignore[attr-defined]
+            self._outbox.clear()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        self._stop_all()
+        self.pool.stop()
+
+
+def _properties(case: Case) -> list[tuple[str, object]]:
+    """For JUnit XML."""
+    properties: list[tuple[str, object]] = []
+    for measurement in (found for found in case.measurements if not found.void):
+        number = measurement.key.removeprefix(case.key).lstrip("#")
+        prefix = f"{number}." if number.isdigit() else ""
+        properties += [(prefix + name, summary.value) for name, summary in measurement.metrics.items()]
+    return properties

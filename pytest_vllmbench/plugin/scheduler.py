@@ -17,8 +17,11 @@ Node = Any
 
 
 class PresetScheduler:
+    """Hands out whole presets, and single tests that need no server."""
+
     def __init__(self, config: pytest.Config, placement: Placement) -> None:
-        self._config, self._placement = config, placement
+        self.config = config  # other plugins read this from any scheduler
+        self._placement = placement
         self._expected = len(parse_tx_spec_config(config))
         self._collections: dict[Node, list[str]] = {}
         self._pending: dict[Node, list[int]] = {}
@@ -92,7 +95,7 @@ class PresetScheduler:
         (first, collection), *others = self._collections.items()
         for node, own in others:
             if difference := report_collection_diff(collection, own, first.gateway.id, node.gateway.id):
-                self._config.hook.pytest_collectreport(
+                self.config.hook.pytest_collectreport(
                     report=pytest.CollectReport(node.gateway.id, "failed", difference, [])
                 )
                 self._waiting.clear()

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from ..errors import suggest
-from ..records.catalog import METRICS, definition
+from ..records.catalog import check_metric, definition
 
 _OPERATORS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 _CONDITION = re.compile(r"\s*(>=|<=|==|>|<)\s*(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\s*(%?)\s*")
@@ -15,6 +14,8 @@ _CONDITION = re.compile(r"\s*(>=|<=|==|>|<)\s*(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)
 
 @dataclass(frozen=True)
 class Expectation:
+    """One condition on one metric."""
+
     name: str  # as written: METRIC, or METRIC @ PATTERN to name some of the tests
     metric: str
     tests: str
@@ -28,16 +29,12 @@ class Expectation:
         return bool(_OPERATORS[self.operator](value, self.limit))
 
 
-def check_metric(name: str) -> str:
-    if definition(name) is None:
-        raise ValueError(f"unknown metric '{name}'; {suggest(name, METRICS)}")
-    return name
-
-
 def parse_expectations(section: Mapping[str, object]) -> list[Expectation]:
     expectations = []
     for name, conditions in section.items():
         metric, _, tests = (part.strip() for part in name.partition("@"))
+        if not definition(metric):  # an own number may be named pass@1
+            metric, _, tests = (part.strip() for part in name.partition(" @"))
         for condition in str(conditions).replace("≥", ">=").replace("≤", "<=").split(","):
             if not (match := _CONDITION.fullmatch(condition)):
                 raise ValueError(

@@ -1,5 +1,6 @@
 """One layer of a preset: put into canonical spelling, and checked with errors that name the fix."""
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from .yamlfile import parse_yaml, read_env, read_mapping
 
 S = TypeVar("S", bound=Section)
 SECRET_FLAGS = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
+_BY_METRIC = re.compile(r"gate\.(tolerances|directions)\.")  # a metric's name may have dots
 _SHARED_WITH_VLLM = {"model", "host"}
 
 
@@ -81,13 +83,19 @@ def read_layer(path: Path) -> dict[str, Any]:
     return layer
 
 
+def key_path(key: str) -> list[str]:
+    return key.strip().split(
+        ".", 1 if key.startswith(("env.", "expect.")) else 2 if _BY_METRIC.match(key) else -1
+    )
+
+
 def override_layer(setting: str) -> dict[str, Any]:
     """KEY=VALUE as a layer. The key is dotted, and the value is YAML."""
     key, equals, text = setting.partition("=")
     where = f"--set {key}"
     if not equals or not key:
         raise InputError(f"--set {setting}: write it as KEY=VALUE, such as server.max-num-seqs=8")
-    path = key.strip().split(".", 1 if key.startswith(("env.", "expect.")) else -1)
+    path = key_path(key)
     verbatim = (path[0] in ("env", "expect") and len(path) > 1) or path[-1].endswith(("revision", "python"))
     value = text if verbatim and text != "null" else parse_yaml(text, where)
     return canonical(nest(path, value), where)

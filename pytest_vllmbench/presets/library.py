@@ -8,9 +8,10 @@ from typing import Any
 
 from .. import redact
 from ..errors import InputError, suggest
-from .flags import flatten, merge
+from .changes import require_delivery, stack
+from .flags import flatten
 from .layer import override_layer, read_layer, validate
-from .schema import LAUNCH_KINDS, Host, Preset
+from .schema import Host, Preset
 from .variables import map_strings, substitute
 from .yamlfile import read_mapping
 
@@ -19,16 +20,9 @@ _NOT_INHERITED = ("aliases", "tier", "notes")
 Layers = list[tuple[str, dict[str, Any]]]
 
 
-def stack(layers: Layers) -> dict[str, Any]:
-    data: dict[str, Any] = {}
-    for _, layer in layers:
-        if any((layer.get("launch") or {}).get(kind) for kind in LAUNCH_KINDS):
-            data = merge(data, {"launch": dict.fromkeys(LAUNCH_KINDS)})  # a later kind replaces an earlier
-        data = merge(data, layer)
-    return data
-
-
 class Library:
+    """The presets and layers in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -99,17 +93,23 @@ class Library:
         visit(self.find(name), [])
         layers = [(self.name_of(path), layer) for path, layer in found.items()]
         layers += [("--set", override_layer(setting)) for setting in overrides]
-        if host := self.hosts().get(stack(layers).get("host", "")):
+        if host := self.hosts().get(stack(layer for _, layer in layers).get("host", "")):
             # How many GPUs a host has is not how many a preset needs.
             facts = host.hardware.model_dump(exclude_none=True, exclude={"gpus"})
             layers.insert(0, ("hosts", {"hardware": facts}))
         return layers
 
     def load(self, name: str, overrides: Sequence[str] = ()) -> Preset:
-        path = self.find(name)
-        preset = validate(
-            Preset, stack(self.layers(name, overrides)) | {"name": self.name_of(path)}, str(path)
-        )
+        preset = self._load(name, overrides)
+        # For an attached server, a setting only declares what it should have.
+        for at in range(len(overrides)) if not preset.launch.url else ():
+            if overrides[at].startswith(("server.", "server=", "model=", "launch.")):
+                require_delivery(self._load(name, [*overrides[:at], *overrides[at + 1 :]]), preset)
+        return preset
+
+    def _load(self, name: str, overrides: Sequence[str]) -> Preset:
+        path, layers = self.find(name), (layer for _, layer in self.layers(name, overrides))
+        preset = validate(Preset, stack(layers) | {"name": self.name_of(path)}, str(path))
         if preset.host is not None and preset.host not in self.hosts():
             raise InputError(
                 f"{path}: host: '{preset.host}' is not in hosts.yaml; {suggest(preset.host, self.hosts())}"
@@ -121,7 +121,11 @@ class Library:
         """Each dotted key's value, with the layer that set it."""
         layers = self.layers(name, overrides)
         origins = {key: origin for origin, layer in layers for key in flatten(layer)}
-        return {key: (value, origins[key]) for key, value in flatten(stack(layers)).items() if key in origins}
+        return {
+            key: (value, origins[key])
+            for key, value in flatten(stack(layer for _, layer in layers)).items()
+            if key in origins
+        }
 
     def hosts(self) -> dict[str, Host]:
         path = self._file("hosts", self.folder)
@@ -130,6 +134,7 @@ class Library:
 
 
 def remember_secrets(preset: Preset) -> None:
+    redact.publish(preset.name)
     for settings in (os.environ, preset.env, preset.client.headers, {"api_key": preset.client.api_key or ""}):
         redact.remember_named(settings)
 

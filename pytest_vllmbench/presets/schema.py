@@ -18,8 +18,9 @@ from pydantic import (
     model_validator,
 )
 
+from ..records.catalog import check_metric
 from ..records.raw import Engine
-from .expectations import check_metric, parse_expectations
+from .expectations import parse_expectations
 from .flags import as_text, flatten, to_argv
 
 LAUNCH_KINDS = ("command", "requirements", "image", "url")
@@ -64,14 +65,16 @@ Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
 MetricName = Annotated[str, AfterValidator(check_metric)]
 TextMap = dict[str, Annotated[str, BeforeValidator(as_text)]]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_regex)]], BeforeValidator(_listed)]
-Policy = Annotated[Literal["fail", "warn", "off"], BeforeValidator(lambda v: "off" if v is False else v)]
+OnChange = Annotated[Literal["fail", "warn", "off"], BeforeValidator(lambda v: "off" if v is False else v)]
 Adjustable = Literal[
-    "foreign_traffic", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
+    "foreign_traffic", "counts_disagree", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
     "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared",
 ]  # fmt: skip
 
 
 class Section(BaseModel):
+    """A part of a preset. Unknown keys are refused."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
     def __repr__(self) -> str:
@@ -80,6 +83,8 @@ class Section(BaseModel):
 
 
 class Launch(Section):
+    """How the server is started, or where it already runs."""
+
     command: Words | None = None
     requirements: Texts | None = None
     image: str | None = None
@@ -126,6 +131,8 @@ class Launch(Section):
 
 
 class Timeouts(Section):
+    """How long each wait may take, in seconds."""
+
     boot: PositiveFloat = 3600
     stall: PositiveFloat = 300
     request: PositiveFloat = 1800
@@ -139,6 +146,8 @@ class Timeouts(Section):
 
 
 class Sampling(Section):
+    """The sampling of every request."""
+
     temperature: Annotated[float, Field(ge=0)] = 0
     top_p: Share = 1
     seed: int | None = 0
@@ -152,6 +161,8 @@ class Sampling(Section):
 
 
 class Client(Section):
+    """How requests are sent."""
+
     api_key: str | None = None
     headers: TextMap = {}
     extra_body: dict[str, Any] = {}
@@ -168,6 +179,8 @@ class Client(Section):
 
 
 class Workload(Section):
+    """The sizes of the timed tests."""
+
     rounds: PositiveInt = 5
     record_rounds: PositiveInt | None = None
     warmup: NonNegativeInt = 1
@@ -202,6 +215,8 @@ class Workload(Section):
 
 
 class Collapse(Section):
+    """When repetition counts as a collapsed answer."""
+
     enabled: bool = True
     short_repeats: Annotated[int, Field(ge=2)] = 8
     long_repeats: Annotated[int, Field(ge=2)] = 4
@@ -209,6 +224,8 @@ class Collapse(Section):
 
 
 class Quality(Section):
+    """The sizes and limits of the checks on answers."""
+
     prompts: Texts = []
     output_tokens: PositiveInt = 128
     repeats: Annotated[int, Field(ge=2)] = 3
@@ -245,6 +262,8 @@ class Quality(Section):
 
 
 class Gate(Section):
+    """What is compared with the baseline, and how strictly."""
+
     metrics: Annotated[list[MetricName], BeforeValidator(_listed)] | None = None
     tolerance: Share = 0.03
     tolerances: dict[MetricName, Share] = {}
@@ -252,16 +271,20 @@ class Gate(Section):
     drift: Share = 0.01
     confirm: bool = False
     reference: str | None = None
-    outputs: Policy = "fail"
+    outputs: OnChange = "fail"
     validity: dict[Adjustable, Literal["fail", "void", "mark"]] = {}
 
 
 class Log(Section):
+    """Patterns that the server's log must or must not have."""
+
     forbid: Patterns = []
     require: Patterns = []
 
 
 class Hardware(Section):
+    """What the preset needs of its GPUs."""
+
     gpus: NonNegativeInt | None = None
     gpu: str | None = None
     memory_gb: PositiveFloat | None = None
@@ -272,12 +295,16 @@ class Hardware(Section):
 
 
 class Host(Section):
+    """A machine that presets can be placed on."""
+
     ssh: str | None = None
     hardware: Hardware = Field(default_factory=Hardware)
     notes: str = ""
 
 
 class Preset(Section):
+    """A server, and how to test it."""
+
     name: str = ""
     extends: Texts = []
     model: str | None = None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from ..records.findings import Code, Flaw
+
 ENOUGH_DRAFTS = 20
 LOOKUP_METHODS = ("ngram", "suffix")  # these draft from the text, and may rightly find nothing
 
@@ -10,16 +12,16 @@ def looks_up(method: str) -> bool:
     return method.startswith(LOOKUP_METHODS)
 
 
-def acceptance_flaws(counters: Mapping[str, float], method: str, floor: float) -> Iterator[tuple[str, str]]:
+def acceptance_flaws(counters: Mapping[str, float], method: str, floor: float) -> Iterator[Flaw]:
     drafts, drafted, accepted = (counters.get(name, 0.0) for name in ("drafts", "draft_tokens", "accepted"))
     if drafts < ENOUGH_DRAFTS or not drafted:
         return
     if accepted / drafted < floor:
         seen = f"{accepted:g} of {drafted:g} draft tokens were accepted"
         if looks_up(method):
-            yield "low_acceptance", f"{seen}: this text has too little repetition for {method}"
+            yield Code.LOW_ACCEPTANCE, f"{seen}: this text has too little repetition for {method}"
         else:
-            yield "dead_drafter", (
+            yield Code.DEAD_DRAFTER, (
                 f"{seen}: most likely the drafter's weights did not load, or do not belong to this model; "
                 "look for skipped or missing weights in the server's log"
             )  # fmt: skip
@@ -29,6 +31,6 @@ def acceptance_flaws(counters: Mapping[str, float], method: str, floor: float) -
     }
     if dead := sorted(position for position, count in by_position.items() if count < drafts / 100):
         yield (
-            "dead_positions",
+            Code.DEAD_POSITIONS,
             f"draft positions {dead} accept under 1%; try num_speculative_tokens: {max(1, dead[0])}",
         )

@@ -77,23 +77,27 @@ def _is_only(schema: Mapping[str, Any], answer: str) -> bool:
 
 def canary_questions(kinds: Collection[str]) -> list[Question]:
     asked = {
-        "copy": [(f"Repeat exactly: {phrase}", partial(_copies, phrase)) for phrase in _PHRASES],
+        "copy": [
+            (f"Repeat exactly: {phrase}", partial(_copies, phrase), repr(phrase)) for phrase in _PHRASES
+        ],
         "arithmetic": [
-            (f"What is {sum_}? Answer with the number only.", partial(_ends_on, n)) for sum_, n in _SUMS
+            (f"What is {sum_}? Answer with the number only.", partial(_ends_on, n), str(n))
+            for sum_, n in _SUMS
         ],
         "json": [
             (
                 f"{fact} Reply with only a JSON object with the keys {' and '.join(fields)}.",
                 partial(_has_fields, fields),
+                json.dumps(fields),
             )
             for fact, fields in _FACTS
         ],
     }
     return [
-        Question(f"{kind} {number}", Prompt.of(text), accepts)
+        Question(f"{kind} {number}", Prompt.of(text), accepts, wanted)
         for kind, cases in asked.items()
         if kind in kinds
-        for number, (text, accepts) in enumerate(cases, 1)
+        for number, (text, accepts, wanted) in enumerate(cases, 1)
     ]
 
 
@@ -103,6 +107,7 @@ def structured_questions() -> list[Question]:
             name,
             Prompt.of(text),
             partial(_is_only, schema),
+            f"JSON of the schema {json.dumps(schema)}",
             {"response_format": {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}},
         )
         for name, (text, schema) in _SCHEMAS.items()

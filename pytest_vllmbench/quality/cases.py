@@ -5,12 +5,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ..client.session import Session
 from ..presets.schema import Collapse
 from ..records.raw import Prompt, Reply, Request
 from ..records.results import Measurement, Summary
+from ..records.verdicts import Grade
+from ..redact import scrub
 from .collapse import collapse
 
 _THINKING = re.compile(r"(?s)<think>.*?(</think>|$)|^.*?</think>")
@@ -19,10 +22,23 @@ _PLAIN = str.maketrans("‘’“”–—‑", "''\"\"---")
 
 @dataclass(frozen=True)
 class Question:
+    """A prompt, and a way to tell a right answer."""
+
     name: str
     prompt: Prompt
     accepts: Callable[[str], object]
+    wanted: str  # the right answer, in words
     fields: Mapping[str, Any] = field(default_factory=dict)  # more of the request's body
+    model_judged: bool = False
+
+
+@dataclass(frozen=True)
+class Graded:
+    """A reply with its grade, and the story to tell if it is wrong."""
+
+    grade: Grade
+    reply: Reply
+    story: str = ""
 
 
 def normal(text: str) -> str:
@@ -62,28 +78,31 @@ def collapse_of(request: Request, reply: Reply, settings: Collapse) -> str | Non
     return collapse(text, request.prompt.text, forced=request.forced_tokens is not None, settings=settings)
 
 
-def failure_of(request: Request, reply: Reply, settings: Collapse) -> str | None:
-    """Why there is no answer to grade."""
+def grade(
+    request: Request, reply: Reply, settings: Collapse, wanted: str, is_right: Callable[[], object]
+) -> Graded:
+    said = (
+        " ".join(f"{call.name}({call.arguments})" for call in reply.tool_calls)
+        or reply.text
+        or reply.reasoning
+    )
+    asked = request.prompt.text
+    story = f"{said[:200]!r}, asked {'…' * (len(asked) > 160) + asked[-160:]!r}, wanted {wanted[:200]}"
     if collapse_of(request, reply, settings):
-        return "collapsed"
+        return Graded(Grade.COLLAPSED, reply, story)
     if not answer_of(reply) and not reply.tool_calls and reply.finish_reason == "length":
-        return "out of budget"
-    return None
+        return Graded(
+            Grade.OUT_OF_BUDGET, reply, f"{story}; thinking used every token, so raise sampling.max_tokens"
+        )
+    return Graded(Grade.OK if is_right() else Grade.MISSED, reply, story)
 
 
-def tally(measurement: Measurement, metric: str, graded: Mapping[str, tuple[str, str]]) -> None:
-    """Fills in the cells and their pass rate, from each case's status and what the model said."""
-    for name, (status, said) in graded.items():
-        measurement.cells[name] = status
-        if status != "ok":
-            hint = (
-                "; thinking used every token, so raise sampling.max_tokens"
-                if status == "out of budget"
-                else ""
-            )
-            measurement.details[name] = f"{said[:200]!r}{hint}"
-    rate = sum(status == "ok" for status, _ in graded.values()) / len(graded)
-    measurement.metrics[metric] = Summary(rate, [rate])
+def tally(measurement: Measurement, metric: str, graded: Mapping[str, Graded]) -> None:
+    """Fills in each item's grade, and their pass rate."""
+    measurement.grades.update({name: found.grade for name, found in graded.items()})
+    wrong = {name: scrub(found.story) for name, found in graded.items() if found.grade is not Grade.OK}
+    measurement.details.update(wrong)
+    measurement.metrics[metric] = Summary.of((len(graded) - len(wrong)) / len(graded))
 
 
 def ask(
@@ -92,15 +111,14 @@ def ask(
     budget: int,
     settings: Collapse,
     load: Sequence[Prompt] = (),
-) -> dict[str, tuple[str, str]]:
+) -> dict[str, Graded]:
     """One at a time; or with a `load`, all at once and beside it."""
     requests = [session.request(question.prompt, budget, **question.fields) for question in questions]
     others = [session.request(prompt, 4 * budget, force=True) for prompt in load]
     replies = session.ask([*others, *requests], len(others) + len(requests) if load else 1)[len(others) :]
-    graded = {}
-    for question, request, reply in zip(questions, requests, replies, strict=True):
-        status = failure_of(request, reply, settings) or (
-            "ok" if question.accepts(answer_of(reply)) else "missed"
+    return {
+        question.name: grade(
+            request, reply, settings, question.wanted, partial(question.accepts, answer_of(reply))
         )
-        graded[question.name] = status, reply.text or reply.reasoning
-    return graded
+        for question, request, reply in zip(questions, requests, replies, strict=True)
+    }

@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from inspect import signature
 from typing import Any
 
 from ..client.session import Session
 from ..errors import InputError, InvalidMeasurement
+from ..importers.rows import pick
 from ..records.raw import Prompt
 from .cases import Question, answer_of, json_in, matches_schema, normal
 
@@ -42,7 +45,26 @@ def _schema_check(schema: Any, where: str) -> Accepts:
     return lambda answer: (value := json_in(answer)) is not None and matches_schema(value, schema)
 
 
-def _check(kind: str, wanted: Any, prompt: Prompt, where: str, judge: Callable[[], Session]) -> Accepts:
+def _takes_the_row(function: Callable[..., object]) -> bool:
+    """A second argument with a default is the function's own business."""
+    with suppress(TypeError, ValueError):  # some built-ins have no signature
+        parameters = signature(function).parameters.values()
+        return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 1
+    return False
+
+
+def _wanted(given: list[str], fields: Mapping[str, Any]) -> str:
+    parts = [f"{kind}: {fields[kind]!r}" for kind in given if kind != "check"]
+    if "check" in given:
+        stated = pick(fields, "answer", "expected", "target", "want", "wanted", "reference", "gold")
+        name = getattr(fields["check"], "__name__", "the check")
+        parts.append(f"what {name} accepts" if stated is None else repr(stated))
+    return " and ".join(parts)
+
+
+def _check(
+    kind: str, wanted: Any, row: Any, prompt: Prompt, where: str, judge: Callable[[], Session]
+) -> Accepts:
     if kind == "exact":
         return lambda answer: normal(answer) == normal(str(wanted))
     if kind == "contains":
@@ -59,16 +81,22 @@ def _check(kind: str, wanted: Any, prompt: Prompt, where: str, judge: Callable[[
         return _judged(judge, prompt, str(wanted))
     if not callable(wanted):
         raise InputError(f"{where}: check: must be a Python function, so it cannot come from a file")
-    return wanted  # type: ignore[no-any-return]
+    return (lambda answer: wanted(answer, row)) if _takes_the_row(wanted) else wanted
 
 
 def check_question(
-    name: str, prompt: Prompt, fields: Mapping[str, Any], where: str, judge: Callable[[], Session]
+    name: str, prompt: Prompt, row: Any, fields: Mapping[str, Any], where: str, judge: Callable[[], Session]
 ) -> Question:
     fields = {"schema": fields.get("json_schema"), **fields}
     given = [kind for kind in KINDS if fields.get(kind) not in (None, "", [])]
     if not given:
         raise InputError(f"{where}: says nothing about the answer; add one of {', '.join(KINDS[:-1])}")
-    tests = [_check(kind, fields[kind], prompt, where, judge) for kind in given]
+    tests = [_check(kind, fields[kind], row, prompt, where, judge) for kind in given]
     name += " (model-judged)" if "judge" in given else ""
-    return Question(name, prompt, lambda answer: all(test(answer) for test in tests))
+    return Question(
+        name,
+        prompt,
+        lambda answer: all(test(answer) for test in tests),
+        _wanted(given, fields),
+        model_judged="judge" in given,
+    )

@@ -25,6 +25,8 @@ _WORD = re.compile(r"\w+")
 
 @dataclass(frozen=True)
 class Loop:
+    """A stretch of text that repeats one unit."""
+
     unit: str
     start: int
     end: int

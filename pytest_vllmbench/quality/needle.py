@@ -29,10 +29,6 @@ _DOORS = [
 ]
 
 
-def cell_name(length: int, depth: float) -> str:
-    return f"{length} tokens at {depth:.0%}"
-
-
 def finds(answer: str, codes: Sequence[str], decoys: Sequence[str], filler: str) -> bool:
     """Every code and no decoy, and not by copying the text up to them."""
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", normal(answer))
@@ -76,4 +72,5 @@ def needle_question(
     build = partial(_haystack, planted=[] if depth is None else planted, question=question)
     prompt = fit(words, length, build, lambda built: len(session.tokenize(built.messages)))
     accepts = partial(finds, codes=codes[:needles], decoys=codes[needles:], filler=" ".join(words))
-    return Question(CONTROL if depth is None else cell_name(length, depth), prompt, accepts)
+    name = CONTROL if depth is None else f"{length} tokens at {depth:.0%}"
+    return Question(name, prompt, accepts, " and ".join(codes[:needles]))

@@ -1,11 +1,10 @@
 """Scoring fixed tokens with prompt logprobs: a comparison that survives unstable hashes."""
 
 import secrets
-from collections.abc import Sequence
-from statistics import fmean
 
 from ..client.session import Session
-from ..errors import InvalidMeasurement, NotApplicable
+from ..errors import NotApplicable
+from ..records.findings import Code, Flawed
 from ..records.raw import first_difference
 from ..records.results import ScoredText
 
@@ -30,7 +29,7 @@ def _ratings(
             return ratings
     except (LookupError, TypeError, ValueError, AttributeError):
         pass
-    raise InvalidMeasurement("failed_request: the server did not return a logprob for each token")
+    raise Flawed(Code.FAILED_REQUEST, "the server did not return a logprob for each token")
 
 
 def score(session: Session, prompt_ids: list[int], token_ids: list[int]) -> ScoredText:
@@ -41,15 +40,6 @@ def score(session: Session, prompt_ids: list[int], token_ids: list[int]) -> Scor
     return ScoredText(
         prompt_ids, token_ids, logprobs, [max(rating, key=rating.__getitem__) for rating in ratings]
     )
-
-
-def drift_figures(session: Session, recorded: Sequence[ScoredText]) -> dict[str, float]:
-    agreements, changes = [], []
-    for old in recorded:
-        new = score(session, old.prompt_ids, old.token_ids)
-        agreements += [a == b for a, b in zip(old.top_ids, new.top_ids, strict=True)]
-        changes += [abs(a - b) for a, b in zip(old.logprobs, new.logprobs, strict=True)]
-    return {"top1_agreement": fmean(agreements), "logprob_change": fmean(changes)}
 
 
 def parting(

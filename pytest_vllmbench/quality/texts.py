@@ -45,12 +45,16 @@ def to_output(prompt: Prompt, replies: Sequence[Reply]) -> Output:
 
 def cold_and_cached(
     session: Session, prompts: Sequence[Prompt], tokens: int, api: str
-) -> tuple[list[Reply], list[Reply]]:
+) -> tuple[list[Reply], list[Reply], float | None]:
+    """The first answers, the second ones, and the cached tokens if the server tells."""
     longer = [
         Prompt.of(" ".join(prose.sentences(p.text, CACHED_SENTENCES)) + f"\n\n{p.text}") for p in prompts
     ]
     requests = [
         session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer
     ]
+    before = session.scrape()
     replies = session.ask([request for request in requests for _ in range(2)])
-    return replies[::2], replies[1::2]
+    reported = [reply.cached_tokens for reply in replies[1::2] if reply.cached_tokens is not None]
+    hits = sum(reported) if reported else session.scrape().since(before).get("cache_hits")
+    return replies[::2], replies[1::2], hits

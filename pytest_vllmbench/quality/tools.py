@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ..client.session import Session
 from ..presets.schema import Collapse
-from ..records.raw import Prompt, Reply, ToolCall
+from ..records.raw import Prompt, ToolCall
 from .canaries import object_schema
-from .cases import failure_of, matches_schema
+from .cases import Graded, grade, matches_schema
 
 _SCHEMAS = {
     "get_weather": object_schema(city={"type": "string"}),
@@ -47,32 +48,18 @@ def calls_are_right(calls: Sequence[ToolCall], wanted: Wanted) -> bool:
     return len(calls) == len(wanted) and all(any(_fits(call, *one) for call in calls) for one in wanted)
 
 
-def _as_reply(choice: Mapping[str, Any]) -> Reply:
-    message = choice.get("message") or {}
-    functions = [call.get("function") or {} for call in message.get("tool_calls") or []]
-    return Reply(
-        0,
-        0,
-        text=message.get("content") or "",
-        reasoning=message.get("reasoning") or message.get("reasoning_content") or "",
-        tool_calls=[ToolCall(f.get("name") or "", f.get("arguments") or "") for f in functions],
-        finish_reason=choice.get("finish_reason"),
-    )
-
-
-def grade_tools(session: Session, budget: int, settings: Collapse) -> dict[str, tuple[str, str]]:
+def grade_tools(session: Session, budget: int, settings: Collapse) -> dict[str, Graded]:
     graded = {}
     for name, (text, wanted) in CASES.items():
         whole, streamed = (
             session.request(Prompt.of(text), budget, tools=TOOLS, tool_choice="auto") for _ in range(2)
         )
-        replies = {name: _as_reply(session.ask_whole(whole)), f"{name}, streamed": session.ask([streamed])[0]}
-        for case, reply in replies.items():
-            status = failure_of(whole, reply, settings) or (
-                "ok" if calls_are_right(reply.tool_calls, wanted) else "missed"
-            )
-            graded[case] = (
-                status,
-                " ".join(f"{c.name}({c.arguments})" for c in reply.tool_calls) or reply.generated,
+        words = " and ".join(f"{tool}({json.dumps(values)})" for tool, values in wanted)
+        for case, reply in {
+            name: session.ask_whole(whole),
+            f"{name}, streamed": session.ask([streamed])[0],
+        }.items():
+            graded[case] = grade(
+                whole, reply, settings, words, partial(calls_are_right, reply.tool_calls, wanted)
             )
     return graded

@@ -1,5 +1,7 @@
 """Every metric's name, direction and one definition. docs/metrics.md is checked against this."""
 
+import re
+from difflib import get_close_matches
 from typing import NamedTuple
 
 # Raise this when a formula changes: baselines made with another version are stale.
@@ -7,6 +9,8 @@ FORMULA_VERSION = 1
 
 
 class Definition(NamedTuple):
+    """What one metric means."""
+
     better: str  # "higher", "lower", or "" for a fact with no direction
     unit: str
     formula: str
@@ -91,6 +95,8 @@ METRICS = {
 
 HEADLINE = ("decode_tps", "output_tps", "ttft_ms", "acceptance_length", "goodput_rps")
 STATISTICS = ("p50", "p95", "p99")
+BY_CLASS = ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length")
+RESCORED = ("top1_agreement", "logprob_change")
 
 
 def definition(name: str) -> Definition | None:
@@ -102,3 +108,35 @@ def lower_is_better(name: str) -> bool:
     found = definition(name)
     # Imported figures are not in the table, and their tools name latencies in these ways.
     return found.better == "lower" if found else name.endswith(("_ms", "ttfr", "ttft", "est_ppt", "latency"))
+
+
+def about_answers(name: str) -> bool:
+    return name in ("recall", "consistency_rate", "stable_share", *RESCORED) or name.endswith("_pass_rate")
+
+
+def _slip_for(name: str) -> str | None:
+    """The metric of ours that a name is most likely a slip for."""
+    alike = [known for known in METRICS if abs(len(known) - len(name)) <= 1]
+    near = get_close_matches(name.lower().replace("-", "_"), alike, n=1, cutoff=0.85)
+    return next((known for known in (*near, f"{name}_ms", f"{name}_tps") if known in METRICS), None)
+
+
+def check_metric(name: str) -> str:
+    """Refuses a name that can match nothing. One that is not ours may be a number that a test records."""
+    head, _, suffix = name.partition(".")
+    if head not in METRICS:
+        if meant := _slip_for(head):
+            raise ValueError(f"unknown metric '{name}'; did you mean '{meant}'?")
+        if (
+            not re.fullmatch(r"[^\W\d_][^#\[\]]{0,79}", name)
+            or re.search(r"::| @|\s$", name)
+            or not name.isprintable()
+        ):
+            raise ValueError(
+                f"{name!r} cannot name a metric; start with a letter, and leave out # [ ] and ::"
+            )
+        return name
+    has_parts = head in (*BY_CLASS, "acceptance_at") and not re.fullmatch(r"p\d+|sd|mean|median", suffix)
+    if suffix not in ("", *STATISTICS) and not has_parts:
+        raise ValueError(f"unknown metric '{name}'; the percentiles are {', '.join(STATISTICS)}")
+    return name

@@ -20,6 +20,8 @@ def first_difference(old: Sequence[object], new: Sequence[object]) -> int | None
 
 
 class Endpoint(Struct, frozen=True):
+    """Where requests go, and how long they may take."""
+
     url: str  # the API's base, as a rule ending in /v1
     headers: dict[str, str] = {}
     stall: float = 300.0
@@ -31,6 +33,8 @@ class Endpoint(Struct, frozen=True):
 
 
 class Prompt(Struct, frozen=True, omit_defaults=True):
+    """What is asked: chat messages, with what a workload knows about them."""
+
     messages: list[Message]
     label: str = ""
     tokens: int | None = None  # the length that it was cut to, template included
@@ -53,6 +57,8 @@ def _text_of(content: object) -> str:
 
 
 class Request(Struct, frozen=True):
+    """A prompt as one server is to get it."""
+
     route: str
     body: dict[str, Any]
     prompt: Prompt
@@ -60,11 +66,15 @@ class Request(Struct, frozen=True):
 
 
 class ToolCall(Struct):
+    """One call in a reply. Its arguments are JSON text."""
+
     name: str = ""
     arguments: str = ""
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
+    """What came back for one request, and when."""
+
     sent: float
     ended: float
     scheduled: float | None = None

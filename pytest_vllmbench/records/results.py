@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-FORMAT = 1
+from ..redact import scrub
+from .catalog import STATISTICS, definition, lower_is_better
+from .findings import Code, Finding, Level
+from .verdicts import Cause, Check, Grade, Status, Verdict
 
-Level = Literal["fail", "void", "mark"]
+FORMAT = 2
+OWN = "own"  # the kind of a measurement that a test recorded itself
+
 Mode = Literal["gate", "update", "extend", "measure", "import"]
 Identity = dict[str, str]
 
 
-class Summary(Struct, omit_defaults=True):
+class Summary(Struct, frozen=True, omit_defaults=True):
     """One metric. The percentiles and sd are over requests, the rounds over whole passes."""
 
     value: float
@@ -21,18 +26,18 @@ class Summary(Struct, omit_defaults=True):
     p50: float | None = None
     p95: float | None = None
     p99: float | None = None
+    error: float = 0.0  # the standard error of a value that comes from a sample of items
+    percentile_errors: list[float] = []  # the same for p50, p95 and p99
+
+    @classmethod
+    def of(cls, value: float) -> "Summary":
+        return cls(value, [value])
 
 
-class Finding(Struct, frozen=True):
-    code: str
-    level: Level
-    message: str
-
-
-class Comparison(Struct, omit_defaults=True):
+class Comparison(Struct, frozen=True, omit_defaults=True):
     """A metric against its baseline. Changes are fractions of the baseline's value."""
 
-    verdict: Literal["pass", "regression", "inconclusive", "reported"]
+    verdict: Verdict
     baseline: float
     change: float
     low: float
@@ -41,7 +46,9 @@ class Comparison(Struct, omit_defaults=True):
     note: str = ""
 
 
-class Output(Struct, omit_defaults=True):
+class Output(Struct, frozen=True, omit_defaults=True):
+    """The answer to one prompt, and whether it was the same each time."""
+
     prompt: str
     text: str
     hash: str
@@ -50,14 +57,16 @@ class Output(Struct, omit_defaults=True):
     other_hashes: list[str] = []
 
 
-class OutputChange(Struct, omit_defaults=True):
+class OutputChange(Struct, frozen=True, omit_defaults=True):
+    """An answer that is not the recorded one."""
+
     prompt: str
     old: str
     new: str
     where: str
 
 
-class ScoredText(Struct):
+class ScoredText(Struct, frozen=True):
     """Generated tokens with how the model rated each, kept to score on a later server."""
 
     prompt_ids: list[int]
@@ -66,57 +75,158 @@ class ScoredText(Struct):
     top_ids: list[int]
 
 
-class Measurement(Struct, omit_defaults=True):
+class Measurement(Struct, frozen=True, omit_defaults=True):
+    """One call of `vllm_bench`."""
+
     key: str
     kind: str
     quality: bool = False
     synthetic: bool = False
     params: dict[str, Any] = {}
-    workload: dict[str, Any] = {}
+    workload: dict[str, Any] = {}  # all that must be equal for two measurements to compare
     metrics: dict[str, Summary] = {}
     findings: list[Finding] = []
-    cells: dict[str, str] = {}  # case -> "ok", or how it went wrong
-    details: dict[str, str] = {}
+    grades: dict[str, Grade] = field(default_factory=dict, name="cells")
+    details: dict[str, str] = {}  # what was asked and said, for each item that went wrong
     outputs: dict[str, Output] = {}
+    partings: dict[str, str] = {}  # by two hashes: whether those texts part at a near tie
     scored: list[ScoredText] = []
+    # The rest is a copy of what the decision found, for programs that read the result JSON.
     comparisons: dict[str, Comparison] = {}
     output_changes: list[OutputChange] = []
     compared_cases: int = 0
-    uncompared: str = ""  # why no baseline was used
+    uncompared: str = ""
 
     @property
     def void(self) -> bool:
-        return any(finding.level != "mark" for finding in self.findings)
+        return any(finding.level is not Level.MARK for finding in self.findings)
 
-    def note(self, code: str, level: Level, message: str) -> None:
-        self.findings.append(Finding(code, level, message))
+    def has(self, code: Code) -> bool:
+        return any(finding.code is code for finding in self.findings)
+
+    def note(self, code: Code, message: str, level: Level | None = None) -> None:
+        self.findings.append(Finding(code, level or code.level, scrub(message)))
+
+    def summary(self, metric: str) -> Summary | None:
+        """A metric, or a percentile such as ttft_ms.p95 as a metric of one round."""
+        name, _, statistic = metric.rpartition(".")
+        if metric in self.metrics or statistic not in STATISTICS or name not in self.metrics:
+            return self.metrics.get(metric)
+        whole = self.metrics[name]
+        value, errors = (
+            getattr(whole, statistic),
+            dict(zip(STATISTICS, whole.percentile_errors, strict=False)),
+        )
+        return None if value is None else Summary(value, [value], error=errors.get(statistic, 0.0))
+
+    def lower_is_better(self, metric: str) -> bool:
+        return self.workload["better"] == "lower" if self.kind == OWN else lower_is_better(metric)
+
+    def unit(self, metric: str) -> str:
+        return str(self.workload["unit"] if self.kind == OWN else getattr(definition(metric), "unit", ""))
 
 
-Cause = Literal[
-    "", "unstable", "quality", "changed", "regression", "threshold", "invalid", "baseline", "other"
-]
+def owner_of(key: str) -> str:
+    """The test of a measurement: its second one has `#2` added to the test's key, and an own number `#NAME`."""
+    test, _, suffix = key.rpartition("#")
+    return test if test and "]" not in suffix and "::" not in suffix else key
 
 
-class Case(Struct, omit_defaults=True):
+class Skip(Struct, frozen=True, omit_defaults=True):
+    """A call of `vllm_bench` that this server could not serve."""
+
+    key: str
+    reason: str
+    nothing_cached: bool = False
+
+
+class Case(Struct, frozen=True, omit_defaults=True):
     """One test on one preset."""
 
     key: str
     outcome: Literal["passed", "failed", "skipped"]
     nodeid: str = ""
-    cause: Cause = ""
+    cause: Cause = Cause.NONE
     message: str = ""
     measurements: list[Measurement] = []
+    by_gate: bool = False  # it was failed for what it measured, and its own code passed
+    skips: list[Skip] = []
+    variant: str = ""  # the server settings that `vllm_set` gave it
+    rules: dict[str, Any] = {}  # how its gate, thresholds and log rules differ from the preset's file
+    earlier: "list[Case]" = []  # its earlier attempts in this run
+    confirming: bool = False  # it ran again on a fresh boot, for `gate.confirm`
 
 
-class Machine(Struct, omit_defaults=True):
+class Boot(Struct, frozen=True, omit_defaults=True):
+    """One life of a server."""
+
+    variant: str = ""
+    identity: Identity = {}  # empty if it never became ready
+    lost: str = ""  # why it did not start, or how it died
+    log: dict[str, str | None] = {}  # for each pattern that was looked for, the first line that has it
+
+
+class Ruling(Struct, frozen=True, omit_defaults=True):
+    """What became of one obligation, and why."""
+
+    check: Check
+    status: Status
+    key: str = ""  # a measurement or a test; empty for the run as a whole
+    metric: str = ""
+    reason: str = ""
+    cause: Cause = Cause.NONE
+    fails: bool = False  # under the policy of this run
+    compared: int = 0  # how many numbers, items or texts were compared
+    comparison: Comparison | None = None
+    changes: list[OutputChange] = []
+
+    @property
+    def test(self) -> str:
+        return owner_of(self.key)
+
+    def __str__(self) -> str:
+        """Where and why, in one line."""
+        line = self.reason.partition("\n")[0][:400]
+        return f"{self.key}: {line}" if self.key else line
+
+
+class Decision(Struct, frozen=True):
+    """The verdict on one preset's run, and the rulings that it follows from."""
+
+    verdict: Verdict
+    rulings: list[Ruling]
+
+    @property
+    def exit_code(self) -> int:
+        return int(self.verdict.fails)
+
+    @property
+    def failures(self) -> list[Ruling]:
+        """The rulings that fail the run, worst first."""
+        failing = [ruling for ruling in self.rulings if ruling.fails]
+        return sorted(failing, key=lambda ruling: (ruling.status is not Status.BROKEN, ruling.cause.rank))
+
+    @property
+    def wrong_answers(self) -> bool:
+        return any(r.status is Status.BROKEN and r.cause is Cause.QUALITY for r in self.rulings)
+
+    def that_are(self, status: Status) -> list[Ruling]:
+        return [ruling for ruling in self.rulings if ruling.status is status]
+
+
+class Machine(Struct, frozen=True, omit_defaults=True):
+    """Where a number was measured. Numbers compare only where the facts are equal."""
+
     name: str
     facts: dict[str, str] = {}
 
 
-class PresetResult(Struct, omit_defaults=True):
+class PresetResult(Struct, frozen=True, omit_defaults=True):
+    """One preset in one run: the evidence, and the decision on it."""
+
     name: str
     machine: Machine
-    verdict: str = ""
+    verdict: Verdict = Verdict.UNDECIDED
     advice: str = ""
     settings: str = ""  # a digest of the preset
     identity: Identity = {}
@@ -128,6 +238,16 @@ class PresetResult(Struct, omit_defaults=True):
     notes: list[str] = []
     errors: list[str] = []
     cases: list[Case] = []
+    servers: list[Boot] = []
+    selection: str = ""  # the user's own arguments that left tests out
+    sharded: bool = False
+    missing: dict[str, str] = {}  # the tests within that selection that did not run, and why
+    interrupted: bool = False
+    rulings: list[Ruling] = []
+
+    @property
+    def decision(self) -> Decision:
+        return Decision(self.verdict, self.rulings)
 
     def measurements(self) -> Iterator[Measurement]:
         for case in self.cases:
@@ -135,15 +255,16 @@ class PresetResult(Struct, omit_defaults=True):
 
     def trusted(self) -> list[Measurement]:
         """Wrong answers void every number of the run."""
-        return [] if self.failure("quality") else [m for m in self.measurements() if not m.void]
+        return [] if self.decision.wrong_answers else [m for m in self.measurements() if not m.void]
 
-    def failure(self, *causes: Cause) -> Case | None:
-        """The first failed test, or the first with one of these causes."""
-        failed = (case for case in self.cases if case.outcome == "failed")
-        return next((case for case in failed if not causes or case.cause in causes), None)
+    def identity_of(self, case: Case) -> Identity:
+        own = (boot.identity for boot in reversed(self.servers) if boot.variant == case.variant)
+        return next(filter(None, own), self.identity)
 
 
-class RunResult(Struct):
+class RunResult(Struct, frozen=True):
+    """One run of pytest."""
+
     format: int
     id: str
     time: str
@@ -156,19 +277,24 @@ class RunResult(Struct):
 
 
 class HistoryEntry(Struct, omit_defaults=True):
+    """One preset's line in the history."""
+
     format: int
     run: str
     time: str
     preset: str
     machine: str
-    verdict: str
+    verdict: Verdict
     metrics: dict[str, dict[str, float]]
     identity: Identity = {}
     settings: str = ""
     workloads: dict[str, str] = {}  # a digest for each key; figures of two workloads never compare
+    own: dict[str, str] = {}  # for each number that a test recorded itself, which way is better
 
 
 class Experiment(Struct, omit_defaults=True):
+    """A line in the log of experiments."""
+
     format: int
     id: str
     time: str
@@ -176,7 +302,7 @@ class Experiment(Struct, omit_defaults=True):
     preset: str
     change: dict[str, list[str | None]]  # key -> [from, to]
     stack: Identity
-    verdict: str
+    verdict: str  # free text, since people edit this file
     reason: str = ""
     metric: str = ""
     numbers: dict[str, float] = {}

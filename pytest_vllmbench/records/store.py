@@ -15,8 +15,9 @@ import msgspec
 from ..errors import InputError, suggest
 from ..files import MIB, locked, read_text, write_atomically
 from ..redact import scrub, scrub_data
+from .migration import migrated
 from .raw import Batch, digest
-from .results import FORMAT, HistoryEntry, RunResult
+from .results import FORMAT, OWN, HistoryEntry, PresetResult, RunResult
 
 STORED_LIMIT = 512 * MIB
 T = TypeVar("T")
@@ -50,7 +51,7 @@ def decode(text: str, kind: type[T], where: str) -> T:
 
 
 def readable_json(record: object) -> str:
-    """Scrubbed JSON for people and diffs: a key per line, and lists of numbers on one line."""
+    """JSON for people and diffs: a key per line, and lists of numbers on one line."""
 
     def write(value: Any, indent: str) -> str:
         inner = indent + "  "
@@ -61,7 +62,7 @@ def readable_json(record: object) -> str:
             return "[\n" + ",\n".join(inner + write(item, inner) for item in value) + f"\n{indent}]"
         return json.dumps(value, ensure_ascii=False)
 
-    return write(scrub_data(msgspec.to_builtins(record)), "") + "\n"
+    return write(msgspec.to_builtins(record), "") + "\n"
 
 
 def read_lines(path: Path, kind: type[T], problems: list[str]) -> list[T]:
@@ -79,7 +80,7 @@ def read_lines(path: Path, kind: type[T], problems: list[str]) -> list[T]:
 
 def append_lines(path: Path, records: Sequence[object]) -> str | None:
     """Appends all of the records or none. Returns a warning if the file ended in a torn line."""
-    data = b"".join(msgspec.json.encode(scrub_data(msgspec.to_builtins(r))) + b"\n" for r in records)
+    data = b"".join(msgspec.json.encode(record) + b"\n" for record in records)
     try:
         with locked(path.parent), path.open("a+b", buffering=0) as file:
             size = file.seek(0, os.SEEK_END)
@@ -117,6 +118,23 @@ def pack_batch(batch: Batch, key: str, phase: str) -> bytes:
     return gzip.compress(b"\n".join(lines) + b"\n", compresslevel=1)
 
 
+def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:
+    trusted = [measurement for measurement in result.trusted() if measurement.metrics]
+    return HistoryEntry(
+        FORMAT,
+        run.id,
+        run.time,
+        result.name,
+        result.machine.name,
+        result.verdict,
+        {m.key: {name: summary.value for name, summary in m.metrics.items()} for m in trusted},
+        result.identity,
+        result.settings,
+        {m.key: digest(m.workload, 8) for m in trusted},
+        {name: m.workload["better"] for m in trusted if m.kind == OWN for name in m.metrics},
+    )
+
+
 class Store:
     """The results folder: runs/ID/ for each run, and history.jsonl."""
 
@@ -133,19 +151,7 @@ class Store:
             write_atomically(self.folder / ".gitignore", "*\n")
 
     def add_to_history(self, run: RunResult) -> str | None:
-        entries = []
-        for preset in run.presets:
-            metrics = {
-                m.key: {n: s.value for n, s in m.metrics.items()} for m in preset.trusted() if m.metrics
-            }
-            workloads = {m.key: digest(m.workload, 8) for m in preset.trusted() if m.metrics}
-            where = (run.id, run.time, preset.name, preset.machine.name)
-            entries.append(
-                HistoryEntry(
-                    FORMAT, *where, preset.verdict, metrics, preset.identity, preset.settings, workloads
-                )
-            )
-        return append_lines(self.history_path, entries)
+        return append_lines(self.history_path, [_history_entry(run, result) for result in run.presets])
 
     def history(self, problems: list[str]) -> list[HistoryEntry]:
         return sorted(read_lines(self.history_path, HistoryEntry, problems), key=lambda entry: entry.time)
@@ -160,7 +166,7 @@ class Store:
             if len(matches) != 1:
                 raise InputError(f"{self.folder}: no single run is '{name}'; {suggest(name, matches or ids)}")
             path = self.run_folder(matches[0]) / "result.json"
-        return decode(read_text(path, STORED_LIMIT), RunResult, str(path))
+        return migrated(decode(read_text(path, STORED_LIMIT), RunResult, str(path)))
 
     def requests(self, run_id: str, preset: str) -> Iterator[dict[str, Any]]:
         """The lines of a preset's raw record, as far as they were written."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..records.results import PresetResult
+from ..records.verdicts import Verdict
 from . import tables
 from .history import Series
 
@@ -34,7 +35,7 @@ def changes(result: PresetResult) -> list[Chart]:
         }
         for m in result.trusted()
         for metric, c in m.comparisons.items()
-        if c.verdict != "reported"
+        if c.verdict is not Verdict.REPORTED
     ]
     rows.sort(key=lambda row: ("regression", "inconclusive", "pass").index(str(row["verdict"])))
     return (

@@ -12,12 +12,9 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest, push_to
 
 from .. import __version__
 from ..errors import InputError
-from ..records.catalog import definition, lower_is_better
-from ..records.results import Measurement, PresetResult, RunResult, Summary
-from ..redact import scrub_data
+from ..records.catalog import definition
+from ..records.results import OWN, Measurement, PresetResult, RunResult, Summary
 from . import markdown
-
-_GOOD = ("pass", "recorded", "measured", "uncompared", "inconclusive")
 
 
 def _rows(run: RunResult) -> Iterator[tuple[PresetResult, Measurement, str, Summary]]:
@@ -27,13 +24,8 @@ def _rows(run: RunResult) -> Iterator[tuple[PresetResult, Measurement, str, Summ
                 yield result, measurement, metric, summary
 
 
-def _unit(metric: str) -> str:
-    return getattr(definition(metric), "unit", "")
-
-
-def _seconds(metric: str, summary: Summary) -> list[float]:
+def _seconds(unit: str, summary: Summary) -> list[float]:
     """A rate as seconds for each token, so that pytest-benchmark's OPS reads as that rate."""
-    unit = _unit(metric)
     if not summary.rounds or min(summary.rounds) <= 0 or unit not in ("ms", "s", "tok/s", "req/s"):
         return []
     return [
@@ -63,12 +55,12 @@ def pytest_benchmark(run: RunResult) -> str:
             "fullname": f"{measurement.key} {result.name} {metric}",
             "params": {"preset": result.name, "metric": metric},
             "param": result.name,
-            "extra_info": {"value": summary.value, "unit": _unit(metric)},
+            "extra_info": {"value": summary.value, "unit": measurement.unit(metric)},
             "options": {},
             "stats": _statistics(data),
         }
         for result, measurement, metric, summary in _rows(run)
-        if (data := _seconds(metric, summary))
+        if (data := _seconds(measurement.unit(metric), summary))
     ]
     machine = {"node": run.presets[0].machine.name, **run.presets[0].machine.facts}
     document = {
@@ -78,21 +70,25 @@ def pytest_benchmark(run: RunResult) -> str:
         "datetime": run.time,
         "version": __version__,
     }
-    return json.dumps(scrub_data(document), indent=2) + "\n"
+    return json.dumps(document, indent=2) + "\n"
 
 
 def _registry(run: RunResult) -> CollectorRegistry:
     registry, gauges = CollectorRegistry(), {}
     passed = Gauge("vllmbench_passed", "1 unless the run failed", ["preset", "machine"], registry=registry)
     for result in run.presets:
-        passed.labels(result.name, result.machine.name).set(result.verdict in _GOOD)
+        passed.labels(result.name, result.machine.name).set(not result.verdict.fails)
     for result, measurement, metric, summary in _rows(run):
-        name, _, part = metric.partition(".")
-        if known := definition(name):
+        name, _, part = ("own", "", metric) if measurement.kind == OWN else metric.partition(".")
+        if (
+            text := "A number that a test recorded"
+            if name == "own"
+            else getattr(definition(name), "formula", "")
+        ):
             if name not in gauges:
                 gauges[name] = Gauge(
                     f"vllmbench_{name}",
-                    known.formula,
+                    text,
                     ["preset", "machine", "test", "part"],
                     registry=registry,
                 )
@@ -146,7 +142,10 @@ def as_csv(run: RunResult) -> str:
         compared = [found.baseline, found.change, found.verdict] if found else [None] * 3
         where = [run.id, run.time, result.name, result.machine.name, measurement.key]
         writer.writerow(
-            map(_cell, [*where, metric, s.value, _unit(metric), s.sd, s.p50, s.p95, s.p99, *compared])
+            map(
+                _cell,
+                [*where, metric, s.value, measurement.unit(metric), s.sd, s.p50, s.p95, s.p99, *compared],
+            )
         )
     return output.getvalue()
 
@@ -205,12 +204,13 @@ def action_benchmark(run: RunResult, smaller: bool) -> str:
     entries = [
         {
             "name": f"{result.name} {measurement.key} {metric}",
-            "unit": _unit(metric) or "ratio",
+            "unit": measurement.unit(metric) or "ratio",
             "value": summary.value,
         }
         | ({"range": f"± {stdev(summary.rounds):.4g}"} if len(summary.rounds) > 1 else {})
         for result, measurement, metric, summary in _rows(run)
-        if getattr(definition(metric), "better", "") and lower_is_better(metric) == smaller
+        if (measurement.kind == OWN or bool(getattr(definition(metric), "better", "")))
+        and measurement.lower_is_better(metric) == smaller
     ]
     return json.dumps(entries, indent=2) + "\n"
 

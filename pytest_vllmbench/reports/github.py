@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +13,9 @@ import httpx
 from ..errors import InputError
 from ..records.raw import digest
 from ..records.results import RunResult
-from ..redact import printable, scrub
+from ..redact import printable
 from .markdown import summary
+from .tables import doubts
 
 SUMMARY_LIMIT = 1024 * 1024  # for each step
 COMMENT_LIMIT = 65_000
@@ -24,14 +26,14 @@ def write_job_summary(run: RunResult) -> None:
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(path).open("ab") as file:
-                file.write(scrub(summary(run, SUMMARY_LIMIT - file.tell() - 4096)).encode())
+                file.write(summary(run, SUMMARY_LIMIT - file.tell() - 4096).encode())
         except OSError as error:
             raise InputError(f"{path}: the job summary was not written: {error.strerror}") from None
 
 
 def _command(level: str, message: str, **properties: str) -> str:
     def data(text: str) -> str:
-        return printable(scrub(text)).replace("%", "%25").replace("\n", "%0A")
+        return printable(text).replace("%", "%25").replace("\n", "%0A")
 
     listed = ",".join(
         f"{name}={data(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
@@ -43,13 +45,16 @@ def annotations(run: RunResult) -> Iterator[str]:
     errors: dict[str, str] = {}
     for result in run.presets:
         title = f"{result.name}: {result.verdict}"
-        if result.verdict in ("inconclusive", "uncompared"):
-            yield _command("warning", result.advice, title=title)
-        errors |= {error: _command("error", error, title=title) for error in result.errors}
-        for case in (case for case in result.cases if case.outcome == "failed"):
-            file = case.nodeid.partition("::")[0]
+        if result.verdict.warns:
+            yield _command("warning", "\n".join([result.advice, *doubts(result)]), title=title)
+        files = {case.key: case.nodeid.partition("::")[0] for case in result.cases}
+        reasons = defaultdict[str, list[str]](list)
+        for ruling in result.decision.failures:
+            reasons[ruling.test].append(ruling.reason)
+        for test, message in ((test, "\n".join(lines)) for test, lines in reasons.items()):
+            where = {"file": files[test]} if test in files else {}
             errors.setdefault(
-                case.message, _command("error", case.message, file=file, title=f"{result.name}: {case.key}")
+                message, _command("error", message, **where, title=f"{result.name}: {test or result.verdict}")
             )
     yield from list(errors.values())[:ANNOTATION_LIMIT]
 
@@ -67,7 +72,7 @@ def post_comment(run: RunResult) -> str:
     if not (token := os.environ.get("GITHUB_TOKEN")) or not os.environ.get("GITHUB_REPOSITORY"):
         raise InputError("GITHUB_TOKEN and GITHUB_REPOSITORY must be set to comment")
     marker = f"<!-- vllmbench {digest([[result.name, result.machine.name] for result in run.presets])} -->\n"
-    body = {"body": marker + scrub(summary(run, COMMENT_LIMIT))}
+    body = {"body": marker + summary(run, COMMENT_LIMIT)}
     api = f"{os.environ.get('GITHUB_API_URL', 'https://api.github.com')}/repos/{os.environ['GITHUB_REPOSITORY']}/issues"
     headers = {"authorization": f"Bearer {token}", "accept": "application/vnd.github+json"}
     try:

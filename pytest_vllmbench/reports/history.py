@@ -10,6 +10,7 @@ from statistics import median
 from ..gate import rule
 from ..records.catalog import lower_is_better
 from ..records.results import HistoryEntry, configured, identity_changes
+from ..records.verdicts import Verdict
 
 LEAST_RUNS = 8
 WINDOW = 60
@@ -19,17 +20,20 @@ CERTAINTY = 3.5  # deviations of Mann-Kendall's statistic; many series are searc
 
 @dataclass
 class Series:
+    """One metric of one test, over the runs."""
+
     preset: str
     machine: str
     key: str
     metric: str
+    lower_is_better: bool
     times: list[str] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     changes: dict[int, list[str]] = field(default_factory=dict)  # by position: how the setup changed there
 
     def slide(self) -> str | None:
-        costs = rule.costs(self.values[-WINDOW:], lower_is_better(self.metric))
-        if (count := len(costs)) < LEAST_RUNS:
+        costs = rule.costs(self.values[-WINDOW:], self.lower_is_better)
+        if (count := len(costs)) < LEAST_RUNS or min(self.values[-WINDOW:]) <= 0:
             return None
         pairs = [(j - i, costs[j] - costs[i]) for i in range(count) for j in range(i + 1, count)]
         trend = sum((step > 0) - (step < 0) for _, step in pairs) / sqrt(
@@ -39,7 +43,7 @@ class Series:
         if trend < min(CERTAINTY, 0.4 * count) or loss < SMALLEST_SLIDE:
             return None
         worst = max(later - earlier for earlier, later in pairwise(costs))
-        sign = 1 if lower_is_better(self.metric) else -1
+        sign = 1 if self.lower_is_better else -1
         return (
             f"{self.preset} {self.key} {self.metric} slid by {expm1(sign * loss):+.1%} over {count} runs; "
             f"the largest single step was {expm1(sign * worst):+.1%}"
@@ -48,12 +52,14 @@ class Series:
 
 def _without_trial_arms(entries: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     """Settings that only an experiment tried are no step in a preset's history."""
-    in_use = {entry.settings for entry in entries if entry.verdict != "measured"}
-    presets = {entry.preset for entry in entries if entry.verdict != "measured"}
+    in_use = {entry.settings for entry in entries if entry.verdict is not Verdict.MEASURED}
+    presets = {entry.preset for entry in entries if entry.verdict is not Verdict.MEASURED}
     return [entry for entry in entries if entry.settings in in_use or entry.preset not in presets]
 
 
-def series_of(entries: Sequence[HistoryEntry], metrics: Iterable[str] | None) -> list[Series]:
+def series_of(
+    entries: Sequence[HistoryEntry], metrics: Iterable[str] | None, own: bool = False
+) -> list[Series]:
     """Only the newest workload of each test: figures of an older one do not compare with it."""
     wanted = None if metrics is None else set(metrics)
     found: dict[tuple[str, str, str, str], tuple[str, Series]] = {}
@@ -69,11 +75,17 @@ def series_of(entries: Sequence[HistoryEntry], metrics: Iterable[str] | None) ->
         for key, values in entry.metrics.items():
             workload = entry.workloads.get(key, "")
             for metric in (
-                name for name in values if wanted is None or name in wanted or entry.verdict == "imported"
+                name
+                for name in values
+                if wanted is None
+                or name in wanted
+                or (own and name in entry.own)
+                or entry.verdict is Verdict.IMPORTED
             ):
                 place = (*where, key, metric)
+                lower = entry.own[metric] == "lower" if metric in entry.own else lower_is_better(metric)
                 if place not in found or found[place][0] != workload:
-                    found[place] = workload, Series(*place)
+                    found[place] = workload, Series(*place, lower)
                 series = found[place][1]
                 if changes and series.values:
                     series.changes[len(series.values)] = changes

@@ -12,7 +12,7 @@ from ..records.results import Experiment, HistoryEntry, RunResult
 from ..records.store import Store
 from . import charts, markdown, tables
 from .history import series_of
-from .terminal import COLOURS, coverage
+from .terminal import colour
 
 MOST_EXPERIMENTS = 200
 
@@ -39,14 +39,13 @@ def render(
         own = [
             entry for entry in history if (entry.preset, entry.machine) == (result.name, result.machine.name)
         ]
-        series = series_of(own, (*HEADLINE, "tokens_per_joule"))
-        failures = {case.message: case for case in result.cases if case.outcome == "failed"}
+        series = series_of(own, (*HEADLINE, "tokens_per_joule"), own=True)
         sections.append(
             {
                 "result": result,
-                "tone": COLOURS.get(result.verdict, "yellow" if run.mode == "import" else "red"),
-                "coverage": coverage(result),
-                "failures": list(failures.values()),
+                "tone": colour(result.verdict),
+                "coverage": tables.coverage(result),
+                "failures": tables.failures(result),
                 "rows": tables.grouped(tables.metric_rows(result, run.mode == "import")),
                 "all_rows": tables.grouped(tables.metric_rows(result, True)),
                 "needle": tables.needle_grid(result),
@@ -54,7 +53,7 @@ def render(
                 "diffs": [
                     (c, word_diff(c.old, c.new)) for m in result.measurements() for c in m.output_changes
                 ],
-                "remarks": [*result.errors, *tables.remarks(result), *result.notes],
+                "remarks": [*tables.doubts(result), *tables.remarks(result)],
                 "slides": [slide for one in series if (slide := one.slide())],
                 "data": {
                     "changes": charts.changes(result),

@@ -6,16 +6,9 @@ from collections.abc import Sequence
 from ..records.results import Experiment, PresetResult, RunResult
 from ..redact import printable
 from . import tables
-from .terminal import coverage
+from .terminal import colour
 
-_MARKS = {
-    "pass": "✅",
-    "recorded": "✅",
-    "measured": "✅",
-    "inconclusive": "⚠️",
-    "uncompared": "⚠️",
-    "skipped": "⚠️",
-}
+_MARKS = {"green": "✅", "yellow": "⚠️", "red": "❌"}
 CUT = "\n\n*The rest is left out for size; the result JSON has all of it.*\n"
 
 
@@ -53,16 +46,11 @@ def _details(result: PresetResult) -> list[str]:
         parts += [f"**Changed output** for: {text(change.prompt[:100])}", block(change.where)]
     if result.changes:
         parts += ["**Changed since the baseline**", block("\n".join(result.changes))]
-    failures = {
-        case.message: case
-        for case in result.cases
-        if case.outcome == "failed" and case.cause not in ("regression", "changed")
-    }
-    for case in failures.values():
-        parts += [f"**Failed:** {text(case.key)}", block(case.message[:2000])]
-    if notes := [*(f"error: {error}" for error in result.errors), *tables.remarks(result), *result.notes]:
+    for ruling in (ruling for ruling in tables.failures(result) if not ruling.changes):
+        parts += [f"**Failed:** {text(ruling.key or 'the run')}", block(ruling.reason[:2000])]
+    if notes := [*tables.doubts(result), *tables.remarks(result)]:
         parts.append("\n".join(f"- {text(note)}" for note in notes))
-    parts.append(text(coverage(result)))
+    parts.append(text(tables.coverage(result)))
     if rows:
         parts.append(
             f"<details><summary>All headline metrics</summary>\n\n{table([tables.Row._fields, *rows])}\n\n</details>"
@@ -73,7 +61,7 @@ def _details(result: PresetResult) -> list[str]:
 def summary(run: RunResult, limit: int) -> str:
     """Verdicts first. Past `limit` bytes, whole parts are left out, so no fence stays open."""
     parts = [
-        f"## {_MARKS.get(result.verdict, '❌')} {text(result.name)}: {result.verdict}\n\n{text(result.advice)}"
+        f"## {_MARKS[colour(result.verdict)]} {text(result.name)}: {result.verdict}\n\n{text(result.advice)}"
         for result in run.presets
     ]
     parts += [part for result in run.presets for part in _details(result)]

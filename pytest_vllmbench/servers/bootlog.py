@@ -1,7 +1,7 @@
 """What a server's log says: boot facts, quiet fallbacks, and why it failed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..presets.schema import compiled
 from ..redact import strip_colours
@@ -89,10 +89,9 @@ def cause(log: str, guess: bool = True) -> str:
     return f"its log ends with: {' | '.join(lines[-3:])[-500:]}" if lines else "it wrote nothing to its log"
 
 
-def matching(patterns: Sequence[str], text: str) -> dict[str, str]:
+def matching(patterns: Sequence[str], lines: Iterable[str]) -> dict[str, str]:
     """For each pattern that occurs, its first line."""
-    lines, found = strip_colours(text).splitlines(), {}
-    for pattern in patterns:
-        if (line := next(filter(compiled(pattern).search, lines), None)) is not None:
-            found[pattern] = line[:500]
+    wanted, found = {pattern: compiled(pattern) for pattern in patterns}, dict[str, str]()
+    for line in (strip_colours(line).rstrip("\n") for line in lines):
+        found = {pattern: line[:500] for pattern, rule in wanted.items() if rule.search(line)} | found
     return found

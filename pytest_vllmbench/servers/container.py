@@ -35,6 +35,8 @@ def follow_pull(events: Iterator[dict[str, Any]], heartbeat: Heartbeat, image: s
 
 
 class ServerContainer:
+    """A container that we started."""
+
     def __init__(
         self,
         preset: Preset,

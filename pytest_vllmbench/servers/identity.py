@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,23 @@ from ..presets.schema import Preset
 from ..records.raw import digest
 from ..records.results import Identity
 from ..redact import is_secret_name, scrub_data
+from . import bootlog
+from .connection import Connection
 from .container_spec import hub_cache
-from .live import tuning_env
+from .live import LiveSetup, tuning_env
+from .resources import Resources
 
 _UNINFORMATIVE = re.compile(r"VLLM_NO_USAGE_STATS|VLLM_HOST_IP|\w+_VISIBLE_DEVICES|ZE_AFFINITY_MASK")
+
+
+@dataclass(frozen=True)
+class Started:
+    """A server that is ready, and what its launcher knows about it."""
+
+    connection: Connection
+    setup: LiveSetup
+    origin: Identity  # the image, or the checkout
+    facts: dict[str, float]  # boot times and KV capacity
 
 
 def hub_folder(model: str) -> Path:
@@ -51,3 +65,25 @@ def settings_identity(preset: Preset, flags: Mapping[str, Any], env: Mapping[str
     elif preset.launch.command:
         identity["command"] = " ".join(preset.launch.command)
     return dict(scrub_data(identity))
+
+
+def identify(preset: Preset, started: Started, resources: Resources) -> tuple[Identity, dict[str, float]]:
+    """The identity, and the boot's facts with what the server itself reports."""
+    connection, flags, facts = started.connection, started.setup.flags, dict(started.facts)
+    session = connection.session
+    model, cache = connection.card.get("root") or session.model, session.scrape().cache_config
+    if cache.get("kv_cache_size_tokens", "").isdigit():
+        facts["kv_tokens"] = float(cache["kv_cache_size_tokens"])
+    local = resources.machine is not None and resources.machine.facts["client"] == "local"
+    found = {
+        "engine": session.engine,
+        "version": connection.version,
+        "model": model,
+        "model.revision": local and model_revision(model, flags.get("revision"), resources.site.root),
+        "context_limit": session.context_limit,
+        "driver": next((sensor.gpu.driver for sensor in resources.gpus), None),
+        "boot.kv_tokens": round(facts.get("kv_tokens", 0)),
+        "boot.compile_cache": bootlog.compile_cache(connection.read_log()),
+    }
+    identity = scrub_data({key: str(value) for key, value in found.items() if value} | started.origin)
+    return identity | settings_identity(preset, flags, started.setup.env or {}), facts

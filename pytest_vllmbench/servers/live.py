@@ -32,6 +32,8 @@ _NEVER_COMPARED = ("host", "port", "api-key", "hf-token", "model")
 
 @dataclass
 class LiveSetup:
+    """The flags and variables that a server runs with, as far as they can be seen."""
+
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] | None = None
     pid: int | None = None
@@ -82,7 +84,9 @@ def reported_flags(model: Mapping[str, Any], cache_config: Mapping[str, str]) ->
     )
 
 
-def drift(preset: Preset, live: LiveSetup, root: str | None) -> tuple[list[tuple[str, str, str]], list[str]]:
+def mismatches(
+    preset: Preset, live: LiveSetup, root: str | None
+) -> tuple[list[tuple[str, str, str]], list[str]]:
     """Rows of (key, declared, live) that differ, and the declared keys that could not be seen."""
     declared, seen = flatten(preset.server), flatten(live.flags)
     rows, unseen = [], []
@@ -124,7 +128,7 @@ def undeclared(preset: Preset, live: LiveSetup) -> list[tuple[str, str, str]]:
     )
 
 
-def drift_table(rows: Sequence[tuple[str, str, str]]) -> str:
+def mismatch_table(rows: Sequence[tuple[str, str, str]]) -> str:
     table = [("key", "declared", "live"), *rows]
     widths = [max(len(row[column]) for row in table) for column in (0, 1)]
     return "\n".join(f"  {key:{widths[0]}}  {declared:{widths[1]}}  {live}" for key, declared, live in table)

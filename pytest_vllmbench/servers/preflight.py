@@ -15,11 +15,11 @@ from ..host.readiness import short_of_memory
 from ..presets.library import require_model, with_variables
 from ..presets.lint import broken_rules
 from ..presets.schema import Preset
+from .connection import endpoint_of
 from .container_spec import hub_cache, mounts
 from .environment import environment_path
 from .identity import hub_folder
 from .process import free_port
-from .server import endpoint_of
 
 LEAST_DISK_GB = 2
 AMPLE_DISK_GB = 30

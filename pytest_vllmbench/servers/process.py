@@ -42,6 +42,8 @@ def listeners(port: int) -> set[int]:
 
 
 class ServerProcess:
+    """A process that we started."""
+
     def __init__(self, preset: Preset, env: Mapping[str, str], folder: Path, watchdog: Watchdog) -> None:
         self.port, self._mark = free_port(), watchdog.mark
         self.env = {

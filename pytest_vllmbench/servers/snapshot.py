@@ -19,8 +19,8 @@ from ..importers.setups.program import set_launcher, take_program
 from ..importers.setups.serve import split_program
 from ..presets.flags import from_argv
 from ..presets.schema import Preset
+from .connection import api_url, endpoint_of
 from .live import TUNING, is_loopback, reported_flags
-from .server import api_url, endpoint_of
 
 # Plain POSIX tools, so that nothing needs installing there. A line for each process, and one for this shell.
 _LIST_PROCESSES = """

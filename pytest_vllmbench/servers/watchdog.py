@@ -26,6 +26,8 @@ GRACE_AFTER_A_KILL = 4.0  # an Actions runner allows 10 s in all
 
 
 class Watchdog:
+    """Our end of the watchdog process."""
+
     def __init__(self, log: Path, controller: int | None) -> None:
         self.mark = ownership.new_mark()
         reader, self.log_pipe = os.pipe()

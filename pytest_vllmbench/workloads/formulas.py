@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import sqrt
 from statistics import fmean, median
 
 from ..records.raw import Batch, Reply
+from ..records.results import ScoredText, Summary
 
 
 @dataclass
@@ -148,3 +150,32 @@ def energy_figures(output_tokens: float, sensed: Mapping[str, float]) -> Figures
     figures.ratio("tokens_per_joule", output_tokens, sensed.get("energy_j"))
     figures.ratio("power_w", sensed.get("energy_j"), sensed.get("duration_s"))
     return figures
+
+
+def rescoring_figures(recorded: Sequence[ScoredText], scored: Sequence[ScoredText]) -> dict[str, float]:
+    """How two servers rate the same tokens. There are no figures unless they scored the same texts."""
+    texts = [[(text.prompt_ids, text.token_ids) for text in side] for side in (recorded, scored)]
+    if not recorded or texts[0] != texts[1]:
+        return {}
+    agreements, changes = [], []
+    for old, new in zip(recorded, scored, strict=True):
+        agreements += [a == b for a, b in zip(old.top_ids, new.top_ids, strict=True)]
+        changes += [abs(a - b) for a, b in zip(old.logprobs, new.logprobs, strict=True)]
+    return {"top1_agreement": fmean(agreements), "logprob_change": fmean(changes)}
+
+
+def _percentile_error(ordered: Sequence[float], share: float) -> float:
+    """The rank of a percentile is binomial; this is half the span of one deviation of it to each side."""
+    reach = sqrt(share * (1 - share) / len(ordered))
+    return (percentile(ordered, min(1.0, share + reach)) - percentile(ordered, max(0.0, share - reach))) / 2
+
+
+def summarise(value: float, rounds: list[float], samples: Sequence[float]) -> Summary:
+    if not samples:
+        return Summary(value, rounds)
+    ordered, mean, shares = sorted(samples), fmean(samples), (0.5, 0.95, 0.99)
+    # statistics.stdev is exact, and far too slow for a gap of every token.
+    squares = sum((sample - mean) ** 2 for sample in samples)
+    sd = sqrt(squares / (len(samples) - 1)) if len(samples) > 1 else None
+    p50, p95, p99 = (percentile(ordered, share) for share in shares)
+    return Summary(value, rounds, sd, p50, p95, p99, 0.0, [_percentile_error(ordered, s) for s in shares])

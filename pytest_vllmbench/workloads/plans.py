@@ -11,13 +11,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..client.session import Session
+from ..records.catalog import BY_CLASS
 from ..records.raw import Batch, Prompt, Request
 from .benchy import benchy_figures
 from .formulas import Figures, first_100_rate, goodput_figures, round_figures
 from .realistic import FOLLOW_UPS
 
 SEARCH_PRECISION = 1.05
-_PER_CLASS = ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length")
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,14 @@ def _tagged(prompt: Prompt, salt: str | None) -> Prompt:
 
 @dataclass
 class Plan:
+    """One workload: its prompts, how a round is played, and how that gives figures."""
+
     kind: str
     prompts: Sequence[Prompt]
     shape: Shape
     params: dict[str, Any]
     play: Callable[[Session], list[Batch]]
     figures: Callable[[list[Batch]], Figures] = round_figures
-
-    @property
-    def synthetic(self) -> bool:
-        return self.prompts[0].tokens is not None
 
 
 def repeated(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
@@ -132,7 +130,7 @@ def by_class(prompts: Sequence[Prompt], shape: Shape, concurrency: int) -> Plan:
     def figures(batches: list[Batch]) -> Figures:
         found = round_figures(batches)
         for batch in batches:
-            found |= round_figures([batch]).renamed({name: f"{name}.{batch.label}" for name in _PER_CLASS})
+            found |= round_figures([batch]).renamed({name: f"{name}.{batch.label}" for name in BY_CLASS})
         rates = [rate for batch in batches if (rate := first_100_rate(batch.replies))]
         if len(rates) == len(batches):
             found.values["first100_tps"] = median(rates)

@@ -22,7 +22,7 @@ def test_the_needle_grid_is_sized_up_to_the_context_limit(bench):
         ({"thinking": "reasoning", "thinking_tokens": 64}, "out of budget"),
         ({"thinking": "reasoning_content"}, "ok"),
     ],
-    ids=["missed", "echo", "q2-budget", "thinking"],
+    ids=["missed", "echo", "budget", "thinking"],
 )
 def test_a_needle_cell_says_how_it_went(bench, script, status):
     assert bench(**script).needle(400).cells == {"400 tokens at 50%": status}
@@ -33,7 +33,7 @@ def test_a_collapsed_needle_fails_at_once(bench):
         bench(collapse_over=300).needle(400)
 
 
-def test_q3_the_control_must_miss(bench):
+def test_the_control_must_miss(bench):
     with pytest.raises(InvalidMeasurement, match="leak: the control"):
         bench(wrong="leak").needle(400)
 
@@ -48,11 +48,11 @@ def test_q3_the_control_must_miss(bench):
         ("27611 or 55555", False),
     ],
 )
-def test_q3_a_code_is_found_in_any_wording(answer, hit):
+def test_a_code_is_found_in_any_wording(answer, hit):
     assert finds(answer, ["27611"], ["55555"], "") is hit
 
 
-def test_q4_haystacks_are_varied_and_start_differently(bench, tmp_path):
+def test_haystacks_are_varied_and_start_differently(bench, tmp_path):
     bench(journal=str(tmp_path / "j")).needle([1000, 2000], [0.2, 0.8])
     texts = [entry["body"]["messages"][0]["content"] for entry in journal_entries(tmp_path / "j", "body")[1:]]
     assert len({text[:200] for text in texts}) == len(texts) == 5
@@ -75,7 +75,7 @@ def test_they_fail_on_a_bad_one(bench):
         bad.tool_calls()
 
 
-def test_d1_d2_hashes_are_taken_one_at_a_time_and_cold(bench, tmp_path):
+def test_hashes_are_taken_one_at_a_time_and_cold(bench, tmp_path):
     shifting = bench(wrong="batched", journal=str(tmp_path / "j"))
     first = shifting.outputs().outputs
     shifting.throughput(concurrency=2, rounds=1)

@@ -25,12 +25,12 @@ def test_throughput_gives_the_scripted_numbers(exact, api):
     assert len(run.decode_tps.rounds) == 3
 
 
-def test_m3_prompts_have_their_exact_length_with_the_template(exact):
+def test_prompts_have_their_exact_length_with_the_template(exact):
     run = exact().throughput(333, 8, concurrency=12)
     assert {reply.prompt_tokens for reply in run.replies} == {333}
 
 
-def test_c1_each_request_is_cold_and_the_prompts_are_the_same_each_run(exact, tmp_path):
+def test_each_request_is_cold_and_the_prompts_are_the_same_each_run(exact, tmp_path):
     for _ in range(2):
         exact(journal=str(tmp_path / "journal")).throughput(concurrency=2)
     bodies = [
@@ -42,18 +42,18 @@ def test_c1_each_request_is_cold_and_the_prompts_are_the_same_each_run(exact, tm
     assert len({str(body["messages"]) for body in bodies}) == 2
 
 
-def test_c4_a_warm_up_at_full_concurrency_is_left_out(exact, tmp_path):
+def test_a_warm_up_at_full_concurrency_is_left_out(exact, tmp_path):
     run = exact(journal=str(tmp_path / "journal")).throughput(concurrency=4)
     assert len(run.replies) == 3 * 4
     assert len(journal_entries(tmp_path / "journal", "body")) == 1 + 4 + 3 * 4
 
 
-def test_d4_sampling_is_always_sent_and_recorded(exact, tmp_path):
+def test_sampling_is_always_sent_and_recorded(exact, tmp_path):
     run = exact(journal=str(tmp_path / "journal")).throughput()
     body = journal_entries(tmp_path / "journal", "body")[-1]["body"]
     assert (body["temperature"], body["top_p"], body["seed"], body["top_k"]) == (0, 1, 0, -1)
     assert body["chat_template_kwargs"]["enable_thinking"] is False
-    assert run.measurement.workload["sampling"] == {"temperature": 0, "top_p": 1, "seed": 0}
+    assert run._measurement.workload["sampling"] == {"temperature": 0, "top_p": 1, "seed": 0}
 
 
 def test_a_cached_context(exact):
@@ -65,14 +65,12 @@ def test_a_cached_context(exact):
 
 def test_realistic_prompts_have_figures_for_each_class_and_position(exact):
     run = exact(SPECULATION).realistic(output_tokens=120)
-    classes = {
-        name.partition(".")[2] for name in run.measurement.metrics if name.startswith("acceptance_rate.")
-    }
+    classes = {name.partition(".")[2] for name in run.metrics if name.startswith("acceptance_rate.")}
     assert len(classes) == 6
     assert run["decode_tps.code"] == pytest.approx(50)
     assert run["acceptance_at.0"] > run["acceptance_at.1"] > run["acceptance_at.2"]
     assert "first100_tps" in run
-    assert not run.measurement.synthetic
+    assert not run._measurement.synthetic
 
 
 def test_chat_c1_discards_a_pass_and_sends_its_cohort(exact, tmp_path):

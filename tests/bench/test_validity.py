@@ -21,14 +21,14 @@ def levels(run):
         ({"cache": "shared"}, "cache_hit: 48 prompt tokens came from the cache"),
         ({"collapse_over": 50}, "collapsed: .*speed and acceptance are void"),
     ],
-    ids=["m4-error", "m4-cut", "429", "m4-short", "restart", "c1-cache", "q1-collapse"],
+    ids=["error", "cut", "429", "short", "restart", "cache", "collapse"],
 )
 def test_these_fail_the_test(bench, script, cause):
     with pytest.raises(InvalidMeasurement, match=cause):
         bench(**script).throughput()
 
 
-def test_c2_a_cold_cache_is_proven_by_counts_and_never_by_a_reset(bench):
+def test_a_cold_cache_is_proven_by_counts_and_never_by_a_reset(bench):
     # Usage says nothing here, so the hits can only be seen in the counters.
     assert "cache_unknown" not in levels(bench(cache="unreported").throughput())
     assert levels(bench(cache="unreported", metrics="broken").throughput())["cache_unknown"] == "mark"
@@ -36,27 +36,26 @@ def test_c2_a_cold_cache_is_proven_by_counts_and_never_by_a_reset(bench):
     assert [code for code, _ in validity.batch_flaws(batch)] == ["cache_hit"]
 
 
-def test_p3_foreign_traffic_voids_the_number(bench):
+def test_foreign_traffic_voids_the_number(bench):
     run = bench(fault="foreign").throughput()
     assert levels(run)["foreign_traffic"] == "void"
-    assert run.measurement.void
 
 
-def test_p3_it_waits_for_an_idle_server_within_a_limit(bench, tmp_path):
-    assert not bench(busy_polls=20).throughput().measurement.void
+def test_it_waits_for_an_idle_server_within_a_limit(bench, tmp_path):
+    assert "void" not in levels(bench(busy_polls=20).throughput()).values()
     with pytest.raises(InvalidMeasurement, match="busy_server: 1 other requests"):
         bench(None, {"timeouts": {"idle": 0.2}}, busy_polls=10**6, journal=str(tmp_path / "j")).throughput()
     assert len(journal_entries(tmp_path / "j", "body")) == 1
 
 
-def test_p2_broken_metrics_leave_idle_unknown_and_acceptance_absent(bench):
+def test_broken_metrics_leave_idle_unknown_and_acceptance_absent(bench):
     run = bench(SPECULATION, metrics="broken").throughput()
     assert levels(run)["idle_unknown"] == "mark"
     with pytest.raises(NotMeasured, match="no speculation counters"):
         float(run.acceptance_rate)
 
 
-def test_s5_a_burst_leaves_decode_timings_out(bench):
+def test_a_burst_leaves_decode_timings_out(bench):
     run = bench(fault="burst").throughput(output_tokens=100)
     assert levels(run)["burst"] == "mark"
     assert ("decode_tps" in run, "e2e_ms" in run, run.tokens_per_chunk) == (False, True, 50)
@@ -69,7 +68,7 @@ def test_preemptions_and_a_queue_are_marked_and_a_preset_can_make_them_fail(benc
         bench(None, {"gate": {"validity": {"preemption": "fail"}}}, fault="preempt").throughput()
 
 
-def test_l1_a_missed_concurrency_and_m3_a_wrong_length_are_found():
+def test_a_missed_concurrency_and_m3_a_wrong_length_are_found():
     request = Request("", {}, Prompt([], tokens=4000))
     replies = [Reply(at, at + 0.5, prompt_tokens=4106, cached_tokens=0) for at in (0, 1)]
     found = dict(validity.batch_flaws(Batch([request] * 2, replies, 0.0, concurrency=2)))
@@ -88,7 +87,7 @@ def test_l1_a_missed_concurrency_and_m3_a_wrong_length_are_found():
         ({"other_gpu_processes": [0, 1, 0]}, ["gpu_shared"]),
     ],
 )
-def test_l2_b4_flaws_over_all_rounds(rounds, codes):
+def test_flaws_over_all_rounds(rounds, codes):
     assert [code for code, _ in validity.run_flaws(rounds)] == codes
 
 

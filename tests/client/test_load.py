@@ -32,7 +32,7 @@ def test_times_are_never_earlier_than_the_server_sent(serve):
     assert reply.output_tokens == 6
 
 
-def test_l1_2048_streams_are_held_at_once_under_a_low_file_limit(serve, cleanup):
+def test_2048_streams_are_held_at_once_under_a_low_file_limit(serve, cleanup):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= limits[1] < 2400:
         pytest.skip("the hard limit on open files is too low here")
@@ -45,13 +45,13 @@ def test_l1_2048_streams_are_held_at_once_under_a_low_file_limit(serve, cleanup)
     assert most_at_once([(reply.sent, reply.ended) for reply in replies]) == 2048
 
 
-def test_l1_a_hard_file_limit_is_named(monkeypatch):
+def test_a_hard_file_limit_is_named(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (1024, 1024))
     with pytest.raises(InvalidMeasurement, match="ulimit -Hn"):
         load.raise_file_limit(1024)
 
 
-def test_l3_latency_counts_from_the_scheduled_arrival(serve):
+def test_latency_counts_from_the_scheduled_arrival(serve):
     requests = [request(tokens=1, at=0.02 * index) for index in range(8)]
     replies = send_batch(Endpoint(serve(ttft=0.1)), requests, 1).replies
     assert [reply.scheduled - replies[0].scheduled for reply in replies] == pytest.approx(
@@ -61,7 +61,7 @@ def test_l3_latency_counts_from_the_scheduled_arrival(serve):
     assert fmean(reply.ended - reply.arrival for reply in replies) >= 0.379
 
 
-def test_l4_a_socket_closed_while_idle_is_retried_and_counted(cleanup):
+def test_a_socket_closed_while_idle_is_retried_and_counted(cleanup):
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
 
     def drop_then_answer():
@@ -136,7 +136,7 @@ def test_https_a_path_prefix_headers_body_fields_and_a_key(serve, attach, tmp_pa
     )
 
 
-def test_v6_proxy_variables_do_not_touch_loopback(bench, monkeypatch):
+def test_proxy_variables_do_not_touch_loopback(bench, monkeypatch):
     for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
     for name in ("NO_PROXY", "no_proxy"):

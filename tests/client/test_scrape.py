@@ -23,7 +23,7 @@ def test_a_real_scrape():
     assert (scrape.in_flight, scrape.cache_config["block_size"]) == (0, "128")
 
 
-def test_p1_names_are_exact_and_engines_add_up():
+def test_names_are_exact_and_engines_add_up():
     scrape = parse_scrape(
         'vllm:spec_decode_num_accepted_tokens_total{engine="0"} 3\n'
         'vllm:spec_decode_num_accepted_tokens_total{engine="1"} 4\n'
@@ -35,12 +35,12 @@ def test_p1_names_are_exact_and_engines_add_up():
     assert (scrape.counters, scrape.gauges) == ({"accepted": 7, "accepted_at.0": 2}, {})
 
 
-def test_p2_old_names_are_read_and_an_absent_series_is_not_zero():
+def test_old_names_are_read_and_an_absent_series_is_not_zero():
     scrape = parse_scrape("vllm:gpu_cache_usage_perc 0.5\nvllm:num_requests_running 0\n")
     assert (scrape.gauges["kv_usage"], scrape.in_flight) == (0.5, None)
 
 
-def test_p4_acceptance_has_one_definition_and_is_undefined_without_drafts():
+def test_acceptance_has_one_definition_and_is_undefined_without_drafts():
     values = acceptance_figures({"drafts": 4687, "draft_tokens": 46870, "accepted": 12368}).values
     assert (round(values["acceptance_rate"], 3), round(values["acceptance_length"], 2)) == (0.264, 3.64)
     assert acceptance_figures({"drafts": 0, "draft_tokens": 0, "accepted": 0}).values == {}

@@ -83,7 +83,7 @@ def test_a_real_completions_stream():
     assert reply.prompt_token_ids == [2705, 28, 827, 28, 1296, 28]
 
 
-def test_s1_every_split_of_the_bytes_gives_the_same_reply():
+def test_every_split_of_the_bytes_gives_the_same_reply():
     expected, rng = untimed(received(CHAT)), random.Random(1)
     splits = [[at] for at in range(1, len(CHAT))] + [list(range(1, len(CHAT)))]
     splits += [sorted(rng.sample(range(1, len(CHAT)), rng.randint(2, 60))) for _ in range(300)]
@@ -93,7 +93,7 @@ def test_s1_every_split_of_the_bytes_gives_the_same_reply():
 
 
 @pytest.mark.parametrize("end", ["\n\n", "\r\n\r\n", "\r\r"])
-def test_s1_s2_spaces_and_unicode_line_breaks_survive_any_split(end):
+def test_spaces_and_unicode_line_breaks_survive_any_split(end):
     text = "  a \u2028 b\u2029\x85語😀 "
     body = b": keep-alive\n\n" + b"".join(sse(e, end) for e in (delta(content=text), FINISH, USAGE, "[DONE]"))
     for at in range(1, len(body)):
@@ -101,7 +101,7 @@ def test_s1_s2_spaces_and_unicode_line_breaks_survive_any_split(end):
         assert (reply.error, reply.text) == (None, text)
 
 
-def test_s1_a_large_event_is_read_and_one_past_the_limit_is_refused(monkeypatch):
+def test_a_large_event_is_read_and_one_past_the_limit_is_refused(monkeypatch):
     assert len(whole((1, delta(content="x" * 3_000_000))).text) == 3_000_000
     monkeypatch.setattr(stream, "EVENT_LIMIT", 1000)
     assert "over the limit" in whole((1, delta(content="x" * 2000))).error
@@ -120,12 +120,12 @@ def test_s1_a_large_event_is_read_and_one_past_the_limit_is_refused(monkeypatch)
         ([{"choices": "none"}], "not valid"),
     ],
 )
-def test_s3_a_stream_that_does_not_end_well_is_a_failed_request(events, cause):
+def test_a_stream_that_does_not_end_well_is_a_failed_request(events, cause):
     assert cause in timed(*enumerate(events)).error
 
 
 @pytest.mark.parametrize("channel", ["reasoning", "reasoning_content"])
-def test_s4_ttft_is_the_first_output_on_any_channel(channel):
+def test_ttft_is_the_first_output_on_any_channel(channel):
     reply = whole(
         (0.01, delta(role="assistant", content="")),
         (0.1, delta(**{channel: "hm"}, tool_calls=None)),
@@ -136,7 +136,7 @@ def test_s4_ttft_is_the_first_output_on_any_channel(channel):
     assert (reply.first_response, reply.reasoning, reply.text) == (0.01, "hm", "yes")
 
 
-def test_m1_tokens_come_from_usage_and_never_from_chunks():
+def test_tokens_come_from_usage_and_never_from_chunks():
     reply = whole(
         (0.1, delta(1, content="a")), (0.13, delta(5, content="bcde")), (0.16, delta(8, content="fgh"))
     )
@@ -146,7 +146,7 @@ def test_m1_tokens_come_from_usage_and_never_from_chunks():
     assert figures.samples["chunk_gap_ms"] == pytest.approx([30, 30])
 
 
-def test_m2_a_run_of_spaces_counts_as_the_server_counted_it():
+def test_a_run_of_spaces_counts_as_the_server_counted_it():
     assert whole((0.1, delta(content="    ")), (0.2, delta(content="    "))).output_tokens == 8
 
 

@@ -2,10 +2,10 @@ import random
 from math import log
 
 import pytest
+from pytest_vllmbench.gate.judge import Judge
 
 from pytest_vllmbench.gate import abba, rule
 from pytest_vllmbench.gate.baseline import Baseline, Entry
-from pytest_vllmbench.gate.judge import Judge
 from pytest_vllmbench.presets.schema import Preset
 from pytest_vllmbench.records.results import Machine, Measurement, Summary
 
@@ -40,13 +40,13 @@ STEADY = [rounds(100, seed=boot) for boot in range(5)]
         ("e2e_ms", 150, "reported"),
     ],
 )
-def test_b2_each_metric_has_its_direction(metric, level, verdict):
+def test_each_metric_has_its_direction(metric, level, verdict):
     found = compared(metric, STEADY, rounds(level))
     assert found.verdict == verdict
     assert found.low < level / 100 - 1 < found.high
 
 
-def test_b2_an_implausible_gain_is_no_pass():
+def test_an_implausible_gain_is_no_pass():
     found = compared("ttft_ms", STEADY, rounds(3))
     assert (found.verdict, found.note[:16]) == ("inconclusive", "implausible gain")
 
@@ -60,7 +60,7 @@ def test_a_preset_sets_tolerance_direction_and_what_is_gated():
     assert compared("e2e_ms", STEADY, rounds(150), metrics=["e2e_ms"]).verdict == "regression"
 
 
-def test_b5_drift_between_boots_widens_the_bar_and_says_so():
+def test_drift_between_boots_widens_the_bar_and_says_so():
     drifting = [rounds(level) for level in (242, 200, 225, 238, 207)]
     found = compared("decode_tps", drifting, rounds(198))
     assert found.verdict == "inconclusive"
@@ -71,7 +71,7 @@ def test_one_stalled_round_changes_no_verdict():
     assert compared("decode_tps", STEADY, [*rounds(100, count=4), 50]).verdict == "pass"
 
 
-def test_b4_another_machine_or_workload_is_refused_with_the_cause():
+def test_another_machine_or_workload_is_refused_with_the_cause():
     other = Machine("box", {"gpu": "NVIDIA H100 PCIe"})
     assert "gpu: NVIDIA H100 NVL -> NVIDIA H100 PCIe" in compared("decode_tps", STEADY, rounds(100), other)
     assert "output_tokens: 128 -> 64" in compared(

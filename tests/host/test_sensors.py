@@ -106,7 +106,7 @@ def test_peaks_and_shares():
     assert wanted.items() <= found.items()
 
 
-def test_v2_a_boot_waits_for_memory_and_then_blames_its_holder():
+def test_a_boot_waits_for_memory_and_then_blames_its_holder():
     used = [20_000, 20_000, 100]
     gpu = Gpu("nvidia", "0", "a", "A", memory_mib=24_000)
     readiness.wait_for_memory(
@@ -137,7 +137,7 @@ def test_a_lease_takes_all_its_devices_or_none():
     first.release()
 
 
-def test_b4_a_machine_is_its_exact_gpus_and_their_power_limit():
+def test_a_machine_is_its_exact_gpus_and_their_power_limit():
     machine = local_machine(
         [Gpu("nvidia", str(n), str(n), "NVIDIA H100 NVL", 95_830, 400) for n in range(2)], None
     )

@@ -33,9 +33,9 @@ def family(process):
         ({"boot": "hang"}, "not ready after 2 s (timeouts.boot)"),
         ({"boot": "mute"}, "the server came up, and then failed"),
     ],
-    ids=["crash", "hang", "v4-mute"],
+    ids=["crash", "hang", "mute"],
 )
-def test_v1_a_failed_boot_is_tried_once_quotes_its_cause_and_leaves_nothing(project, script, cause):
+def test_a_failed_boot_is_tried_once_quotes_its_cause_and_leaves_nothing(project, script, cause):
     project.preset(script=script | {"engine": True}, timeouts={"boot": 2, "stall": 0.5})
     result = project.run()
     result.assert_outcomes(errors=3)
@@ -54,7 +54,7 @@ def test_a_long_cause_is_quoted_once(project):
 @pytest.mark.parametrize(
     ("fault", "cause"), [("die", "exited with status 1; device lost"), ("hang", "the server hangs")]
 )
-def test_v4_a_lost_server_is_unstable_later_tests_fail_fast_and_other_presets_go_on(project, fault, cause):
+def test_a_lost_server_is_unstable_later_tests_fail_fast_and_other_presets_go_on(project, fault, cause):
     project.preset(script={"fault": fault, "fault_after": 4, "engine": True}, timeouts={"stall": 0.5})
     project.preset("q")
     result = project.run(presets=["p", "q"])
@@ -75,7 +75,7 @@ def test_v4_a_lost_server_is_unstable_later_tests_fail_fast_and_other_presets_go
 @pytest.mark.parametrize(
     "script", [{"boot": "hang"}, {"fault": "hang", "fault_after": 4}], ids=["boot", "test"]
 )
-def test_x4_nothing_outlives_a_killed_run(project, number, script):
+def test_nothing_outlives_a_killed_run(project, number, script):
     project.preset(script=script | {"engine": True}, after=["touch restored"])
     with project.start("pytest", "suites", "--preset=p") as run:
         try:
@@ -94,7 +94,7 @@ def test_x4_nothing_outlives_a_killed_run(project, number, script):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-def test_x4_an_interrupt_that_gets_stuck_on_its_way_out_is_repeated(project, name):
+def test_an_interrupt_that_gets_stuck_on_its_way_out_is_repeated(project, name):
     project.suite(f"""
 import signal, threading
 
@@ -114,7 +114,7 @@ def test_stuck(vllm_bench):
     assert project.latest.cases[0].outcome == "passed"
 
 
-def test_x4_the_next_run_removes_leftovers_that_are_provably_ours(project, background):
+def test_the_next_run_removes_leftovers_that_are_provably_ours(project, background):
     def sleeper(mark):
         return background(
             sys.executable, "-c", "import time; time.sleep(300)", env=os.environ | ownership.marked_env(mark)
@@ -130,7 +130,7 @@ def test_x4_the_next_run_removes_leftovers_that_are_provably_ours(project, backg
     assert (leftover.wait(5), living.poll(), foreign.poll()) == (-signal.SIGTERM, None, None)
 
 
-def test_v3_a_port_that_a_stranger_shares_is_refused(project, cleanup):
+def test_a_port_that_a_stranger_shares_is_refused(project, cleanup):
     from pytest_vllmbench import Preset, ServerError
     from pytest_vllmbench.servers.watchdog import Watchdog
 

@@ -75,7 +75,7 @@ def test_a_changed_output_fails_with_a_diff_under_the_presets_policy(project):
     assert (ignored.ret, "output changed" in said(ignored)) == (0, False)
 
 
-def test_d3_text_that_was_never_stable_is_told_from_changed_text(project):
+def test_text_that_was_never_stable_is_told_from_changed_text(project):
     project.preset(script={"text": "boot"})
     assert "4 of 4 prompts are never stable" in said(project.cli("record", "p", "--boots", "2"))
     result = project.run()
@@ -84,7 +84,7 @@ def test_d3_text_that_was_never_stable_is_told_from_changed_text(project):
     assert "none of the 4 prompts" in said(project.run("--vllmbench-update", text="request"))
 
 
-def test_q1_a_faster_server_that_collapses_is_invalid_and_is_never_recorded(project):
+def test_a_faster_server_that_collapses_is_invalid_and_is_never_recorded(project):
     project.record()
     before, broken = project.baseline(), {"tpot": 0.002 / 1.12, "collapse_over": 1000}
     for mode in ([], ["--vllmbench-update"]):
@@ -119,7 +119,7 @@ def test_the_drift_score_gates_when_hashes_cannot(project):
     )
 
 
-def test_b1_a_run_that_compared_nothing_says_so_and_fails_in_ci(project, monkeypatch):
+def test_a_run_that_compared_nothing_says_so_and_fails_in_ci(project, monkeypatch):
     result = project.run()
     result.stdout.fnmatch_lines(
         ["warning: no baseline*`vllmbench record p --boots 5`", "comparisons: 0 made*3 absent"]
@@ -130,7 +130,7 @@ def test_b1_a_run_that_compared_nothing_says_so_and_fails_in_ci(project, monkeyp
     project.run().assert_outcomes(failed=3)
 
 
-def test_b1_a_baseline_entry_that_no_test_reaches_is_counted(project):
+def test_a_baseline_entry_that_no_test_reaches_is_counted(project):
     project.record()
     project.suite((project.path / "suites" / "test_suite.py").read_text().replace("test_speed", "old_speed"))
     result = project.run("--vllmbench-strict")
@@ -140,7 +140,7 @@ def test_b1_a_baseline_entry_that_no_test_reaches_is_counted(project):
     assert result.ret == 1
 
 
-def test_b1_so_is_one_whose_file_was_deleted(project):
+def test_so_is_one_whose_file_was_deleted(project):
     project.suite("def test_more(vllm_bench):\n    vllm_bench.throughput()", "test_more.py")
     project.record()
     (project.path / "suites" / "test_more.py").unlink()
@@ -148,7 +148,7 @@ def test_b1_so_is_one_whose_file_was_deleted(project):
     assert "dropped test_more.py::test_more" in said(project.run("--vllmbench-update"))
 
 
-def test_b3_small_losses_add_up_against_the_pinned_baseline(project):
+def test_small_losses_add_up_against_the_pinned_baseline(project):
     project.record()
     before = project.baseline_path().read_bytes()
     assert [project.run("-k", "speed", tpot=0.002 * 1.02**step).ret for step in (1, 6)] == [0, 1]
@@ -205,7 +205,7 @@ def test_a_changed_workload_or_machine_is_refused(project):
     )
 
 
-def test_c3_a_preset_can_use_anothers_baseline_and_kv_capacity_is_shown(project):
+def test_a_preset_can_use_anothers_baseline_and_kv_capacity_is_shown(project):
     project.record()
     project.preset("q", script={"log": "GPU KV cache size: 99,999 tokens"}, gate={"reference": "p"})
     result = project.run(presets=["q"])

@@ -20,7 +20,7 @@ def test_unused_it_imports_nothing_and_changes_no_outcome(pytester):
             assert not {"httpx", "pydantic", "yaml", "msgspec", "docker", "psutil"} & sys.modules.keys()
         """
     )
-    for switch in ([], ["-p", "no:vllmbench", "-k", "own"]):  # X5: the project's own --preset still works
+    for switch in ([], ["-p", "no:vllmbench", "-k", "own"]):  # the project's own --preset still works
         result = pytester.runpytest_subprocess("--preset=theirs", *switch)
         result.assert_outcomes(passed=1 if switch else 2, failed=1)
     assert not (pytester.path / ".vllmbench").exists()
@@ -53,7 +53,7 @@ def test_benchmark_json(project, plugins):
     assert "decode_tps" in (project.path / "out.json").read_text()
 
 
-def test_x5_a_preset_can_be_a_path_to_a_native_config(project, monkeypatch):
+def test_a_preset_can_be_a_path_to_a_native_config(project, monkeypatch):
     monkeypatch.setenv("PATH", str(project.vllm.parent), prepend=":")
     (project.path / "native.yaml").write_text("model: tiny\nmax_model_len: 2K\nport: 1\n")
     (project.path / "native.env").write_text("SCRIPT_EXACT=true\n")

@@ -38,7 +38,7 @@ def four(project, monkeypatch):
     return project
 
 
-def test_x1_x2_four_presets_on_two_workers_match_a_serial_run(four):
+def test_four_presets_on_two_workers_match_a_serial_run(four):
     four.record(presets=NAMES)
     serial = {name: comparable(four.baseline(name)) for name in NAMES}
     for path in (four.journal, *map(four.baseline_path, NAMES)):
@@ -59,7 +59,7 @@ def test_x1_x2_four_presets_on_two_workers_match_a_serial_run(four):
             "pass",
             "pass",
         ]
-        assert "decode_tps" in (four.path / "bench.json").read_text()  # X3
+        assert "decode_tps" in (four.path / "bench.json").read_text()
 
 
 def test_a_crashed_worker_leaves_no_server_and_loses_no_other_result(four):
@@ -75,7 +75,7 @@ def test_a_crashed_worker_leaves_no_server_and_loses_no_other_result(four):
     assert (crashed.verdict, len(list(other.measurements()))) == ("failed", 2)
 
 
-def test_x2_two_runs_on_one_device_take_turns_and_lose_no_entry(project):
+def test_two_runs_on_one_device_take_turns_and_lose_no_entry(project):
     project.preset(script={"boot_delay": 2})
     runs = [
         project.start("pytest", "suites", "--preset=p", "--vllmbench-update", "-k", k)

@@ -19,7 +19,7 @@ def first_speed(run):
     return next(m for m in run.presets[0].trusted() if "decode_tps" in m.metrics)
 
 
-def test_x3_pytest_benchmark_compare_reads_our_export(store, cli):
+def test_pytest_benchmark_compare_reads_our_export(store, cli):
     for name in ("a.json", "b.json"):
         cli("export", "--format=pytest-benchmark", "-o", name)
     command = [

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import random
 import sys
@@ -48,7 +49,7 @@ class Engine:
     def _cached(self, body, prompt_ids):
         salt = None if self.script.cache == "shared" else body.get("cache_salt")
         starts = [(salt, hash(tuple(prompt_ids[:end]))) for end in range(BLOCK, len(prompt_ids), BLOCK)]
-        hits = BLOCK * sum(start in self.cache for start in starts)
+        hits = BLOCK * sum(start in self.cache for start in starts) * (self.script.cache != "off")
         self.cache.update(starts)
         self.counts.update(prefix_cache_queries=len(prompt_ids), prefix_cache_hits=hits)
         return hits
@@ -113,10 +114,15 @@ class Engine:
             await asyncio.sleep(0.05)  # so that the others have arrived
         tokens, limit = self._tokens(body, prompt, prompt_ids, fault)
         cached, started, done = self._cached(body, prompt_ids), time.monotonic(), 0
+        cached = len(prompt_ids) // 2 if fault == "phantom" else cached
+        slowness = self.slowness * math.exp(
+            random.Random(f"{self.boot}:{self.served}").gauss(0, script.jitter)
+        )
+        ttft = script.ttft * (10 if script.slow_every and self.served % script.slow_every == 0 else 1)
         with_ids, chat = body.get("return_token_ids"), "messages" in body
 
         def event(choice, due, **more):
-            usage = {"prompt_tokens": len(prompt_ids), "completion_tokens": done}
+            usage = {"prompt_tokens": len(prompt_ids), "completion_tokens": done * (1 + (fault == "inflate"))}
             if choice is None and script.cache != "unreported" and not script.hosted:
                 usage["prompt_tokens_details"] = {"cached_tokens": cached}
             choices = [] if choice is None else [{"index": 0, "finish_reason": None, **choice}]
@@ -130,7 +136,7 @@ class Engine:
             return json.dumps(data | more | ({"due": due} if script.exact else {}), separators=(",", ":"))
 
         for number, step in enumerate(steps := self._steps(tokens, fault)):
-            due = (script.ttft + script.tpot * (done + len(step) - 1)) * self.slowness
+            due = (ttft + script.tpot * (done + len(step) - 1)) * slowness
             await asyncio.sleep(0 if script.exact else started + due - time.monotonic())
             prompt_part = {"prompt_token_ids": prompt_ids} if with_ids and not number else {}
             if chat and not number:

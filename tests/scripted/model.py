@@ -59,7 +59,8 @@ def answer(prompt, prompt_tokens, length, script, seed, remembered):
     if prompt.startswith("Grade the answer"):
         return ["PASS" if "Paris" in json.loads(prompt.partition("\n\n")[2])["answer"] else "FAIL"]
     if prompt.startswith(("Repeat exactly: ", "Say: ")):
-        return pieces(prompt.partition(": ")[2])
+        phrase = prompt.partition(": ")[2]
+        return pieces("Rather not." if phrase in script.missed.split(",") else phrase)
     for question, known in _KNOWN.items():
         if question in prompt:
             return pieces("No idea." if script.wrong == "canaries" else known)

@@ -1,6 +1,7 @@
 """What the scripted server does. SCRIPT_NAME=value in its environment sets a field."""
 
 import json
+import os
 from dataclasses import dataclass, fields
 
 
@@ -10,6 +11,11 @@ class Script:
     tpot: float = 0.002
     exact: bool = False  # never sleep; each event says when it was due, for scripted.clock
     drift: float = 0.0  # deviation of speed between boots
+    jitter: float = 0.0  # and between requests
+    slow_every: int = 0  # each such request waits ten times as long for its first token
+    missed: str = ""  # the words that it will not say when asked to, with commas between
+    live: str = ""  # a JSON file of these fields, which is read again for each request
+    version: str = "0.0.1"
     accept: float = 0.6
     slots: int = 4096
     text: str = "usual"  # seeds the answers; "boot" and "request" make them waver
@@ -18,9 +24,11 @@ class Script:
     thinking: str = ""  # the field that reasoning goes to; it ignores enable_thinking
     thinking_tokens: int = 4
     wrong: str = ""  # needle, echo, leak, canaries, tools or batched
-    fault: str = ""  # error, cut, stall, short, burst, die, hang, restart, foreign, preempt or 429
+    fault: str = (
+        ""  # error, cut, stall, short, burst, die, hang, restart, foreign, preempt, inflate, phantom or 429
+    )
     fault_after: int = 1  # completions that succeed first; the first one is the readiness probe
-    cache: str = "salted"  # or shared, or unreported
+    cache: str = "salted"  # or shared, unreported or off
     metrics: str = "on"  # or broken
     busy_polls: int = 0
     hosted: bool = False
@@ -43,3 +51,9 @@ def read_script(env, flags):
         if all({**env, **flags}.get(name) == value for name, value in conditions.items()):
             given |= settings
     return Script(**given)
+
+
+def follow_live_file(script):
+    if script.live and os.path.exists(script.live):
+        with open(script.live) as file:
+            vars(script).update(json.load(file))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from . import model
 from .engine import Engine
-from .script import read_script
+from .script import follow_live_file, read_script
 
 _STUCK_ENGINE = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(300)"
 
@@ -58,6 +58,7 @@ async def complete(engine, writer, body):
 
 async def route(engine, writer, path, headers, body):
     script, key = engine.script, os.environ.get("VLLM_API_KEY")
+    follow_live_file(script)
     if key and "/v1/" in path and headers.get("authorization") != f"Bearer {key}":
         return respond(writer, 401, {"error": "Unauthorized"})
     if path.endswith("/completions"):
@@ -77,7 +78,7 @@ async def route(engine, writer, path, headers, body):
     if name == "tokenize":
         return respond(writer, 200, {"tokens": model.prompt_of(body)[1]})
     if name in ("version", "health"):
-        return respond(writer, 200, {"version": os.environ.get("SCRIPT_VERSION", "0.0.1")})
+        return respond(writer, 200, {"version": script.version})
     return respond(writer, 404, {"detail": "Not Found"})
 
 

@@ -75,13 +75,13 @@ def test_the_suites_run_in_a_container_that_is_then_removed(boxed, engine):
     assert engine.api.containers(all=True) == []
 
 
-def test_v5_the_log_of_a_crash_is_kept(boxed, engine):
+def test_the_log_of_a_crash_is_kept(boxed, engine):
     result = boxed.run(boot="crash", log="CUDA out of memory")
     assert "exited with status 1 while booting; out of memory" in said(result)
     assert engine.api.containers(all=True) == []
 
 
-def test_v5_x4_a_killed_run_takes_its_container_and_no_other(boxed, engine, cli):
+def test_a_killed_run_takes_its_container_and_no_other(boxed, engine, cli):
     stranger = engine.api.create_container(IMAGE, "true")["Id"]
     realm, pid, _, tail = ownership.new_mark().split(":")
     engine.api.create_container(

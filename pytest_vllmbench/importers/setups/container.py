@@ -16,6 +16,8 @@ _IMPLIED_DEVICES = {"amd": ("/dev/kfd", "/dev/dri"), "intel": ("/dev/dri",)}
 
 @dataclass
 class Container:
+    """A container as a compose file, a `docker run` or the engine describes it."""
+
     image: str = ""
     entrypoint: list[str] | None = None
     command: list[str] = field(default_factory=list)

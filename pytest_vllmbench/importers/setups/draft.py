@@ -16,6 +16,8 @@ _ORDER = ("model", "engine", "server", "env", "launch")
 
 @dataclass
 class Draft:
+    """A preset in the making, with what could not be known."""
+
     folder: Path
     variables: Mapping[str, str]
     data: dict[str, Any] = field(default_factory=dict)

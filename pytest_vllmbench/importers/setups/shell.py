@@ -16,6 +16,8 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 @dataclass
 class Command:
+    """One simple command of a script."""
+
     words: list[str] = field(default_factory=list)
     spans: list[tuple[int, int]] = field(default_factory=list)  # where each word stands in the text
 
@@ -26,6 +28,8 @@ def assignment(word: str) -> tuple[str, str] | None:
 
 
 class _Scanner:
+    """Splits a script into commands, and runs none of them."""
+
     def __init__(
         self, text: str, expand: Callable[[str, dict[str, str]], str], unknown: Callable[[str], None]
     ) -> None:

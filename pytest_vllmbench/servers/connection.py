@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,14 +14,19 @@ from ..errors import InvalidMeasurement, ServerError
 from ..files import MIB
 from ..presets.schema import Preset
 from ..progress import Heartbeat, Say
+from ..records.findings import Flawed
 from ..records.raw import Endpoint, Engine, Prompt, Request
 from ..records.results import Identity
+from ..redact import scrub
 from . import bootlog
+from .watchdog import LOG_LIMIT
 
 LOG_READ_LIMIT = 8 * MIB  # of each end of the log
 
 
 class Launched(Protocol):
+    """A process or a container that we started."""
+
     port: int
     pid: int | None
     env: dict[str, str]
@@ -49,7 +55,9 @@ def endpoint_of(preset: Preset, url: str) -> Endpoint:
     )
 
 
-class Server:
+class Connection:
+    """Our side of one server: waits until it is ready, holds the session, and explains its trouble."""
+
     session: Session
 
     def __init__(self, preset: Preset, launched: Launched | None = None, log: Path | None = None) -> None:
@@ -69,14 +77,28 @@ class Server:
             file.seek(max(file.tell(), self.log_path.stat().st_size - LOG_READ_LIMIT))
             return (head + file.read()).decode(errors="replace")
 
+    def search_log(self, patterns: Sequence[str]) -> dict[str, str | None]:
+        """The first line with each pattern. One that a cut or unreadable log leaves in doubt is left out."""
+        if not patterns or self.log_path is None or not self.log_path.exists():
+            return {}
+        self._await_log(False)
+        with self.log_path.open(encoding="utf-8", errors="replace") as lines:
+            found = bootlog.matching(patterns, lines)
+        whole = self.log_path.stat().st_size < LOG_LIMIT
+        return {scrub(pattern): found.get(pattern) for pattern in patterns if whole or pattern in found}
+
+    def _await_log(self, expect_text: bool) -> None:
+        """The log comes through a pipe, a little after the event."""
+        size = -1
+        for _ in range(10):
+            time.sleep(0.15)
+            if size == (size := len(self.read_log())) and (size or not expect_text):
+                break
+
     def _explain(self, what: str, guess: bool = True) -> str:
         if self.log_path is None:
             return what
-        size = -1
-        for _ in range(10):  # the log comes through a pipe, a little after the event
-            time.sleep(0.15)
-            if size == (size := len(self.read_log())) and (size or not guess):
-                break
+        self._await_log(guess)
         log = self.read_log()
         said = bootlog.cause(log, guess) or f"the log ends with: {bootlog.last_line(log)}"
         return f"{what}; {said}\nfull log: {self.log_path}"
@@ -151,6 +173,16 @@ class Server:
             else "openai"
         )
 
+    def has_ended(self) -> bool:
+        """Whether its process is gone or, for an attached server, its port is closed."""
+        if self.launched:
+            return bool(self.launched.ending())
+        try:
+            self.control.models()
+        except ServerError:
+            return True
+        return False
+
     def trouble(self) -> str | None:
         """After a failed request: why the server is no longer usable, or None if it still is."""
         problem = None
@@ -158,10 +190,10 @@ class Server:
             try:
                 self.session.ask([self._probe()])
                 return None
-            except InvalidMeasurement as error:
-                problem = str(error).removeprefix("failed_request: ")
-        if problem and ("stalled" in problem or "deadline" in problem):
-            return self._explain(f"the server hangs: {problem}", False)
+            except Flawed as error:
+                problem = error.detail
+                if error.timed_out:
+                    return self._explain(f"the server hangs: {problem}", False)
         for _ in range(10 if self.launched else 0):  # give a dying server time to exit
             if self.launched and (ending := self.launched.ending()):
                 return self._explain(f"the server {ending}")

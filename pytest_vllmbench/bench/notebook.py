@@ -1,0 +1,95 @@
+"""The measurements of one test, with all that went wrong in making them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ..errors import InputError, InvalidMeasurement, NotApplicable, ServerError
+from ..records.findings import Code, Flaw, Flawed, Level, NothingCached
+from ..records.raw import Batch, Prompt, Reply
+from ..records.results import OWN, Measurement, Skip
+from ..records.store import pack_batch
+from ..redact import scrub
+
+ReplyCheck = Callable[[Prompt, Reply], Iterable[str]]
+
+
+class Notebook:
+    """Writes everything down as it happens, so that a test which catches an error hides nothing."""
+
+    def __init__(
+        self,
+        test: str,
+        levels: Mapping[Any, str],
+        check_reply: ReplyCheck = lambda *_: (),
+        quality: bool = False,
+    ) -> None:
+        self.quality = quality  # the test is marked vllm_quality
+        self.test, self._levels, self._check_reply = test, levels, check_reply
+        self.measurements: list[Measurement] = []
+        self.skips: list[Skip] = []
+        self.raw: list[bytes] = []
+        self.failure: BaseException | None = None  # the last error that a finding already stands for
+        self.phase = ""
+        self.closed = False
+        self._first: int | None = None  # where the measurements of the running call begin
+
+    def _next_key(self) -> str:
+        count = sum(measurement.kind != OWN for measurement in self.measurements)
+        return f"{self.test}#{count + 1}" if count else self.test
+
+    def open(self, kind: str, name: str = "", **fields: Any) -> Measurement:
+        self.measurements.append(
+            Measurement(f"{self.test}#{name}" if name else self._next_key(), kind, **fields)
+        )
+        return self.measurements[-1]
+
+    def _current(self) -> Measurement:
+        return self.measurements[-1] if self.measurements[self._first :] else self.open("unfinished")
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        """Goes around each call of the bench."""
+        if self.closed:
+            raise InputError(
+                f"this vllm_bench belongs to {self.test}, which has ended; use the running test's"
+            )
+        outer, key = self._first, self._next_key()
+        first = self._first = len(self.measurements)
+        try:
+            yield
+        except NotApplicable as reason:
+            del self.measurements[first:]
+            self.skips.append(Skip(key, scrub(str(reason)), isinstance(reason, NothingCached)))
+            raise
+        except (InvalidMeasurement, ServerError) as error:
+            measurement, self.failure = self._current(), error
+            if isinstance(error, Flawed):
+                measurement.note(error.code, error.detail)
+            elif all(finding.level is not Level.FAIL for finding in measurement.findings):
+                measurement.note(Code.CANNOT_MEASURE, str(error))
+            raise
+        except BaseException as error:
+            for measurement in self.measurements[first:]:
+                measurement.note(Code.UNFINISHED, f"{type(error).__name__} ended it")
+            raise
+        finally:
+            self._first = outer
+
+    def keep(self, batch: Batch) -> None:
+        """Stores a batch's raw record, and shows each reply to the project's own checks."""
+        if self._first is None:
+            return
+        key = self.measurements[-1].key if self.measurements[self._first :] else self._next_key()
+        self.raw.append(pack_batch(batch, key, self.phase))
+        for request, reply in zip(batch.requests, batch.replies, strict=True):
+            for complaint in () if reply.error else self._check_reply(request.prompt, reply):
+                raise Flawed(Code.REJECTED_REPLY, f"{complaint}; the reply began {reply.generated[:100]!r}")
+
+    def report(self, measurement: Measurement, flaws: Iterable[Flaw]) -> None:
+        """Notes each kind of flaw once, and raises if one of them fails the test."""
+        for code, message in flaws:
+            if not measurement.has(code):
+                measurement.note(code, message, Level(self._levels.get(code, code.level)))
+        if fatal := [str(finding) for finding in measurement.findings if finding.level is Level.FAIL]:
+            raise InvalidMeasurement("\n".join(fatal))

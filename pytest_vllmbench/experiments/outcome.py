@@ -1,0 +1,111 @@
+"""The gate's decision on a boot, with the control's boots as its baseline."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ..gate.baseline import Baseline
+from ..gate.conclusion import decision_on
+from ..gate.decision import Policy, is_slowdown
+from ..gate.reference import Reference
+from ..presets.schema import Preset
+from ..records.results import Decision, PresetResult, Ruling
+from ..records.verdicts import Cause, Check, Status, Verdict
+
+Boots = Sequence[PresetResult]
+_VERDICT_OF = {
+    Cause.UNSTABLE: Verdict.UNSTABLE,
+    Cause.QUALITY: Verdict.FAST_BUT_INVALID,
+    Cause.REGRESSION: Verdict.REGRESSION,
+    Cause.THRESHOLD: Verdict.REGRESSION,
+}
+
+
+@dataclass
+class Outcome:
+    """How an experiment, or one point of it, ended."""
+
+    verdict: Verdict
+    reason: str
+    numbers: dict[str, float] = field(default_factory=dict)
+    version: str | None = None  # what the live server said
+
+
+def _place(ruling: Ruling) -> tuple[Check, Status, str, str]:
+    return ruling.check, ruling.status, ruling.key, ruling.metric
+
+
+def _is_void(ruling: Ruling) -> bool:
+    return ruling.status is Status.UNCHECKED and ruling.cause is Cause.INVALID
+
+
+class Control:
+    """The boots of the arm that others are held against."""
+
+    def __init__(self, boots: Boots, preset: Preset) -> None:
+        self._reference = Reference(Baseline.of(boots)) if boots else None
+        self._tests = {case.key: "this arm has no such test" for boot in boots for case in boot.cases}
+        own = (ruling for boot in boots for ruling in decision_on(boot, preset, None, Policy()).rulings)
+        self._its_own = {_place(r) for r in own if r.status is not Status.HELD and not _is_void(r)}
+
+    def _counts(self, ruling: Ruling) -> bool:
+        """Acceptance is a means to speed. What the control lacks or misses too is no fault of the change."""
+        entry = self._reference.baseline.entries.get(ruling.key) if self._reference else None
+        drafting = ruling.metric.startswith("acceptance") or bool(entry and entry.kind == "acceptance")
+        if ruling.status is Status.HELD:
+            return True
+        if ruling.status is Status.BROKEN and ruling.cause is not Cause.THRESHOLD and not is_slowdown(ruling):
+            return bool(ruling.key) or ruling.check is not Check.THRESHOLD
+        excused = drafting and ruling.cause is not Cause.THRESHOLD
+        return (
+            bool(self._reference and ruling.key)
+            and not excused
+            and ruling.check is not Check.BASELINE
+            and _place(ruling) not in self._its_own
+        )
+
+    def _decide(self, result: PresetResult, preset: Preset) -> Decision:
+        ran = {case.key for case in result.cases}
+        missing = {test: why for test, why in (self._tests | result.missing).items() if test not in ran}
+        decision = decision_on(
+            replace(result, missing=missing), preset, self._reference, Policy(unchecked_fails=True)
+        )
+        return Decision(decision.verdict, list(filter(self._counts, decision.rulings)))
+
+    def fault(self, result: PresetResult, preset: Preset) -> Outcome | None:
+        """What rules an arm out after one boot. Speed, texts and void numbers take more boots to tell."""
+        for ruling in self._decide(result, preset).failures:
+            if ruling.status is Status.UNCHECKED and not _is_void(ruling):
+                fix = "leave that test out with `-- -k` if the loss is meant"
+                return Outcome(
+                    Verdict.INCONCLUSIVE, f"it did not do all that the control did: {ruling}; {fix}"
+                )
+            if (
+                ruling.status is Status.BROKEN
+                and not is_slowdown(ruling)
+                and ruling.cause is not Cause.CHANGED
+            ):
+                return Outcome(_VERDICT_OF.get(ruling.cause, Verdict.INCONCLUSIVE), str(ruling))
+        if result.interrupted or not any(result.measurements()):
+            return Outcome(Verdict.INCONCLUSIVE, "it measured nothing, or ended early")
+        return None
+
+    def changed_outputs(self, boots: Boots, preset: Preset) -> str:
+        """How texts that were stable in the control changed; empty if none did."""
+        for ruling in (r for boot in boots for r in self._decide(boot, preset).rulings if r.changes):
+            first = ruling.changes[0]
+            return f"{len(ruling.changes)} of {ruling.compared} outputs changed; {first.prompt[:40]!r} {first.where}"
+        return ""
+
+    def lasting(self, boots: Boots, preset: Preset) -> Outcome | None:
+        """A loss that every boot shows in one test, or a number that was void in half of them."""
+        found = [{_place(r): r for r in self._decide(boot, preset).failures}.values() for boot in boots]
+        rulings = [ruling for one in found for ruling in one]
+        seen = Counter(map(_place, rulings))
+        for ruling in (r for r in rulings if is_slowdown(r) and seen[_place(r)] == len(boots)):
+            return Outcome(_VERDICT_OF[ruling.cause], f"a guard got worse in {ruling}")
+        for ruling in (r for r in rulings if _is_void(r) and 2 * seen[_place(r)] >= len(boots)):
+            return Outcome(Verdict.INCONCLUSIVE, f"it did not do all that the control did: {ruling}")
+        return None

@@ -1,0 +1,47 @@
+"""What an experiment runs on, as far as that can be told without a boot."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import VllmbenchError
+from ..host.allocation import candidate_gpus
+from ..host.machine import local_machine
+from ..presets.schema import Preset
+from ..records.results import Identity
+from ..redact import scrub_data
+from ..servers.checkout import installed_version, source_identity
+from ..servers.identity import model_revision
+from .project import Project
+
+
+def _image_id(image: str) -> str | None:
+    from ..servers.container_engine import connect, engine_errors
+
+    with suppress(VllmbenchError), engine_errors("inspect"):
+        return str(connect().api.inspect_image(image)["Id"])
+    return None
+
+
+def stack_of(preset: Preset, project: Project) -> Identity:
+    """vLLM, driver, model and machine, as far as they can be told without a boot."""
+    launch, gpus = preset.launch, []
+    with suppress(VllmbenchError):
+        gpus = [] if launch.url else [sensor.gpu for sensor in candidate_gpus(preset)][: preset.gpus_needed]
+    stack = {
+        "model": preset.model,
+        "model.revision": model_revision(preset.model, preset.server.get("revision"), project.root)
+        if preset.model
+        else None,
+        "launch": launch.url or launch.image or " ".join(launch.requirements or preset.program),
+        "image.id": _image_id(launch.image) if launch.image else None,
+        "driver": next((gpu.driver for gpu in gpus), None),
+        "machine": None
+        if launch.url
+        else preset.host or local_machine(gpus, os.environ.get("VLLMBENCH_MACHINE")).name,
+    }
+    if launch.kind == "command" and (program := shutil.which(preset.program[0])):
+        env = os.environ | preset.env
+        stack |= {"version": installed_version(Path(program), env), **source_identity(Path(program), env)}
+    return dict(scrub_data({key: value for key, value in stack.items() if value}))

@@ -1,0 +1,81 @@
+"""One number against its entry in a baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import exp, expm1
+from statistics import fmean
+
+from ..presets.schema import Gate
+from ..records import catalog
+from ..records.results import OWN, Comparison, Summary
+from ..records.verdicts import Verdict
+from . import rule
+from .baseline import Entry
+
+
+def is_named(metric: str, gate: Gate) -> bool:
+    return metric in (gate.metrics or ()) or metric in gate.tolerances
+
+
+def is_gated(metric: str, kind: str, gate: Gate) -> bool:
+    return is_named(metric, gate) or (gate.metrics is None and (kind == OWN or metric in catalog.HEADLINE))
+
+
+def lower_is_better(metric: str, entry: Entry, gate: Gate) -> bool:
+    stated = gate.directions.get(metric) or (entry.workload["better"] if entry.kind == OWN else None)
+    return stated == "lower" if stated else catalog.lower_is_better(metric)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Turns values into costs, where higher is worse and a difference is a share of the baseline.
+
+    That is the logarithm, except for values that reach 0 or are means of items: those go by a `unit`.
+    """
+
+    sign: int
+    unit: float | None
+
+    @classmethod
+    def of(cls, metric: str, entry: Entry, gate: Gate, now: Sequence[float] = ()) -> "Scale":
+        sign = 1 if lower_is_better(metric, entry, gate) else -1
+        recorded = [value for boot in entry.values(metric) for value in boot]
+        if min([*recorded, *now]) > 0 and metric not in entry.errors:
+            return cls(sign, None)
+        return cls(sign, fmean(map(abs, recorded)) or max(map(abs, now), default=0.0) or 1.0)
+
+    def costs(self, values: Sequence[float]) -> list[float]:
+        return [self.sign * v / self.unit for v in values] if self.unit else rule.costs(values, self.sign > 0)
+
+    def value(self, cost: float) -> float:
+        return self.sign * cost * self.unit if self.unit else exp(self.sign * cost)
+
+    def change(self, worse: float) -> float:
+        return self.sign * worse if self.unit else expm1(self.sign * worse)
+
+    def recorded(self, metric: str, entry: Entry) -> rule.Recorded:
+        return rule.Recorded([self.costs(boot) for boot in entry.values(metric)])
+
+
+def compare(metric: str, entry: Entry, now: Summary, gate: Gate, noise: rule.Noise) -> Comparison:
+    scale = Scale.of(metric, entry, gate, now.rounds)
+    recorded = scale.recorded(metric, entry)
+    # A percentile keeps no error in the baseline, where each boot's is taken to be as large as this one's.
+    own = (now.error / (scale.unit or now.value)) ** 2
+    theirs = (
+        (entry.errors[metric] / (scale.unit or 1)) ** 2 if metric in entry.errors else own / recorded.boots
+    )
+    tolerance = gate.tolerances.get(metric, gate.tolerance)
+    found = rule.assess(recorded, scale.costs(now.rounds), noise, tolerance, own + theirs)
+    low, high = sorted(scale.change(found.worse + side * 1.96 * found.error) for side in (-1, 1))
+    verdict = found.verdict if is_gated(metric, entry.kind, gate) else Verdict.REPORTED
+    note = "implausible gain: check that the work was really done" if found.implausible else ""
+    return Comparison(
+        verdict,
+        scale.value(recorded.centre),
+        scale.change(found.worse),
+        low,
+        high,
+        abs(scale.change(found.detectable)),
+        note,
+    )

@@ -1,0 +1,126 @@
+"""Deciding on a stored result, and writing the decision into a copy of it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from ..presets.expectations import parse_expectations
+from ..presets.schema import Preset
+from ..records import catalog
+from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling
+from ..records.verdicts import Check, Status, Verdict
+from .advice import Recording, advise
+from .comparison import compare, is_gated
+from .decision import Policy, decide
+from .evidence import Evidence, Scope
+from .obligations import Obligation, obligations
+from .obligations.of_preset import ThresholdHolds
+from .reference import Reference
+
+Applies = Callable[[Obligation], bool]
+
+
+def always(obligation: Obligation) -> bool:
+    return True
+
+
+def while_recording(obligation: Obligation) -> bool:
+    """A recording needs no baseline."""
+    return obligation.check is not Check.BASELINE
+
+
+def while_measuring(obligation: Obligation) -> bool:
+    """Nor does an experiment's boot, whose speed is held against the other arm's."""
+    if isinstance(obligation, ThresholdHolds):
+        return catalog.about_answers(obligation.wanted.metric)
+    return while_recording(obligation)
+
+
+def decision_on(
+    result: PresetResult,
+    preset: Preset,
+    reference: Reference | None,
+    policy: Policy,
+    applies: Applies = always,
+) -> Decision:
+    due = obligations(preset, reference, Scope.of(result, preset))
+    return decide(list(filter(applies, due)), Evidence.of(result), policy)
+
+
+def _annotated(
+    measurement: Measurement, rulings: Sequence[Ruling], preset: Preset, reference: Reference | None
+) -> Measurement:
+    """With what the rulings found, and with the metrics that are not gated compared too."""
+    entry = reference.entry_for(measurement) if reference and not measurement.void else None
+    comparisons = {}
+    if reference and entry:
+        noise = reference.noise(entry, preset.gate)
+        for metric in (name for name in measurement.metrics if name in entry.metrics):
+            found = compare(metric, entry, measurement.metrics[metric], preset.gate, noise)
+            comparisons[metric] = replace(found, verdict=Verdict.REPORTED)
+    obstacles = [r.reason.removeprefix("not compared: ") for r in rulings if r.check is Check.BASELINE]
+    return replace(
+        measurement,
+        comparisons=comparisons | {r.metric: r.comparison for r in rulings if r.comparison},
+        output_changes=[change for ruling in rulings for change in ruling.changes],
+        compared_cases=max(
+            (r.compared for r in rulings if r.check not in (Check.METRIC, Check.CACHE)), default=0
+        ),
+        uncompared=next(iter(obstacles), "void" if measurement.void else ""),
+    )
+
+
+def _notes(result: PresetResult, preset: Preset, scope: Scope, decision: Decision) -> Iterator[str]:
+    """What the user might take for checked, and was no obligation."""
+    ruled = {ruling.metric for ruling in decision.rulings if ruling.check is Check.THRESHOLD}
+    for wanted in parse_expectations(preset.expect) if scope.narrowed else ():
+        if wanted.metric not in ruled:
+            yield f"expect: {wanted.name} is measured by none of the selected tests"
+    measured = {metric for found in result.measurements() for metric in found.metrics}
+    for name in [*(preset.gate.metrics or ()), *preset.gate.tolerances] if measured else ():
+        if name in catalog.METRICS and name not in measured and not scope.narrowed:
+            yield f"gate: no test measures {name} on this server"
+    for case in result.cases:
+        for own in (found for found in case.measurements if found.kind == OWN and not found.grades):
+            for name in (
+                name for name in own.metrics if not is_gated(name, OWN, scope.presets[case.key].gate)
+            ):
+                yield f"{name} is only reported, since gate.metrics leaves it out"
+
+
+def _thin_entries(result: PresetResult, reference: Reference) -> Iterator[str]:
+    entries, usual = reference.baseline.entries, reference.baseline.boots
+    for key in (found.key for found in result.measurements() if found.key in entries):
+        if entries[key].boots < usual:
+            yield f"the entry of {key} has only {entries[key].boots} boot(s)"
+
+
+def concluded(
+    result: PresetResult, decision: Decision, preset: Preset, reference: Reference | None, commands: Recording
+) -> PresetResult:
+    scope, by_key = Scope.of(result, preset), defaultdict[str, list[Ruling]](list)
+    for ruling in decision.rulings:
+        by_key[ruling.key].append(ruling)
+
+    def annotated(case: Case) -> Case:
+        own = scope.presets.get(case.key, preset)
+        found = [_annotated(one, by_key[one.key], own, reference) for one in case.measurements]
+        return replace(case, measurements=found)
+
+    notes, changes = [*result.notes, *_notes(result, preset, scope, decision)], []
+    if reference:
+        notes += _thin_entries(result, reference)
+        for case in (case for case in result.cases if case.measurements):
+            changes += reference.setup_changes(case.key, result.identity_of(case))
+    return replace(
+        result,
+        verdict=decision.verdict,
+        advice=advise(decision, commands),
+        rulings=decision.rulings,
+        cases=[annotated(case) for case in result.cases],
+        changes=list(dict.fromkeys(changes)),
+        notes=list(dict.fromkeys(notes)),
+        baseline_boots=reference.baseline.boots if reference else 0,
+        unmatched=sum(ruling.check is Check.ENTRY for ruling in decision.that_are(Status.UNCHECKED)),
+    )

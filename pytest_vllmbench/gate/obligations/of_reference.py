@@ -1,0 +1,227 @@
+"""What a reference asks for: that each entry is measured again, and is no worse."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...presets.schema import Preset
+from ...records.results import OWN, Measurement, Ruling, owner_of
+from ...records.verdicts import Cause, Check, Grade, Verdict
+from ...workloads.formulas import rescoring_figures
+from .. import outputs, rule
+from ..baseline import Entry
+from ..comparison import compare
+from ..evidence import Evidence
+from ..flips import LARGE_SET, Flips
+from ..reference import Reference
+from .base import Obligation
+
+SHOWN_ITEMS = 5
+
+
+@dataclass(frozen=True)
+class HasEntry(Obligation):
+    """Each measurement has an entry from this machine and this workload."""
+
+    check = Check.BASELINE
+    reference: Reference | None
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        for key, measurement in evidence.measurements.items():
+            if not measurement.workload:  # it failed before it began
+                continue
+            if self.reference and (obstacle := self.reference.obstacle(measurement)):
+                yield self.broken(Cause.BASELINE, f"not compared: {obstacle}", key)
+            elif not (self.reference and self.reference.entry_for(measurement)):
+                yield self.unchecked("no baseline", key)
+
+
+@dataclass(frozen=True)
+class MeasuredAgain(Obligation):
+    """An entry's test runs, and makes that measurement."""
+
+    check = Check.ENTRY
+    key: str
+    entry: Entry
+    why_missing: str | None
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        if self.key in evidence.measurements:
+            return
+        case = evidence.tests.get(owner_of(self.key))
+        skip = next((skip for skip in case.skips if skip.key == self.key), None) if case else None
+        if skip and skip.nothing_cached:
+            yield self.broken(Cause.REGRESSION, "regression: the prefix cache no longer hits", self.key)
+            return
+        if skip or (case and case.outcome == "skipped"):
+            why = f"it is now skipped: {skip.reason if skip else self.why_missing}"
+        elif case:
+            why = "its test failed first" if case.outcome == "failed" else "its test no longer measures this"
+        else:
+            why = self.why_missing or "its test is gone"
+        yield self.unchecked(f"in the baseline, and not measured: {why}", self.key)
+
+
+@dataclass(frozen=True)
+class RunsAgain(Obligation):
+    """A test that measures nothing, and passed in the reference, is not skipped now."""
+
+    check = Check.ENTRY
+    test: str
+    why_missing: str
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        yield self.unchecked(f"it passed in the baseline, and did not run now: {self.why_missing}", self.test)
+
+
+@dataclass(frozen=True)
+class Compared(Obligation):
+    """Applies once its entry has a valid measurement. Other obligations speak where it has none."""
+
+    key: str
+    entry: Entry
+    reference: Reference
+    preset: Preset
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        measurement = evidence.measurements.get(self.key)
+        if measurement and not measurement.void and self.reference.entry_for(measurement):
+            yield from self.against(measurement)
+
+    @abstractmethod
+    def against(self, measurement: Measurement) -> Iterator[Ruling]: ...
+
+
+@dataclass(frozen=True)
+class NoWorse(Compared):
+    """A gated metric is still measured, and has not regressed."""
+
+    check = Check.METRIC
+    metric: str
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        key, metric, gate = self.key, self.metric, self.preset.gate
+        now, recorded = measurement.summary(metric), self.entry.values(metric)
+        if not (now and recorded):
+            if now or recorded:
+                has, lacks = ("this run", "the baseline") if now else ("the baseline", "this run")
+                yield self.unchecked(f"{has} has {metric}, and {lacks} does not", key, metric)
+            return
+        found = compare(metric, self.entry, now, gate, self.reference.noise(self.entry, gate))
+        moved = (
+            f"{metric} went from {found.baseline:.4g} to {now.value:.4g} "
+            f"({found.change:+.1%}; 95% interval {found.low:+.1%} to {found.high:+.1%})"
+        )
+        if found.verdict is Verdict.REGRESSION:
+            cause = Cause.QUALITY if measurement.quality else Cause.REGRESSION
+            yield self.broken(cause, f"regression: {moved}", key, metric, compared=1, comparison=found)
+        elif found.verdict is Verdict.PASS:
+            yield self.held(key, metric, compared=1, comparison=found)
+        else:
+            reason = f"{moved}; {found.note}" if found.note else moved
+            yield self.unsure(reason, key, metric, compared=1, comparison=found)
+
+
+class CacheStillHits(Compared):
+    """A test whose prompts came from the prefix cache still gets hits."""
+
+    check = Check.CACHE
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        metric = "cache_hit_rate"
+        if (now := measurement.summary(metric)) is None:
+            yield self.unchecked("the server no longer reports cached tokens", self.key, metric)
+        elif now.value:
+            yield self.held(self.key, metric, compared=1)
+        else:
+            before = rule.typical(self.entry.metrics[metric][0])
+            reason = f"regression: the prefix cache no longer hits: {metric} went from {before:.3g} to 0"
+            yield self.broken(Cause.REGRESSION, reason, self.key, metric, compared=1)
+
+
+class ItemsStillRight(Compared):
+    """In a small set, each item that was always right still is. A large one is judged by its flips."""
+
+    check = Check.ITEMS
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        entry, key, metric = self.entry, self.key, next(iter(measurement.metrics), "")
+        if unpaired := sorted(entry.grades.keys() ^ measurement.grades.keys()):
+            names = ", ".join(unpaired[:SHOWN_ITEMS])
+            yield self.unchecked(f"{len(unpaired)} item(s) are not in both runs: {names}", key, metric)
+        shares = {item: entry.share_right(item) for item in measurement.grades if item in entry.grades}
+        lost = [
+            f"{item} passed in the baseline, and is now {grade}: {measurement.details.get(item, '')}".rstrip(
+                ": "
+            )
+            for item, grade in measurement.grades.items()
+            if shares.get(item) == 1 and grade is not Grade.OK
+        ]
+        cause = Cause.QUALITY if measurement.quality else Cause.REGRESSION
+        if len(shares) >= LARGE_SET and entry.kind in ("checks", OWN):
+            yield self._by_flips(measurement, metric, shares, lost, cause)
+        elif lost:
+            reason = "\n".join(f"regression: {line}" for line in lost)
+            yield self.broken(cause, reason, key, metric, compared=len(shares))
+        elif always_right := list(shares.values()).count(1):
+            yield self.held(key, metric, compared=always_right)
+
+    def _by_flips(
+        self, measurement: Measurement, metric: str, shares: dict[str, float], lost: list[str], cause: Cause
+    ) -> Ruling:
+        gate = self.preset.gate
+        flips = Flips.between(shares, {item: grade is Grade.OK for item, grade in measurement.grades.items()})
+        found = flips.comparison(gate.tolerances.get(metric, gate.tolerance))
+        moved = (
+            f"{metric}: of {flips.total} items, {flips.lost:.3g} went wrong and {flips.gained:.3g} came right"
+        )
+        if found.verdict is Verdict.PASS:
+            return self.held(self.key, metric, compared=flips.total, comparison=found)
+        moved += f" ({found.change:+.1%}; luck does that with a chance of {flips.chance:.2g})"
+        if found.verdict is Verdict.INCONCLUSIVE:
+            return self.unsure(moved, self.key, metric, compared=flips.total, comparison=found)
+        reason = "\n  ".join([f"regression: {moved}", *lost[:SHOWN_ITEMS]])
+        return self.broken(cause, reason, self.key, metric, compared=flips.total, comparison=found)
+
+
+class SameText(Compared):
+    """Each answer that was always the same still is."""
+
+    check = Check.OUTPUTS
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        old, new, key, metric = self.entry.outputs, measurement.outputs, self.key, "stable_share"
+        gated, changes = outputs.gated(old, new), outputs.changes(old, new, measurement.partings)
+        reason = "\n".join(f"the output changed for {c.prompt[:60]!r}: {c.where}" for c in changes)
+        if self.preset.gate.outputs == "warn":
+            yield self.held(key, metric, reason, compared=len(gated), changes=changes)
+        elif changes:
+            yield self.broken(Cause.CHANGED, reason, key, metric, compared=len(gated), changes=changes)
+        elif not gated:
+            yield self.broken(Cause.BASELINE, outputs.never_stable(len(new)), key, metric)
+        elif wavering := sum(not output.unstable for output in old.values()) - len(gated):
+            reason = f"{wavering} answer(s) that were stable now differ between repeats"
+            yield self.unsure(reason, key, metric, compared=len(gated))
+        else:
+            yield self.held(key, metric, compared=len(gated))
+
+
+class RatedAlike(Compared):
+    """The server rates the reference's tokens as the reference did: the drift score."""
+
+    check = Check.RESCORING
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        quality, count = self.preset.quality, len(self.entry.scored)
+        if not (figures := rescoring_figures(self.entry.scored, measurement.scored)):
+            yield self.unchecked("the two runs did not score the same text", self.key)
+            return
+        for metric, limit, side, setting in (
+            ("top1_agreement", quality.min_agreement, "under", "min_agreement"),
+            ("logprob_change", quality.max_logprob_change, "over", "max_logprob_change"),
+        ):
+            if figures[metric] < limit if side == "under" else figures[metric] > limit:
+                reason = f"drift: {metric} is {figures[metric]:.3f}, {side} quality.{setting} ({limit})"
+                yield self.broken(Cause.QUALITY, reason, self.key, metric, compared=count)
+            else:
+                yield self.held(self.key, metric, compared=count)

@@ -1,0 +1,61 @@
+"""What a run is compared with: a baseline, arm A or an older run."""
+
+from dataclasses import replace
+
+from ..presets.schema import Gate
+from ..records.results import OWN, Identity, Machine, Measurement, identity_changes, owner_of
+from . import rule
+from .baseline import Baseline, Entry
+from .comparison import Scale, is_gated
+
+
+class Reference:
+    """A baseline as seen from one machine. With no `machine`, as in an A/B, any machine compares."""
+
+    def __init__(self, baseline: Baseline, machine: Machine | None = None) -> None:
+        self.baseline = baseline
+        self._other_machine = identity_changes(baseline.machine.facts, machine.facts) if machine else []
+        self._noise: dict[str, rule.Noise] = {}
+        self.by_test: dict[str, dict[str, Entry]] = {}
+        for key, entry in baseline.entries.items():
+            self.by_test.setdefault(owner_of(key), {})[key] = entry
+
+    def obstacle(self, measurement: Measurement) -> str:
+        """Why its entry says nothing about this measurement; empty if it does, or if there is none."""
+        if self._other_machine:
+            return f"the baseline is from another machine ({'; '.join(self._other_machine)})"
+        if (entry := self.baseline.entries.get(measurement.key)) is None:
+            return ""
+        old, new = ({k: str(v) for k, v in side.items()} for side in (entry.workload, measurement.workload))
+        return f"the workload changed ({'; '.join(identity_changes(old, new))})" if old != new else ""
+
+    def entry_for(self, measurement: Measurement) -> Entry | None:
+        return None if self.obstacle(measurement) else self.baseline.entries.get(measurement.key)
+
+    def setup_changes(self, test: str, identity: Identity) -> list[str]:
+        """How a setup differs from those that a test's entries were recorded on."""
+        stacks = dict.fromkeys(entry.stack for entry in self.by_test.get(test, {}).values())
+        changes = (c for s in stacks for c in identity_changes(self.baseline.stacks.get(s, {}), identity))
+        return list(dict.fromkeys(changes))
+
+    def noise(self, entry: Entry, gate: Gate) -> rule.Noise:
+        """It comes from the whole baseline, so that -k and the order of tests change no verdict."""
+        if (settings := gate.model_dump_json()) not in self._noise:
+            self._noise[settings] = self._pooled(gate)
+        pooled = self._noise[settings]
+        # A user's number need not move with the machine's speed.
+        return rule.Noise(pooled.gated, gate.drift**2, 0.0) if entry.kind == OWN else pooled
+
+    def _pooled(self, gate: Gate) -> rule.Noise:
+        gated = [
+            (metric, entry)
+            for entry in self.baseline.entries.values()
+            for metric in (*entry.metrics, *entry.percentiles)
+            if is_gated(metric, entry.kind, gate)
+        ]
+        timed = [
+            Scale.of(metric, entry, gate).recorded(metric, entry)
+            for metric, entry in gated
+            if entry.kind != OWN and metric in entry.metrics
+        ]
+        return replace(rule.Noise.of(timed, gate.drift), gated=max(1, len(gated)))

@@ -1,0 +1,110 @@
+"""One run of one test, from its setup to its teardown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pytest
+
+from ..bench.notebook import Notebook
+from ..errors import InvalidMeasurement, ServerError
+from ..presets.rules import changed_rules
+from ..presets.schema import Preset
+from ..records.raw import Prompt, Reply
+from ..records.results import Case
+from ..records.verdicts import Cause
+from ..redact import printable, scrub
+from ..servers.deployment import Deployment
+from .variants import Variant
+
+MESSAGE_LIMIT = 8000
+Outcome = Literal["passed", "failed", "skipped"]
+
+
+class Failed(pytest.fail.Exception):  # type: ignore[misc,name-defined]
+    """A failure of ours: a message with its cause, and no traceback."""
+
+    def __init__(self, cause: Cause, message: str, by_gate: bool = False) -> None:
+        label = "fast-but-invalid: " if cause is Cause.QUALITY else ""
+        super().__init__(printable(label + message), pytrace=False)
+        self.cause, self.by_gate = cause, by_gate
+
+
+@dataclass
+class Attempt:
+    """Gathers the reports of a test and of its subtests into one case."""
+
+    item: pytest.Item
+    name: str  # of the selected preset
+    key: str
+    variant: Variant
+    preset: Preset  # after markers, and after any override of the fixture
+    written_rules: dict[str, Any]
+    earlier: list[Case]
+    confirming: bool
+    deployment: Deployment | None = None
+    notebook: Notebook | None = None
+    outcome: Outcome = "skipped"
+    cause: Cause = Cause.NONE
+    message: str = "its body did not run"
+    by_gate: bool = False
+    expected_to_fail: bool = False
+    calling: bool = False  # reports that come meanwhile are those of subtests
+    wants_confirming: bool = False
+
+    def check_reply(self, prompt: Prompt, reply: Reply) -> Iterator[str]:
+        try:
+            complaints = self.item.ihook.pytest_vllmbench_check_reply(
+                prompt=prompt, reply=reply, item=self.item
+            )
+        except AssertionError as error:
+            complaints = [str(error) or "an assert in pytest_vllmbench_check_reply failed"]
+        # False reads as "not right", and must never pass.
+        yield from (
+            str(said or "a check rejected it") for said in complaints if said is not True and said != ""
+        )
+
+    def cause_of(self, error: BaseException | None, when: str) -> tuple[Cause, bool]:
+        """Why it failed, and whether its measurements alone already say so."""
+        measurements = self.notebook.measurements if self.notebook else []
+        if isinstance(error, Failed):
+            return error.cause, error.by_gate
+        if isinstance(error, AssertionError) and when == "call":
+            quality = self.item.get_closest_marker("vllm_quality") or any(
+                m.quality for m in measurements[-1:]
+            )
+            return Cause.QUALITY if quality else Cause.THRESHOLD, False
+        return Cause.INVALID if isinstance(error, (InvalidMeasurement, ServerError)) else Cause.OTHER, False
+
+    def absorb(self, report: pytest.TestReport, error: BaseException | None) -> None:
+        if self.outcome == "failed" and not (self.by_gate and report.failed):
+            return
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            text = error.msg if isinstance(error, Failed) else crash.message if crash else report.longreprtext
+            self.outcome, self.message = "failed", scrub(text.removeprefix("Failed: "))[:MESSAGE_LIMIT]
+            self.cause, self.by_gate = self.cause_of(error, report.when or "")
+        elif report.skipped and hasattr(report, "wasxfail"):
+            self.outcome, self.expected_to_fail, self.message = "skipped", True, "it is expected to fail"
+        elif report.skipped and isinstance(report.longrepr, tuple) and report.when != "teardown":
+            self.outcome, self.message = "skipped", scrub(report.longrepr[2].removeprefix("Skipped: "))
+        elif report.when == "call":
+            self.outcome, self.message = "passed", ""
+
+    def case(self) -> Case:
+        # An expected failure is nothing to compare or record.
+        notebook = None if self.expected_to_fail else self.notebook
+        return Case(
+            self.key,
+            self.outcome,
+            scrub(self.item.nodeid),
+            self.cause,
+            self.message,
+            list(notebook.measurements) if notebook else [],
+            self.by_gate,
+            list(notebook.skips) if notebook else [],
+            self.variant.label,
+            changed_rules(self.written_rules, self.preset),
+            self.earlier,
+            self.confirming,
+        )

@@ -1,0 +1,77 @@
+"""Asking the decision about one test, so that pytest fails the test itself."""
+
+from msgspec.structs import replace
+
+from ..gate.conclusion import decision_on
+from ..gate.decision import is_slowdown
+from ..gate.reference import Reference
+from ..records.findings import Code
+from ..records.results import Case, Machine, Measurement, PresetResult, Ruling
+from ..records.verdicts import Check, Status
+from .attempt import Attempt, Failed
+from .messages import WorkerInput
+
+_LABELS = {Status.UNCHECKED: "not checked: ", Status.UNSURE: "inconclusive under --vllmbench-strict: "}
+
+
+class Enforcer:
+    """The decision that the controller will make on the whole run, made early for one test."""
+
+    def __init__(self, orders: WorkerInput, reference: Reference | None) -> None:
+        self._orders, self._reference = orders, reference if orders.mode == "gate" else None
+        self._confirmed = False
+
+    def _rulings(self, attempt: Attempt, case: Case) -> list[Ruling]:
+        alone = PresetResult(attempt.name, Machine(""), cases=[replace(case, rules={})], selection=case.key)
+        decision = decision_on(
+            alone, attempt.preset, self._reference, self._orders.policy, self._orders.applies
+        )
+        return [
+            ruling
+            for ruling in decision.rulings
+            if ruling.test == case.key and ruling.check is not Check.TEST
+        ]
+
+    def wants_more_rounds(self, attempt: Attempt, measurement: Measurement) -> bool:
+        if self._orders.full_rounds:
+            return True
+        rulings = self._rulings(attempt, Case(attempt.key, "passed", measurements=[measurement]))
+        return any(r.check is Check.METRIC and r.status in (Status.BROKEN, Status.UNSURE) for r in rulings)
+
+    def enforce(self, attempt: Attempt, *, skipped: str | None = None, ended: bool = False) -> None:
+        """Fails the test for what it measured. Until it has `ended`, a fixture may yet measure more."""
+        case = replace(
+            attempt.case(), outcome="passed" if skipped is None else "skipped", message=skipped or ""
+        )
+        # The failure of an earlier attempt stands in the verdict, and is no failure of this one.
+        case = case if case.confirming else replace(case, earlier=[])
+        failing = [ruling for ruling in self._rulings(attempt, case) if ruling.fails]
+        if not ended and skipped is None:
+            failing = [r for r in failing if r.check is not Check.ENTRY or r.status is Status.BROKEN]
+        if not failing:
+            return
+        self._plan_confirming(attempt, failing)
+        lines = list(dict.fromkeys(_LABELS.get(ruling.status, "") + ruling.reason for ruling in failing))
+        if self._reference and attempt.deployment and attempt.key in self._reference.by_test:
+            changes = self._reference.setup_changes(attempt.key, attempt.deployment.identity)
+            lines += (
+                ["changed since the baseline:", *(f"  {change}" for change in changes)]
+                if changes
+                else ["nothing in the setup differs from the baseline's"]
+            )
+        cause = min((ruling.cause for ruling in failing), key=lambda cause: cause.rank)
+        raise Failed(cause, "\n".join(lines), by_gate=True) from None
+
+    def _plan_confirming(self, attempt: Attempt, failing: list[Ruling]) -> None:
+        slow = [ruling for ruling in failing if is_slowdown(ruling)]
+        if not (slow and attempt.preset.gate.confirm and attempt.notebook):
+            return
+        if attempt.preset.launch.url:
+            suspect = next(found for found in attempt.notebook.measurements if found.key == slow[0].key)
+            suspect.note(
+                Code.UNCONFIRMED, "an attached server is never restarted, so gate.confirm did nothing"
+            )
+        # Once the run fails anyway, no boot is worth its time.
+        self._confirmed |= attempt.confirming
+        only_slow = all(is_slowdown(ruling) or ruling.status is Status.UNSURE for ruling in failing)
+        attempt.wants_confirming = only_slow and not (attempt.preset.launch.url or self._confirmed)

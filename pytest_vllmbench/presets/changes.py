@@ -1,0 +1,69 @@
+"""Changing a loaded preset, and refusing a change that would never reach its server."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..errors import InputError
+from .flags import flatten, merge, nest
+from .layer import canonical, key_path, validate
+from .schema import LAUNCH_KINDS, Preset
+
+_SERVER_SECTIONS = ("model", "server", "env", "launch")
+
+
+def stack(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for layer in layers:
+        if any((layer.get("launch") or {}).get(kind) for kind in LAUNCH_KINDS):
+            data = merge(data, {"launch": dict.fromkeys(LAUNCH_KINDS)})  # a later kind replaces an earlier
+        data = merge(data, layer)
+    return data
+
+
+def with_settings(preset: Preset, settings: Mapping[str, Any], where: str) -> Preset:
+    """The preset with dotted keys set, as `--set` sets them."""
+    layers = [canonical(nest(key_path(key), value), f"{where}: {key}") for key, value in settings.items()]
+    return validate(Preset, stack([preset.model_dump(exclude_defaults=True), *layers]), where)
+
+
+def boot_settings(preset: Preset) -> dict[str, Any]:
+    """Two presets can share a boot if these are equal."""
+    per_test = ("workload", "quality", "gate", "expect")
+    return {key: value for key, value in preset.settings.items() if key.partition(".")[0] not in per_test}
+
+
+def _delivered(preset: Preset) -> object:
+    """All of a preset that its server can tell."""
+    launch = preset.launch
+    if launch.url:
+        return launch.url, preset.model, preset.env.get("VLLM_API_KEY")
+    built = (
+        (launch.requirements, launch.python, launch.exclude, launch.extra_index)
+        if launch.requirements
+        else ()
+    )
+    container = (
+        launch.model_dump(exclude={"args", "python", "exclude", "extra_index"}) if launch.image else {}
+    )
+    return preset.command_line("", 0), preset.env, built, container
+
+
+def why_undelivered(before: Preset, after: Preset) -> str | None:
+    """For two presets whose servers differ on paper alone."""
+    old, new = (flatten(side.model_dump(include=set(_SERVER_SECTIONS))) for side in (before, after))
+    changed = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    changed = [key for key in changed if key not in _SERVER_SECTIONS or key == "model"]
+    if not changed or _delivered(before) != _delivered(after) or before.before != after.before:
+        return None
+    if after.launch.url:
+        why = "an attached server is never reconfigured; use a preset that launches it"
+    elif after.launch.pass_flags or changed[0].startswith("launch."):
+        why = f"it has no effect with launch.{after.launch.kind}"
+    else:
+        why = "launch.pass_flags is false; change launch.args or env, whichever the launcher reads"
+    return f"{', '.join(changed[:3])} would never reach the server: {why}"
+
+
+def require_delivery(before: Preset, after: Preset) -> None:
+    if why := why_undelivered(before, after):
+        raise InputError(f"preset {after.name}: {why}")
