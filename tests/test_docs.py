@@ -9,10 +9,10 @@ from support import ROOT, SPECULATION, said, write_files
 
 from pytest_vllmbench.cli import parser
 from pytest_vllmbench.experiments.ab import EXIT_CODES
-from pytest_vllmbench.gate.validity import LEVELS
 from pytest_vllmbench.presets.flags import flatten
 from pytest_vllmbench.presets.schema import Preset
 from pytest_vllmbench.records.catalog import METRICS
+from pytest_vllmbench.records.findings import Code
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
@@ -59,8 +59,8 @@ def test_the_tables_match_the_code():
             f"| `{name}` | {found.unit} | {found.better} | {found.formula} | {found.peers} |"
             in PAGES["metrics.md"]
         )
-    for code, level in LEVELS.items():
-        assert f"| `{code}` | {level} |" in PAGES["gate.md"]
+    for code in set(Code) - {Code.NOT_MEASURED}:
+        assert f"| `{code}` | {code.level} |" in PAGES["gate.md"]
     for verdict, code in EXIT_CODES.items():
         assert f"| `{verdict}` | {code} |" in PAGES["experiments.md"]
 

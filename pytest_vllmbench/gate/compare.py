@@ -23,7 +23,9 @@ def _without_old_decision(case: Case, baseline: Baseline) -> Case:
 
     case = replace(case, measurements=[rescored(m) if m.kind == "drift" else m for m in case.measurements])
     return (
-        replace(case, outcome="passed", cause=Cause.NONE, message="", by_gate=False) if case.by_gate else case
+        replace(case, outcome="passed", cause=Cause.NONE, message="", by_gate=False)
+        if case.by_gate and case.outcome == "failed"
+        else case
     )
 
 

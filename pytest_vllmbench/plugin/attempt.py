@@ -49,6 +49,7 @@ class Attempt:
     message: str = "its body did not run"
     by_gate: bool = False
     expected_to_fail: bool = False
+    skip_reason: str | None = None  # kept where the gate turns the skip into a failure
     calling: bool = False  # reports that come meanwhile are those of subtests
     wants_confirming: bool = False
 
@@ -94,12 +95,13 @@ class Attempt:
     def case(self) -> Case:
         # An expected failure is nothing to compare or record.
         notebook = None if self.expected_to_fail else self.notebook
+        skipped = self.by_gate and self.skip_reason is not None
         return Case(
             self.key,
-            self.outcome,
+            "skipped" if skipped else self.outcome,
             scrub(self.item.nodeid),
             self.cause,
-            self.message,
+            self.skip_reason or "" if skipped else self.message,
             list(notebook.measurements) if notebook else [],
             self.by_gate,
             list(notebook.skips) if notebook else [],

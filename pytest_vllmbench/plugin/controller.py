@@ -188,6 +188,10 @@ class Controller:
         if not self._ran or (stopped and not any(found.cases for found in self._gathered.values())):
             return
         evidence = [self._evidence(name, stopped) for name in self._selected]
+        if exitstatus == pytest.ExitCode.TESTS_FAILED and not any(
+            self._decided(e).verdict.fails for e in evidence
+        ):
+            self._errors.append("pytest or another plugin failed the run")
         if self.orders.mode in ("update", "extend"):
             evidence = [self._recorded(found) for found in evidence]
         run = self._whole([self._decided(found) for found in evidence], stopped)

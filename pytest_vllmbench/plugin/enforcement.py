@@ -38,8 +38,9 @@ class Enforcer:
         rulings = self._rulings(attempt, Case(attempt.key, "passed", measurements=[measurement]))
         return any(r.check is Check.METRIC and r.status in (Status.BROKEN, Status.UNSURE) for r in rulings)
 
-    def enforce(self, attempt: Attempt, *, skipped: str | None = None, ended: bool = False) -> None:
+    def enforce(self, attempt: Attempt, *, ended: bool = False) -> None:
         """Fails the test for what it measured. Until it has `ended`, a fixture may yet measure more."""
+        skipped = attempt.skip_reason
         case = replace(
             attempt.case(), outcome="passed" if skipped is None else "skipped", message=skipped or ""
         )

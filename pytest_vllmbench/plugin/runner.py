@@ -237,7 +237,8 @@ class Runner:
                 yield
         except pytest.skip.Exception as skip:
             self._check_server(attempt, False)
-            gate.enforce(attempt, skipped=scrub(str(skip)))
+            attempt.skip_reason = scrub(str(skip))
+            gate.enforce(attempt)
             raise
         finally:
             attempt.calling = False

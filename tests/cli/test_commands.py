@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from support import ROOT, write_files
+from support import QUIET, ROOT, write_files
 
 from pytest_vllmbench.cli import parser
 
@@ -83,7 +83,7 @@ def test_preflight_finds_what_would_stop_a_boot(project, cli, serve):
 
 def test_recommend_ranks_what_fits_by_what_was_recorded(project, cli):
     for name, tpot in (("p", 0.002), ("fast", 0.001), ("new", 0.001)):
-        project.preset(name, {"tpot": tpot}, hardware={"gpus": 0}, workloads=["chat"])
+        project.preset(name, {"tpot": tpot, **QUIET}, hardware={"gpus": 0}, workloads=["chat"])
     project.preset("huge", hardware={"gpus": 64}, workloads=["chat"])
     project.record("-k", "speed", presets=["p", "fast"])
     lines = [

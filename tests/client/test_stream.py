@@ -22,7 +22,7 @@ class Quiet:
 
 def received(*reads):
     """The reply that these network reads make, through the real connection."""
-    connection = wire.Connection()
+    connection = wire.Wire()
     connection.connection_made(Quiet())
     for data in reads:
         connection.data_received(data)
@@ -68,7 +68,7 @@ def test_a_real_chat_stream():
 
 
 def test_keep_alive_comments_are_no_progress():
-    connection = wire.Connection()
+    connection = wire.Wire()
     connection.data_received(b"HTTP/1.1 200 OK\r\n\r\n" + sse(delta(content="a")))
     before = connection.last_progress()
     connection.data_received(b": keep-alive\n\n")

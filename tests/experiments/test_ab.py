@@ -31,11 +31,11 @@ B70 = [
     [
         ("SKIP_COPY", "fast-but-invalid", "'B!!!!", 2),
         ("DROP_STATE", "diagnostic-only", "4 of 4 outputs changed", 8),
-        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 500 -> 538.9, +7.8% (95% interval", 8),
-        ("BIG_BLOCK", "no-win", "+0.2%", 8),
-        ("COUNTS_ON_GPU", "no-win", "-1.6%", 8),
+        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 499.7 -> 538.5, +7.8% (95% interval +7.", 8),
+        ("BIG_BLOCK", "no-win", "+0.1% (95% interval -0.3% to +0.6%)", 8),
+        ("COUNTS_ON_GPU", "no-win", "-1.7%", 8),
         ("GRAPHS_16", "unstable", "device lost: RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", 2),
-        ("OTHER_DRAFTER", "regression", "-19.6%", 8),
+        ("OTHER_DRAFTER", "regression", "-19.7%", 8),
         ("BAD_HEAD", "fast-but-invalid", "dead_drafter: 0 of", 2),
         ("THINKING", "fast-but-invalid", "out of budget", 2),
     ],
@@ -69,7 +69,7 @@ def test_a_dead_end_is_pointed_out_before_any_boot_until_the_stack_changes(proje
 def test_a_gain_that_costs_a_guard_is_no_win(project):
     project.preset("q", script={"tpot": 0.0015, "ttft": 0.015})
     result = project.cli("ab", "p", "q", "--max-boots=4", *SPEED)
-    result.stdout.fnmatch_lines(["regression: decode_tps*+33.3%*a guard got worse*ttft_ms*"])
+    result.stdout.fnmatch_lines(["regression: decode_tps*+33.?%*a guard got worse*ttft_ms*"])
 
 
 def test_a_gain_on_synthetic_prompts_alone_is_no_win(project):

@@ -4,7 +4,7 @@ import random
 from functools import cache
 
 import pytest
-from support import eventually, said
+from support import QUIET, eventually, said
 
 from pytest_vllmbench.experiments.bisect import first_bad, smallest_set
 from pytest_vllmbench.experiments.sweep import axis, points_of
@@ -19,7 +19,7 @@ def test_a_killed_sweep_resumes_and_an_invalid_point_never_wins(project, cli):
         [{"K": "5"}, {"tpot": 0.001, "collapse_over": 1000}],
         [{"K": "6"}, {"boot": "crash", "log": "ValueError: To serve at least one request"}],
     ]
-    project.preset(script={"rules": rules}, env={"K": "3"})
+    project.preset(script={"rules": rules, **QUIET}, env={"K": "3"})
     command = ("sweep", "p", "--vary", "K=2,3,4,5,6", "--max-boots=4")
     with project.start("pytest_vllmbench.cli", *command) as first:
         eventually(lambda: len(project.boots) == 3)

@@ -168,7 +168,7 @@ def test_a_missing_command_is_named(project):
     ("damage", "message"),
     [
         (lambda text: f"<<<<<<< HEAD\n{text}=======\n>>>>>>> theirs\n", "holds merge markers"),
-        (lambda text: text.replace('"format": 1', '"format": 99'), "has format 99"),
+        (lambda text: text.replace('"format": 2', '"format": 99'), "has format 99"),
         (lambda text: text[:500], "is torn or damaged"),
     ],
     ids=["merge", "newer", "torn"],

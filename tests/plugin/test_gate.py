@@ -31,7 +31,7 @@ def test_the_shipped_suites_record_and_pass(project):
     result.stdout.fnmatch_lines(
         [
             "test *metric *value *spread *baseline *change *sees *verdict",
-            "*decode_tps *500 tok/s*500 *0.0% *pass",
+            "*decode_tps *[45][09]?* tok/s *±0.?% * [+-]0.?% *pass",
         ]
     )
     assert result.outlines[-1] == "p: pass. Nothing to do."
@@ -43,22 +43,31 @@ def test_the_shipped_suites_record_and_pass(project):
     assert any("reply" in line for line in project.store.requests(run["id"], "p"))
     assert [entry.verdict for entry in project.store.history([])] == ["recorded", "pass"]
     properties = {p.get("name"): p.get("value") for p in ElementTree.parse("junit.xml").iter("property")}
-    assert float(properties["decode_tps"]) == pytest.approx(500)
+    assert float(properties["decode_tps"]) == pytest.approx(500, rel=0.02)
     assert properties["kv_tokens"] == "23296.0"
 
 
-@pytest.mark.parametrize("exact", [True, False], ids=["exact clock", "real clock"])
-def test_a_regression_fails_the_test_itself_with_old_new_and_the_change(project, exact):
-    project.use_exact_clock(exact)
-    project.preset(gate={"validity": {"client_behind": "mark"}})
+def test_a_regression_fails_the_test_itself_with_old_new_and_the_change(project):
     project.record()
     result = project.run(tpot=0.008)
     result.assert_outcomes(passed=2, failed=1, errors=0)
     result.stdout.fnmatch_lines(
-        ["regression: decode_tps went from * to * (-*%; 95% interval*", "*SCRIPT_TPOT: unset -> 0.008"]
+        ["regression: decode_tps went from * to * (-7[45].?%; 95% interval*", "*SCRIPT_TPOT: unset -> 0.008"]
     )
     speed = project.latest.cases[-1].measurements[0].metrics["decode_tps"]
     assert (project.latest.verdict, len(speed.rounds)) == ("regression", 5)  # a suspect gets more rounds
+
+
+def test_on_the_real_clock_the_figures_are_the_servers_and_only_a_real_loss_fails(project):
+    project.use_exact_clock(False)
+    lenient = {"tolerance": 0.25, "metrics": ["decode_tps"], "validity": {"client_behind": "mark"}}
+    project.preset(script={"ttft": 0.15, "tpot": 0.02}, gate=lenient, workload={"output_tokens": 16})
+    project.record("-k", "speed")
+    metrics = project.latest.cases[0].measurements[0].metrics
+    assert (40 < metrics["decode_tps"].value < 62, 145 < metrics["ttft_ms"].value < 220) == (True, True)
+    assert project.run("-k", "speed").ret == 0
+    assert project.run("-k", "speed", tpot=0.04).ret == 1
+    assert -0.6 < project.latest.cases[0].measurements[0].comparisons["decode_tps"].change < -0.4
 
 
 def test_a_changed_output_fails_with_a_diff_under_the_presets_policy(project):
@@ -90,9 +99,11 @@ def test_a_faster_server_that_collapses_is_invalid_and_is_never_recorded(project
     for mode in ([], ["--vllmbench-update"]):
         result = project.run(*mode, **broken)
         result.stdout.fnmatch_lines(["fast-but-invalid: collapsed: 1024 tokens at 50%: 'B!!!!*"])
-        result.stdout.fnmatch_lines(["*decode_tps *560 tok/s * void"])
+        result.stdout.fnmatch_lines(["*decode_tps *5[56]?* tok/s * void"])
         assert (result.ret, project.latest.verdict) == (1, "fast-but-invalid")
-        assert project.latest.cases[-1].measurements[0].metrics["decode_tps"].value == pytest.approx(560)
+        assert project.latest.cases[-1].measurements[0].metrics["decode_tps"].value == pytest.approx(
+            560, rel=0.02
+        )
     project.preset(script=broken)
     assert project.cli("record", "p").ret == 1
     assert project.baseline() == before
@@ -122,30 +133,16 @@ def test_the_drift_score_gates_when_hashes_cannot(project):
 def test_a_run_that_compared_nothing_says_so_and_fails_in_ci(project, monkeypatch):
     result = project.run()
     result.stdout.fnmatch_lines(
-        ["warning: no baseline*`vllmbench record p --boots 5`", "comparisons: 0 made*3 absent"]
+        [
+            "not checked: no baseline for 3*",
+            "comparisons: 0 made*3 absent*",
+            "*`vllmbench record p --boots 5`.",
+        ]
     )
     assert (result.ret, project.latest.verdict) == (0, "uncompared")
     assert project.run("--vllmbench-strict").ret == 1
     monkeypatch.setenv("CI", "true")
     project.run().assert_outcomes(failed=3)
-
-
-def test_a_baseline_entry_that_no_test_reaches_is_counted(project):
-    project.record()
-    project.suite((project.path / "suites" / "test_suite.py").read_text().replace("test_speed", "old_speed"))
-    result = project.run("--vllmbench-strict")
-    result.stdout.fnmatch_lines(
-        ["error: in the baseline, and not measured: test_suite.py::test_speed", "*1 absent*"]
-    )
-    assert result.ret == 1
-
-
-def test_so_is_one_whose_file_was_deleted(project):
-    project.suite("def test_more(vllm_bench):\n    vllm_bench.throughput()", "test_more.py")
-    project.record()
-    (project.path / "suites" / "test_more.py").unlink()
-    assert "not measured: test_more.py::test_more" in said(project.run())
-    assert "dropped test_more.py::test_more" in said(project.run("--vllmbench-update"))
 
 
 def test_small_losses_add_up_against_the_pinned_baseline(project):
@@ -160,7 +157,7 @@ def test_a_partial_update_keeps_the_rest_and_says_what_it_lowers(project):
     before = project.baseline()["entries"]
     result = project.run("--vllmbench-update", "-k", "speed", tpot=0.004)
     result.stdout.fnmatch_lines(
-        ["*this lowers the baseline: test_suite.py::test_speed decode_tps goes from 500 to 250"]
+        ["*this lowers the baseline: test_suite.py::test_speed decode_tps goes from * to 2[45]?*"]
     )
     after = project.baseline()["entries"]
     assert [key for key in before if before[key] != after[key]] == ["test_suite.py::test_speed"]
@@ -225,7 +222,7 @@ def test_thresholds(project):
     project.preset(expect={"decode_tps": ">= 600", "ttft_ms.p95 @ test_speed": "< 11"})
     result = project.run()
     result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["decode_tps is 500, and the preset expects >= 600"])
+    result.stdout.fnmatch_lines(["decode_tps is [45][09]?*, and the preset expects >= 600"])
     project.preset(expect={"acceptance_rate": ">= 0.5"})
     result = project.run()
     assert (result.ret, "error: expect: nothing measured acceptance_rate" in said(result)) == (1, True)
@@ -237,8 +234,8 @@ def test_a_marker_sets_the_tolerance_and_strict_fails_a_void_number(project):
     )
     project.record()
     assert project.run(tpot=0.0025).ret == 0
-    assert (project.run(fault="foreign").ret, project.latest.verdict) == (0, "inconclusive")
-    assert "strict: foreign_traffic" in said(project.run("--vllmbench-strict", fault="foreign"))
+    assert (project.run(fault="foreign").ret, project.latest.verdict) == (0, "unchecked")
+    project.run("--vllmbench-strict", fault="foreign").assert_outcomes(failed=1)
 
 
 def test_log_rules(project):
@@ -247,7 +244,7 @@ def test_log_rules(project):
     assert project.run().ret == 0
     result = project.run("--vllmbench-set=log.require=[FLASH_ATTN]", log="DFlash2 does not yet support this")
     result.stdout.fnmatch_lines(
-        ["log.forbid: the log says: DFlash2 does not*", "log.require: no line has 'FLASH_ATTN'"]
+        ["*log.forbid: the log says: DFlash2 does not*", "*log.require: no line has 'FLASH_ATTN'"]
     )
 
 

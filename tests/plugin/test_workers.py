@@ -4,7 +4,7 @@ import sys
 from itertools import combinations
 
 import pytest
-from support import eventually, journal_entries, said, write_files
+from support import QUIET, eventually, journal_entries, said, write_files
 
 NAMES = ["a", "b", "c", "d"]
 
@@ -33,7 +33,10 @@ def four(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     for name in NAMES:
         project.preset(
-            name, {"boot_delay": 0.3}, model=name, server={"tensor-parallel-size": 2 if name == "c" else 1}
+            name,
+            {"boot_delay": 0.3, **QUIET},
+            model=name,
+            server={"tensor-parallel-size": 2 if name == "c" else 1},
         )
     return project
 

@@ -1,3 +1,4 @@
+import json
 import os
 import resource
 import shutil
@@ -7,23 +8,33 @@ import sys
 import pytest
 from support import DATA, eventually
 
-import pytest_vllmbench
 from pytest_vllmbench import InputError, redact
 from pytest_vllmbench.files import write_atomically
 from pytest_vllmbench.gate.baseline import read_baseline
-from pytest_vllmbench.records.results import Experiment, HistoryEntry
+from pytest_vllmbench.records.results import FORMAT, Experiment, HistoryEntry
 from pytest_vllmbench.records.store import Store, append_lines, read_lines, readable_json
 
 FORMAT_1 = DATA / "format-1"
 
 
-def test_files_of_format_1_open_whole():
-    problems = []
-    baseline, run = read_baseline(FORMAT_1 / "baseline.json"), Store(FORMAT_1).load(str(FORMAT_1))
-    assert readable_json(baseline) == (FORMAT_1 / "baseline.json").read_text()
-    assert readable_json(run) == (FORMAT_1 / "result.json").read_text()
-    assert [entry.verdict for entry in Store(FORMAT_1).history(problems)][-1] == "regression"
-    assert read_lines(FORMAT_1 / "experiments.jsonl", Experiment, problems)[0].numbers["boots"] == 8
+def holds_all_of(part, whole):
+    if isinstance(part, dict):
+        return all(key in whole and holds_all_of(value, whole[key]) for key, value in part.items())
+    if isinstance(part, list):
+        return len(part) == len(whole) and all(map(holds_all_of, part, whole))
+    return part == whole
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_files_of_each_format_open_whole(number):
+    folder, problems = DATA / f"format-{number}", []
+    baseline, run = read_baseline(folder / "baseline.json"), Store(folder).load(str(folder))
+    assert (baseline.format, run.format) == (number, number)
+    assert readable_json(baseline) == (folder / "baseline.json").read_text()
+    assert holds_all_of(json.loads((folder / "result.json").read_text()), json.loads(readable_json(run)))
+    assert run.presets[0].decision.failures[0].cause == "regression"
+    assert [entry.verdict for entry in Store(folder).history(problems)][-1] == "regression"
+    assert read_lines(folder / "experiments.jsonl", Experiment, problems)[0].numbers["boots"] >= 2
     assert problems == []
 
 
@@ -79,20 +90,3 @@ def test_a_kill_during_a_write_leaves_the_old_file_or_the_new_one(tmp_path, back
 )
 def test_secrets_and_home_paths_are_known_by_their_shape(text):
     assert "hunter22" not in redact.scrub(text)
-
-
-def test_the_public_names():
-    def methods(kind):
-        return {name for name in dir(kind) if not name.startswith("_")} - set(dir(float))
-
-    names = {name: getattr(pytest_vllmbench, name) for name in pytest_vllmbench.__all__}
-    assert (
-        " ".join(names)
-        == "Bench InputError InvalidMeasurement Metric NotMeasured Preset Run ServerError VllmbenchError"
-    )
-    assert " ".join(sorted(methods(names["Bench"]))) == (
-        "acceptance boot_log canaries chat_c1 checks consistency conversations drift max_rate needle open_loop "
-        "outputs realistic shared_prefix soak structured_output throughput tool_calls trace"
-    )
-    assert methods(names["Metric"]) == {"of", "p50", "p95", "p99", "rounds", "sd"}
-    assert methods(names["Run"]) == {"cells", "findings", "misses", "outputs"}

@@ -1,5 +1,5 @@
 from browser import opened
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from pytest_vllmbench.records.results import OutputChange
 from pytest_vllmbench.records.store import append_lines
@@ -11,7 +11,7 @@ def test_the_report_works_offline_in_the_dark_on_a_phone_and_text_stays_text(sto
     run = store.load("latest")
     result = run.presets[0]
     measurement = next(m for m in result.measurements() if m.comparisons and not m.quality)
-    measurement.key += HOSTILE
+    force_setattr(measurement, "key", measurement.key + HOSTILE)
     measurement.output_changes.append(OutputChange(HOSTILE, "a b", f"a {HOSTILE}", ""))
     result.changes.append(HOSTILE)
     store.save(run)
