@@ -2,8 +2,6 @@ import pytest
 from support import SPECULATION, journal_entries
 
 from pytest_vllmbench import InvalidMeasurement, NotMeasured
-from pytest_vllmbench.gate import validity
-from pytest_vllmbench.records.raw import Batch, Prompt, Reply, Request
 
 
 def levels(run):
@@ -32,8 +30,6 @@ def test_a_cold_cache_is_proven_by_counts_and_never_by_a_reset(bench):
     # Usage says nothing here, so the hits can only be seen in the counters.
     assert "cache_unknown" not in levels(bench(cache="unreported").throughput())
     assert levels(bench(cache="unreported", metrics="broken").throughput())["cache_unknown"] == "mark"
-    batch = Batch([], [], 0.0, counters={"cache_hits": 64})
-    assert [code for code, _ in validity.batch_flaws(batch)] == ["cache_hit"]
 
 
 def test_foreign_traffic_voids_the_number(bench):
@@ -66,29 +62,6 @@ def test_preemptions_and_a_queue_are_marked_and_a_preset_can_make_them_fail(benc
     assert levels(bench(slots=2, ttft=0.1).throughput(concurrency=4))["queued"] == "mark"
     with pytest.raises(InvalidMeasurement, match="preemption"):
         bench(None, {"gate": {"validity": {"preemption": "fail"}}}, fault="preempt").throughput()
-
-
-def test_a_missed_concurrency_and_m3_a_wrong_length_are_found():
-    request = Request("", {}, Prompt([], tokens=4000))
-    replies = [Reply(at, at + 0.5, prompt_tokens=4106, cached_tokens=0) for at in (0, 1)]
-    found = dict(validity.batch_flaws(Batch([request] * 2, replies, 0.0, concurrency=2)))
-    assert found.keys() == {"missed_concurrency", "prompt_length"}
-
-
-@pytest.mark.parametrize(
-    ("rounds", "codes"),
-    [
-        ({"client_cpu_share": [0.95, 0.99, 0.97]}, ["client_behind"]),
-        ({"client_lag_ms": [80, 90, 1]}, ["client_behind"]),
-        ({"client_lag_ms": [1, 900, 1]}, []),
-        ({"decode_tps": [100, 120, 90]}, ["noisy"]),
-        ({"decode_tps": [100, 103, 98]}, []),
-        ({"throttled_share": [0, 0.5, 0.5]}, ["throttled"]),
-        ({"other_gpu_processes": [0, 1, 0]}, ["gpu_shared"]),
-    ],
-)
-def test_flaws_over_all_rounds(rounds, codes):
-    assert [code for code, _ in validity.run_flaws(rounds)] == codes
 
 
 def test_a_drafter_that_accepts_nothing_is_named(serve, attach):

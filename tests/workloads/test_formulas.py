@@ -1,17 +1,20 @@
 import csv
 import json
 from itertools import pairwise
+from math import sqrt
 from statistics import fmean, stdev
 
 import pytest
+from msgspec.structs import replace
 from support import shared
 
 from pytest_vllmbench.client.scrape import parse_scrape
 from pytest_vllmbench.importers.results import chat_c1_replies
 from pytest_vllmbench.records.raw import Batch, Reply
+from pytest_vllmbench.records.results import Summary
 from pytest_vllmbench.workloads import formulas
 from pytest_vllmbench.workloads.arrivals import arrival_times
-from pytest_vllmbench.workloads.benchy import benchy_figures, peak_rate
+from pytest_vllmbench.workloads.benchy import benchy_figures, peak_rate, token_times
 
 OUR_NAMES = {
     "gpu_w_avg": "power_w",
@@ -98,3 +101,97 @@ def test_arrivals_have_their_rate_and_their_spread(pattern, spread):
     assert fmean(gaps) == pytest.approx(0.05)
     assert stdev(gaps) / 0.05 == pytest.approx(spread, abs=0.15)
     assert times == arrival_times(5000, 20, pattern, 0.25, seed=1)
+
+
+def test_every_figure_of_a_round():
+    first = replace(
+        reply([1.5, 2.0, 3.5], [1, 2, 2], sent=1.0), first_answer=2.0, cached_tokens=40, scheduled=0.75
+    )
+    second = replace(reply([2.0, 2.5], [1, 2], sent=1.0, prompt=60), cached_tokens=0, ended=3.0)
+    counters = {"drafts": 2, "draft_tokens": 5, "accepted": 1, "accepted_at.0": 1, "finished": 1}
+    figures = formulas.round_figures(
+        [Batch([], [first], 0.5, counters=counters), Batch([], [second], 1.0, cold=False, counters=counters)]
+    )
+    assert figures.values == pytest.approx(
+        {
+            "ttft_ms": 875, "first_answer_ms": 1250, "tpot_ms": 375, "e2e_ms": 2375, "queue_ms": 250,
+            "chunk_gap_ms": 2500 / 3, "output_tokens": 4, "decode_tps": 1000 / 375, "output_tps": 8 / 5,
+            "total_tps": 168 / 5, "request_rps": 2 / 5, "e2e_tps": 8 / 4.75, "prefill_tps": 120 / 1.5,
+            "tokens_per_chunk": 8 / 5, "acceptance_rate": 0.2, "acceptance_length": 1.5, "acceptance_at.0": 0.5,
+            "cache_hit_rate": 0.25,
+        }
+    )  # fmt: skip
+    assert (figures.samples["decode_tps"], figures.samples["ttft_ms"]) == ([2, 4], [750, 1000])
+    renamed = figures.renamed({"ttft_ms": "a", "output_tps": "b", "absent": "c"})
+    assert (renamed.values, renamed.samples) == ({"a": 875, "b": 1.6}, {"a": [750, 1000]})
+
+
+def test_hits_that_only_the_counters_know_leave_the_prefill_rate_out():
+    def values(cold=False, **counters):
+        return formulas.round_figures(
+            [Batch([], [reply([1.0, 2.0], [1, 1])], 0.0, cold=cold, counters=counters)]
+        ).values
+
+    assert (
+        values(cache_hits=1, cache_queries=4)["cache_hit_rate"],
+        "prefill_tps" in values(cache_hits=1),
+    ) == (0.25, False)
+    assert (values(cache_hits=0, cache_queries=4)["cache_hit_rate"], values(cache_hits=0)["prefill_tps"]) == (
+        0,
+        100,
+    )
+    assert "cache_hit_rate" not in values(True, cache_hits=1, cache_queries=4) | values()
+    assert (values()["tpot_ms"], formulas.acceptance_figures({"drafts": 0, "accepted": 0}).values) == (
+        1000,
+        {},
+    )
+
+
+def test_percentiles_and_their_errors():
+    found = formulas.summarise(7, [7], [value**2 for value in reversed(range(101))])
+    assert (found.value, found.rounds, found.p50, found.p95, found.p99, found.error) == (
+        7,
+        [7],
+        2500,
+        9025,
+        9801,
+        0,
+    )
+    assert found.sd == pytest.approx(stdev(value**2 for value in range(101)))
+    assert found.percentile_errors == pytest.approx([497.5, 412.0, 196.0], rel=1e-3)
+    assert formulas.percentile([0, 10], 0.95) == 9.5
+    few = formulas.summarise(1, [1], [0, 10])
+    assert (few.sd, few.percentile_errors[1]) == pytest.approx(
+        (sqrt(50), (10 - 9.5 + 10 * sqrt(0.0475 / 2)) / 2)
+    )
+    assert (formulas.summarise(1, [1], [3]).sd, formulas.summarise(1, [2], [])) == (None, Summary(1, [2]))
+
+
+def test_energy():
+    assert formulas.energy_figures(50, {"energy_j": 200, "duration_s": 0.5}).values == {
+        "tokens_per_joule": 0.25,
+        "power_w": 400,
+    }
+
+
+def test_llama_benchy_figures_of_one_stream_and_of_a_cached_context():
+    one = reply([1.5, 2.0, 3.0], [2, 4, 2], sent=1.0)
+    assert token_times(one) == [1.5, 1.5, 1.625, 1.75, 1.875, 2.0, 2.5, 3.0]
+    assert token_times(replace(one, chunk_tokens=[], output_tokens=4)) == [1.5, 2, 2.5, 3]
+    assert token_times(replace(one, chunk_tokens=[], output_tokens=3)) == [1.5, 2, 3]
+    assert benchy_figures([one], 0.1, 20).values == pytest.approx(
+        {
+            "ttfr_ms": 500,
+            "est_ppt_ms": 400,
+            "pp_req_tps": 50,
+            "pp_tps": 50,
+            "tg_req_tps": 4,
+            "tg_tps": 4,
+            "peak_req_tps": 6,
+            "peak_tps": 6,
+        }
+    )
+    both = benchy_figures([one, replace(one, chunk_tokens=[], output_tokens=3)], 9).values
+    assert (both["peak_tps"], both["tg_tps"], both["pp_tps"], both["est_ppt_ms"]) == pytest.approx(
+        (8, 8 / 1.5, 400, 0)
+    )
