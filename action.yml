@@ -18,7 +18,7 @@ inputs:
     description: How many boots `record` takes.
     default: "5"
   strict:
-    description: Also fail on inconclusive and absent comparisons.
+    description: Also fail on inconclusive comparisons. What was not checked fails in any case.
     default: "false"
   comment:
     description: "Keep one comment on the pull request up to date. It needs `pull-requests: write`."

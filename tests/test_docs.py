@@ -1,5 +1,6 @@
 """The docs' examples run, and their tables match the code."""
 
+import json
 import re
 import shlex
 
@@ -16,6 +17,14 @@ from pytest_vllmbench.records.findings import Code
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
+LM_EVAL_ROW = {
+    "doc_id": 0,
+    "target": "18",
+    "filter": "strict-match",
+    "metrics": ["exact_match"],
+    "exact_match": 1.0,
+}
+
 
 def blocks(language):
     return [
@@ -26,7 +35,10 @@ def blocks(language):
 def test_the_python_examples_pass(project):
     project.preset(server=SPECULATION | {"max-model-len": 16384})
     project.suite("\n".join(blocks("python")))
-    write_files(project.path, {"checks.jsonl": blocks("jsonl")[0]})
+    write_files(
+        project.path, {"checks.jsonl": blocks("jsonl")[0], "samples_gsm8k.jsonl": json.dumps(LM_EVAL_ROW)}
+    )
+    project.suite(next(block for block in blocks("python") if "pytest_vllmbench_" in block), "conftest.py")
     result = project.run()
     assert result.parseoutcomes().keys() == {"passed"}, said(result)
 
