@@ -8,7 +8,6 @@ from statistics import fmean
 from ..presets.schema import Gate
 from ..records import catalog
 from ..records.results import OWN, Comparison, Summary
-from ..records.verdicts import Verdict
 from . import rule
 from .baseline import Entry
 
@@ -68,10 +67,9 @@ def compare(metric: str, entry: Entry, now: Summary, gate: Gate, noise: rule.Noi
     tolerance = gate.tolerances.get(metric, gate.tolerance)
     found = rule.assess(recorded, scale.costs(now.rounds), noise, tolerance, own + theirs)
     low, high = sorted(scale.change(found.worse + side * 1.96 * found.error) for side in (-1, 1))
-    verdict = found.verdict if is_gated(metric, entry.kind, gate) else Verdict.REPORTED
     note = "implausible gain: check that the work was really done" if found.implausible else ""
     return Comparison(
-        verdict,
+        found.verdict,
         scale.value(recorded.centre),
         scale.change(found.worse),
         low,

@@ -116,9 +116,8 @@ def round_figures(batches: Sequence[Batch]) -> Figures:
         if all(reply.cached_tokens is not None for reply in replies):
             cached = sum(reply.cached_tokens or 0 for reply in replies)
             figures.ratio("cache_hit_rate", cached, sum(reply.prompt_tokens or 0 for reply in replies))
-        elif hits := counters.get("cache_hits"):
+        elif counters.get("cache_hits"):
             figures.values.pop("prefill_tps", None)  # which tokens were computed is not known per request
-            figures.ratio("cache_hit_rate", hits, counters.get("cache_queries"))
         figures.ratio("cache_hit_rate", counters.get("cache_hits"), counters.get("cache_queries"))
     return figures
 

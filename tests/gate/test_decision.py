@@ -582,3 +582,18 @@ def test_compare_forgets_the_decision_of_the_day():
     assert told(compare_runs(wrong, run(SLOW), Preset(), DESK)) == [
         "broken run other [ ] the first run's answers were wrong, so its speed does not count"
     ]
+
+
+def test_rules_and_changes_add_up_over_tests_that_differ():
+    first = case(FAST, rules={"log": {"forbid": ["a"]}})
+    second = case(timed("t::b", decode_tps=100.0), rules={"log": {"forbid": ["b"]}}, variant="v")
+    boots = [Boot("", {"x": "2"}, log={"a": "a"}), Boot("v", {"y": "2"}, log={"b": "b"})]
+    result = gated(run(first, second, servers=boots), run(FAST, second), expect={"decode_tps": "> 200"})
+    assert [(r.check, r.key) for r in result.decision.failures] == [
+        ("threshold", "t::speed"),
+        ("threshold", "t::b"),
+        ("log", ""),
+        ("log", ""),
+    ]
+    assert result.changes == ["version: 1 -> unset", "x: unset -> 2", "y: unset -> 2"]
+    assert next(result.measurements()).uncompared == ""

@@ -11,7 +11,7 @@ from support import shared
 from pytest_vllmbench.client.scrape import parse_scrape
 from pytest_vllmbench.importers.results import chat_c1_replies
 from pytest_vllmbench.records.raw import Batch, Reply
-from pytest_vllmbench.records.results import Summary
+from pytest_vllmbench.records.results import ScoredText, Summary
 from pytest_vllmbench.workloads import formulas
 from pytest_vllmbench.workloads.arrivals import arrival_times
 from pytest_vllmbench.workloads.benchy import benchy_figures, peak_rate, token_times
@@ -195,3 +195,31 @@ def test_llama_benchy_figures_of_one_stream_and_of_a_cached_context():
     assert (both["peak_tps"], both["tg_tps"], both["pp_tps"], both["est_ppt_ms"]) == pytest.approx(
         (8, 8 / 1.5, 400, 0)
     )
+
+
+def test_borders_of_the_formulas():
+    assert formulas.first_100_rate([reply([1, 2, 4, 9], [1, 98, 1, 1]), reply([1, 4], [1, 99])]) == 33
+    assert formulas.first_100_rate([reply([1], [100]), reply([1], [])]) is None
+    assert [peak_rate(stamps) for stamps in ([5, 5.5], [5, 5], [5, 5.5, 5.5], [5, 6, 7], [5, 5.25, 6])] == [
+        4,
+        None,
+        6,
+        1,
+        2,
+    ]
+    assert [formulas.tpot_ms(found) for found in (reply([1], [9]), reply([1, 2], [1, 0]), Reply(0, 1))] == [
+        None
+    ] * 3
+    assert formulas.total_counters([Batch([], [], 0, counters={"a": n}) for n in (1, 2)]) == {"a": 3}
+    assert (
+        formulas.goodput_figures(Batch([], [reply([0.5], [1])], 0.0), {"ttft_ms": 500}).values[
+            "goodput_share"
+        ]
+        == 1
+    )
+
+
+def test_rescoring_is_over_the_tokens_of_all_texts():
+    old = [ScoredText([1], [2], [-1.0], [2]), ScoredText([1], [3, 4, 5], [-1.0] * 3, [3, 4, 5])]
+    new = [ScoredText([1], [2], [-3.0], [9]), old[1]]
+    assert formulas.rescoring_figures(old, new) == {"top1_agreement": 0.75, "logprob_change": 0.5}

@@ -35,7 +35,7 @@ def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> li
         tests = {**scope.presets, **scope.missing} if scope.narrowed else reference.by_test
         for test in tests:
             for key, entry in reference.by_test.get(test, {}).items():
-                found.append(MeasuredAgain(key, entry, scope.missing.get(test)))
+                found.append(MeasuredAgain(key, scope.missing.get(test)))
                 found += _of_entry(key, entry, reference, scope.presets.get(test, preset))
     return found
 

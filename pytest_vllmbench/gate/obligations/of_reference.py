@@ -42,7 +42,6 @@ class MeasuredAgain(Obligation):
 
     check = Check.ENTRY
     key: str
-    entry: Entry
     why_missing: str | None
 
     def rule(self, evidence: Evidence) -> Iterator[Ruling]:
