@@ -49,9 +49,9 @@ def timed(key="t::speed", flaws=(), workload=None, kind="throughput", **metrics)
     return found
 
 
-def own(name, value, error=0.0, better="higher", quality=False):
+def own(name, value, error=0.0, better="higher", quality=False, count=0):
     workload = {"kind": "own", "better": better, "unit": ""}
-    metrics = {name: Summary(value, [value], error=error)}
+    metrics = {name: Summary(value, [value], error=error, count=count)}
     return Measurement(f"t::own#{name}", "own", quality, workload=workload, metrics=metrics)
 
 

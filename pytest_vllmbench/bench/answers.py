@@ -21,6 +21,7 @@ from ..records.findings import Code
 from ..records.raw import Prompt
 from ..records.results import Measurement
 from ..records.verdicts import Grade
+from ..redact import without_home
 from ..servers.connection import Connection
 from ..workloads.plans import repeated
 from ..workloads.realistic import class_prompts
@@ -142,7 +143,7 @@ class QualityBench(BenchBase):
             judge, questions = cache(lambda: self._judge(cleanup)), {}
             for number, (where, row) in enumerate(rows, 1):
                 fields = {"check": check, **(spelled(row) if isinstance(row, Mapping) else {})}
-                name = str(fields.get("name") or fields.get("id") or f"check {number}")
+                name = without_home(str(fields.get("name") or fields.get("id") or f"check {number}"))
                 if name in questions:
                     raise InputError(f"{where}: name: '{name}' is used twice; rename one")
                 questions[name] = check_question(name, to_prompt(row, where), row, fields, where, judge)

@@ -1,5 +1,6 @@
 """Numbers that a test brings itself, such as the score of another tool's evaluation."""
 
+import re
 from collections.abc import Iterable, Mapping
 from math import isfinite, sqrt
 from statistics import fmean, stdev
@@ -11,11 +12,16 @@ from ..errors import InputError
 from ..records import catalog
 from ..records.results import OWN, Summary
 from ..records.verdicts import Grade
+from ..redact import without_home
 from ..workloads.formulas import summarise
 from .base import BenchBase, measuring
 from .run import Run
 
-_TIME_UNITS = ("s", "ms", "us", "µs", "ns", "min", "h", "sec", "seconds")
+# Words that may mean "less is better". With one of them, nothing is assumed.
+_MAY_BE_A_COST = re.compile(
+    r"(?i)(?<![a-z])([mnuµ]?s|(milli|micro)?sec(ond)?s?|min(ute)?s?|time|latency|duration|delay|wait|ttft|tpot|itl|"
+    r"err(or)?s?|fail\w*|miss\w*|loss|ppl|perplexity|nll|kl|[wc]er|r?mse|mae|cost|[kmg]i?b|bytes|memory|joules?)(?![a-z])"
+)
 
 
 def _number(value: Any, where: str) -> float:
@@ -26,7 +32,7 @@ def _number(value: Any, where: str) -> float:
 
 def _rate(value: float, count: int, whole: float = 1.0) -> Summary:
     share = (value / whole * count + 1) / (count + 2)  # or a rate of 0 or 1 would claim to have no error
-    return Summary(value, [value], error=whole * sqrt(share * (1 - share) / count))
+    return Summary(value, [value], error=whole * sqrt(share * (1 - share) / count), count=count)
 
 
 def _of_samples(samples: list[float], where: str) -> Summary:
@@ -36,7 +42,7 @@ def _of_samples(samples: list[float], where: str) -> Summary:
     if set(samples) <= {0.0, 1.0}:
         return _rate(mean, len(samples))
     error = stdev(samples) / sqrt(len(samples)) if len(samples) > 1 else 0.0
-    return replace(summarise(mean, [mean], samples), error=error)
+    return replace(summarise(mean, [mean], samples), error=error, count=len(samples))
 
 
 def _summary(value: Any, unit: str, n: int | None, where: str) -> Summary:
@@ -76,18 +82,22 @@ class OwnBench(BenchBase):
     ) -> Run:
         """Gates a number, a list of samples, or a map from each item's name to whether it was right.
 
-        `n` is the count of items behind a rate. Unless you say which way is `better`, a time is better lower,
-        and all else higher.
+        `n` is the count of items behind a rate. Higher is `better` unless you say otherwise.
         """
         where = f"record({name!r})"
         self._check_name(name, where)
         if better not in (None, "higher", "lower"):
             raise InputError(f"{where}: better: {better!r} must be 'higher' or 'lower'")
-        is_time = unit in _TIME_UNITS or name.rpartition("_")[2] in (*_TIME_UNITS, "latency", "time")
-        better = better or ("lower" if is_time else "higher")
+        if better is None and _MAY_BE_A_COST.search(
+            re.sub(r"(/|per[ _])s(ec(ond)?)?\b", "", f"{name} {unit}")
+        ):
+            raise InputError(f"{where}: say which way is better, with better='higher' or better='lower'")
+        better = better or "higher"
         grades = {}
         if isinstance(value, Mapping):
-            scores = {str(item): _number(right, f"{where}: {item}") for item, right in value.items()}
+            scores = {
+                without_home(str(item)): _number(right, f"{where}: {item}") for item, right in value.items()
+            }
             if not set(scores.values()) <= {0.0, 1.0} or better == "lower":
                 raise InputError(
                     f"{where}: each item must be right or wrong, 1 or 0; pass other scores as a list"

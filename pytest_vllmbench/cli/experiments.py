@@ -106,9 +106,13 @@ def record(arguments: Arguments) -> int:
         trials.finish()
         say(f"{preset.name}: {boots[0].verdict}. Nothing was recorded; see {trials.evidence}")
         return 1
-    baseline, notes = recording.record(
-        project.baselines, boots, preset, extend=arguments.extend, prune=arguments.prune
-    )
+    try:
+        baseline, notes = recording.record(
+            project.baselines, boots, preset, extend=arguments.extend, prune=arguments.prune
+        )
+    except recording.Unrecordable:
+        trials.finish()
+        raise
     trials.finish()
     say(
         "\n".join(

@@ -37,11 +37,12 @@ def compare(arguments: Arguments) -> int:
     project, policy = find_project(), Policy.of_gate(os.environ, arguments.strict)
     old, new = (project.store.load(name) for name in (arguments.old, arguments.new))
     earlier = {result.name: result for result in old.presets}
+    alone: set[str] = set()
     pairs = [(earlier[result.name], result) for result in new.presets if result.name in earlier]
     if not pairs and len(old.presets) == len(new.presets) == 1:
         pairs = [(old.presets[0], new.presets[0])]
     elif alone := earlier.keys() ^ {result.name for result in new.presets}:
-        say(f"in only one of the runs, and not compared: {', '.join(sorted(alone))}")
+        say(f"not checked: in only one of the runs: {', '.join(sorted(alone))}")
     results = []
     for before, after in pairs:
         preset = (
@@ -57,9 +58,9 @@ def compare(arguments: Arguments) -> int:
     if not any(found.comparisons or found.compared_cases for found in measured):
         say("nothing was compared: the runs share no test, workload and machine")
         return 1
-    if all(result.verdict is Verdict.PASS for result in results):
+    if not alone and all(result.verdict is Verdict.PASS for result in results):
         say("no regression")
-    return max(result.decision.exit_code for result in results)
+    return int(any(result.verdict.fails for result in results) or (bool(alone) and policy.unchecked_fails))
 
 
 def history(arguments: Arguments) -> None:

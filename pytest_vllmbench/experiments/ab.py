@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from math import expm1
 
+from msgspec.structs import replace
+
 from ..errors import InputError
 from ..gate import abba
-from ..presets.schema import Gate, Preset
+from ..gate.evidence import Scope
+from ..presets.schema import Preset
+from ..records.catalog import about_drafts
 from ..records.results import PresetResult
 from ..records.verdicts import Verdict
 from .outcome import Boots, Control, Outcome
@@ -64,15 +68,26 @@ def _describe(found: Scores) -> str:
     return f"{found.metric} {n['a']:.4g} -> {n['b']:.4g}, {n['change']:+.1%} (95% interval {n['low']:+.1%} to {n['high']:+.1%})"
 
 
-def _broken_guard(boots: Boots, goal: Goal, gate: Gate) -> Outcome | None:
-    """Over all tests together, a smaller loss shows than in any one of them."""
-    guards = [
-        scores(boots, name, synthetic=kind) for name in gate.metrics or GUARDS for kind in (False, True)
-    ]
-    present = [guard for guard in guards if guard and not guard.metric.startswith("acceptance")]
-    for guard in present:
+def _broken_guard(boots: Boots, goal: Goal, preset: Preset) -> Outcome | None:
+    """Over all the tests that share a gate, a smaller loss shows than in any one of them."""
+    gates, guards = Scope.of(boots[1], preset).presets, []
+    for gate in {own.gate.model_dump_json(): own.gate for own in gates.values()}.values():
+        shared = [
+            replace(b, cases=[c for c in b.cases if c.key in gates and gates[c.key].gate == gate])
+            for b in boots
+        ]
+        names = [
+            name for name in (GUARDS if gate.metrics is None else gate.metrics) if not about_drafts(name)
+        ]
+        guards += [
+            (found, gate)
+            for name in names
+            for kind in (False, True)
+            if (found := scores(shared, name, synthetic=kind))
+        ]
+    for guard, gate in guards:
         tolerance = gate.tolerances.get(guard.metric, max(gate.tolerance, goal.margin))
-        if _effect(guard).verdict(tolerance, abba.ALPHA / len(present)) is Verdict.REGRESSION:
+        if _effect(guard).verdict(tolerance, abba.ALPHA / len(guards)) is Verdict.REGRESSION:
             prompts = "synthetic" if guard.synthetic else "real"
             return Outcome(Verdict.REGRESSION, f"a guard got worse on {prompts} prompts: {_describe(guard)}")
     return None
@@ -89,14 +104,14 @@ def _look(boots: Boots, goal: Goal, a: Preset, b: Preset) -> tuple[Outcome, bool
     unsure, changed = verdict is Verdict.INCONCLUSIVE, control.changed_outputs(others, b)
     if verdict is Verdict.REGRESSION:
         pass
-    elif loss := _broken_guard(boots, goal, b.gate) or control.lasting(others, b):
+    elif loss := _broken_guard(boots, goal, b) or control.lasting(others, b):
         verdict, reason, unsure = loss.verdict, f"{reason}; {loss.reason}", False
-    elif changed and b.gate.outputs == "fail":
+    elif changed and changed.verdict is Verdict.DIAGNOSTIC_ONLY:
         verdict = Verdict.DIAGNOSTIC_ONLY
     elif verdict is Verdict.WIN and found.synthetic:
         verdict = Verdict.INCONCLUSIVE
         reason += ", on synthetic prompts alone, which is no win; add vllm_bench.realistic()"
-    return Outcome(verdict, f"{reason}; {changed}" if changed else reason, _numbers(found)), unsure
+    return Outcome(verdict, f"{reason}; {changed.reason}" if changed else reason, _numbers(found)), unsure
 
 
 def outcome_so_far(boots: Boots, goal: Goal, a: Preset, b: Preset) -> Outcome | None:

@@ -7,9 +7,11 @@ from math import ceil, log, log2
 from typing import Any
 
 from ..errors import InputError
+from ..gate.decision import is_slowdown
 from ..presets.flags import as_text, flatten, merge, nest
 from ..presets.schema import Preset
-from ..records.verdicts import Verdict
+from ..records.results import Ruling
+from ..records.verdicts import Status, Verdict
 from .ab import Goal
 from .outcome import Control, Outcome
 from .project import Arm
@@ -76,11 +78,16 @@ def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
     return found
 
 
+def _size(ruling: Ruling) -> float:
+    return abs(ruling.comparison.change) if ruling.comparison else 0.0
+
+
 class Symptom:
     """What is wrong with the bad end, and whether another boot has it too."""
 
     def __init__(self, trials: Trials, good: Arm, bad: Arm, goal: Goal) -> None:
         self._trials, self._goal, self._halfway = trials, goal, 0.0
+        self._loss: Ruling | None = None  # in a metric other than the goal's
         self._preset = preset = good.preset(trials.project)
         self._good = trials.boot(good)
         if broken := Control([], preset).fault(self._good, preset):
@@ -94,7 +101,10 @@ class Symptom:
             moved = f"{goal.metric} goes from {found.value([0]):.4g} to {found.value([1]):.4g}"
             self.outcome = Outcome(Verdict.REGRESSION, moved)
         elif changed := self._control.changed_outputs([result], preset):
-            self.outcome = Outcome(Verdict.DIAGNOSTIC_ONLY, changed)
+            self.outcome = Outcome(Verdict.DIAGNOSTIC_ONLY, changed.reason)
+        elif losses := list(filter(is_slowdown, self._control.compared(result, preset))):
+            self._loss = max(losses, key=_size)
+            self.outcome = Outcome(Verdict.REGRESSION, str(self._loss))
         else:
             raise InputError(
                 "the bad end passes, and is not clearly slower in one boot; an A/B finds a small loss"
@@ -108,6 +118,16 @@ class Symptom:
         if self._halfway:
             found = scores([self._good, result], self._goal.metric, self._goal.tests)
             return found.costs[1] - found.costs[0] > self._halfway if found else None
+        if loss := self._loss:
+            same = (
+                r
+                for r in self._control.compared(result, self._preset)
+                if (r.key, r.metric) == (loss.key, loss.metric)
+            )
+            return next(
+                (_size(r) / _size(loss) > 0.5 and r.status is not Status.HELD for r in same if r.comparison),
+                None,
+            )
         if broken := self._control.fault(result, self._preset):
             return True if broken.verdict is self.outcome.verdict else None
         changed = self._control.changed_outputs([result], self._preset)

@@ -11,6 +11,7 @@ from ..gate.conclusion import decision_on
 from ..gate.decision import Policy, is_slowdown
 from ..gate.reference import Reference
 from ..presets.schema import Preset
+from ..records.catalog import about_drafts
 from ..records.results import Decision, PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 
@@ -53,7 +54,7 @@ class Control:
     def _counts(self, ruling: Ruling) -> bool:
         """Acceptance is a means to speed. What the control lacks or misses too is no fault of the change."""
         entry = self._reference.baseline.entries.get(ruling.key) if self._reference else None
-        drafting = ruling.metric.startswith("acceptance") or bool(entry and entry.kind == "acceptance")
+        drafting = about_drafts(ruling.metric) or bool(entry and entry.kind == "acceptance")
         if ruling.status is Status.HELD:
             return True
         if ruling.status is Status.BROKEN and ruling.cause is not Cause.THRESHOLD and not is_slowdown(ruling):
@@ -92,19 +93,29 @@ class Control:
             return Outcome(Verdict.INCONCLUSIVE, "it measured nothing, or ended early")
         return None
 
-    def changed_outputs(self, boots: Boots, preset: Preset) -> str:
-        """How texts that were stable in the control changed; empty if none did."""
-        for ruling in (r for boot in boots for r in self._decide(boot, preset).rulings if r.changes):
-            first = ruling.changes[0]
-            return f"{len(ruling.changes)} of {ruling.compared} outputs changed; {first.prompt[:40]!r} {first.where}"
-        return ""
+    def changed_outputs(self, boots: Boots, preset: Preset) -> Outcome | None:
+        """How texts that were stable in the control changed: `diagnostic-only`, or `pass` where that only warns."""
+        changed = [
+            ruling for boot in boots for ruling in self._decide(boot, preset).rulings if ruling.changes
+        ]
+        if not changed:
+            return None
+        worst = max(changed, key=lambda ruling: ruling.fails)
+        first = worst.changes[0]
+        reason = (
+            f"{len(worst.changes)} of {worst.compared} outputs changed; {first.prompt[:40]!r} {first.where}"
+        )
+        return Outcome(Verdict.DIAGNOSTIC_ONLY if worst.fails else Verdict.PASS, reason)
+
+    def compared(self, result: PresetResult, preset: Preset) -> list[Ruling]:
+        return [ruling for ruling in self._decide(result, preset).rulings if ruling.check is Check.METRIC]
 
     def lasting(self, boots: Boots, preset: Preset) -> Outcome | None:
-        """A loss that every boot shows in one test, or a number that was void in half of them."""
+        """A loss that most boots show in one test, or a number that was void in half of them."""
         found = [{_place(r): r for r in self._decide(boot, preset).failures}.values() for boot in boots]
         rulings = [ruling for one in found for ruling in one]
         seen = Counter(map(_place, rulings))
-        for ruling in (r for r in rulings if is_slowdown(r) and seen[_place(r)] == len(boots)):
+        for ruling in (r for r in rulings if is_slowdown(r) and 2 * seen[_place(r)] > len(boots)):
             return Outcome(_VERDICT_OF[ruling.cause], f"a guard got worse in {ruling}")
         for ruling in (r for r in rulings if _is_void(r) and 2 * seen[_place(r)] >= len(boots)):
             return Outcome(Verdict.INCONCLUSIVE, f"it did not do all that the control did: {ruling}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..presets.library import Library, require_model
+from ..presets.library import Library
 from ..presets.schema import Preset
 from ..records.store import Store
 
@@ -32,6 +32,4 @@ class Arm:
         return Arm(self.name, (*self.overrides, *overrides))
 
     def preset(self, project: Project) -> Preset:
-        preset = project.library.load(self.name, self.overrides)
-        require_model(preset)
-        return preset
+        return project.library.load(self.name, self.overrides)

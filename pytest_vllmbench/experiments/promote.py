@@ -16,7 +16,7 @@ from ..presets.schema import Preset, Tier
 from ..presets.yamlfile import FILE_LIMIT, read_mapping
 from ..records.raw import digest
 from ..records.results import PresetResult, RunResult
-from ..records.verdicts import Check, Verdict
+from ..records.verdicts import Check, Status, Verdict
 from .project import Project
 
 TIERS: tuple[str, ...] = get_args(Tier)
@@ -29,17 +29,14 @@ def next_tier(preset: Preset) -> str:
     return TIERS[TIERS.index(preset.tier) + 1]
 
 
-def _last_whole_run(project: Project, preset: Preset) -> tuple[RunResult, PresetResult] | None:
+def _deciding_run(project: Project, preset: Preset) -> tuple[RunResult, PresetResult] | None:
+    """The last run of these settings that was whole, or that broke something before it could be."""
     for entry in reversed(project.store.history([])):
-        with suppress(InputError):  # its folder may have been cleared
-            run = project.store.load(entry.run) if entry.preset == preset.name else None
-            for result in run.presets if run and run.whole else ():
-                if (
-                    run
-                    and not result.interrupted
-                    and result.name == preset.name
-                    and result.settings == digest(preset.settings)
-                ):
+        if (entry.preset, entry.settings) == (preset.name, digest(preset.settings)):
+            with suppress(InputError):  # its folder may have been cleared
+                run = project.store.load(entry.run)
+                result = next(result for result in run.presets if result.name == preset.name)
+                if (run.whole and not result.interrupted) or result.decision.that_are(Status.BROKEN):
                     return run, result
     return None
 
@@ -50,7 +47,7 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
         missing.append(
             "a pin: production needs launch.image or launch.requirements, so that the server can be made again"
         )
-    if not (found := _last_whole_run(project, preset)):
+    if not (found := _deciding_run(project, preset)):
         return [
             *missing,
             f"a run of the full suites with these settings: `pytest suites/ --vllmbench-preset {preset.name}`",

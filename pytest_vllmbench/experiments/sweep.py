@@ -135,9 +135,9 @@ class Sweep:
 
     def _drop_changed(self) -> None:
         control = Control(self.base.boots, self._preset)
-        for point in self._running() if self._gate.outputs == "fail" else ():
-            if changed := control.changed_outputs(point.boots, point.arm.preset(self._trials.project)):
-                point.outcome = Outcome(Verdict.DIAGNOSTIC_ONLY, changed)
+        for point in self._running():
+            changed = control.changed_outputs(point.boots, point.arm.preset(self._trials.project))
+            point.outcome = changed if changed and changed.verdict is Verdict.DIAGNOSTIC_ONLY else None
 
     def _drop_losers(self) -> None:
         best = min(point.cost or 0 for point in [self.base, *self._running()])

@@ -1,6 +1,7 @@
 """Booting arms through the user's own suites, and keeping each finished boot so that none is repeated."""
 
 import ctypes
+import os
 import shutil
 import signal
 import socket
@@ -17,10 +18,12 @@ from typing import TypeVar
 from ..errors import InputError
 from ..files import write_atomically
 from ..gate.baseline import Baseline
+from ..presets.schema import Preset
 from ..progress import Say
 from ..records.raw import digest
 from ..records.results import Identity, PresetResult, configured, identity_changes
 from ..records.store import new_id, readable_json
+from ..redact import scrub
 from .project import Arm, Project
 from .stack import stack_of
 
@@ -46,6 +49,32 @@ def _end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
 
 
+def _sources(paths: Sequence[Path]) -> dict[str, str]:
+    """A digest of each Python file at or under the paths."""
+    files = [path for path in paths if path.suffix == ".py"]
+    for folder, inner, names in (step for path in paths for step in os.walk(path)):
+        inner[:] = [name for name in inner if name[0] != "." and name != "site-packages"]
+        files += [Path(folder, name) for name in names if name.endswith(".py")]
+    return {str(file): digest(file.read_bytes()) for file in files if file.is_file()}
+
+
+def _overridden(old: tuple[Preset, PresetResult], new: tuple[Preset, PresetResult]) -> list[str]:
+    """Settings in which two arms differ, while every server of theirs had the same value."""
+    if new[0].launch.url or not new[1].identity:
+        return []
+    keys = {key for side, _ in (old, new) for key in side.settings if key.startswith(("server.", "env."))}
+    served = {
+        key: [{boot.identity.get(key) for boot in side.servers} for _, side in (old, new)] for key in keys
+    }
+    return sorted(
+        key
+        for key, (before, after) in served.items()
+        if old[0].settings.get(key) != new[0].settings.get(key)
+        and before == after != {None}
+        and len(after) == 1
+    )
+
+
 class Trials:
     """The boots of one experiment. The same `plan`, suites and pytest arguments resume them."""
 
@@ -56,8 +85,7 @@ class Trials:
         suites = project.library.folder.parent
         names_tests = any(Path(argument.partition("::")[0]).exists() for argument in pytest_args)
         self._args = [*([] if names_tests else [str(suites)]), *pytest_args]
-        files = [*sorted(suites.glob("*.py")), project.root / "conftest.py", *map(Path, pytest_args)]
-        sources = [file.read_bytes() for file in files if file.suffix == ".py" and file.is_file()]
+        sources = _sources([project.root / "conftest.py", *(Path(a.partition("::")[0]) for a in self._args)])
         name = digest([plan, self._args, sources, socket.gethostname()])
         self.folder = project.store.folder / "experiments" / f"unfinished-{name}"
         self.evidence = self.folder.with_name(new_id())
@@ -75,6 +103,7 @@ class Trials:
         ] = {}  # each arm's first, and whether that boot was kept
         self._unvouched: tuple[Arm, str] | None = None
         self._vouched = False
+        self._arms: list[tuple[Preset, PresetResult]] = []
 
     def run(self, experiment: Callable[[], T]) -> T:
         """Kept boots count only once a fresh boot has shown that the server is still the same."""
@@ -126,6 +155,12 @@ class Trials:
         kept = self._kept(path) if reuse else None
         self.say(f"{head} (kept from the earlier try)" if kept else head + self._estimate())
         result = kept or self._run(arm, rounds, control, path)
+        self._arms.append((preset, result))
+        for side in (side for side in self._arms if side[1] is control):
+            if same := _overridden(side, (preset, result)):
+                raise InputError(
+                    f"{arm}: both arms served the same {', '.join(same)}; a hook, a fixture or vllm_set overrides it"
+                )
         if result.identity:
             first, first_was_kept = self._setups.setdefault(key, (_setup_of(result), bool(kept)))
             if changes := "; ".join(identity_changes(first, _setup_of(result))):
@@ -169,7 +204,7 @@ class Trials:
             ) as process,
         ):  # fmt: skip
             for line in process.stdout or ():
-                output.write(line)
+                output.write(scrub(line))
                 if line.startswith("vllmbench: ") and ": " in line.removeprefix("vllmbench: "):
                     self.say("  " + line.removeprefix("vllmbench: ").rstrip())
         self._durations.append(time.monotonic() - started)

@@ -39,7 +39,8 @@ def _after(ruling: Ruling, commands: Recording) -> str:
         return _UNSURE
     if ruling.status is Status.UNCHECKED and ruling.check is Check.ENTRY:
         return f"{ruling.key} was not checked: bring it back, or drop its entry with `{commands.prune}`."
-    accept = "in the preset that gate.reference names" if commands.borrowed else f"with `{commands.record}`"
+    record = commands.prune if ruling.check is Check.ENTRY else commands.record
+    accept = "in the preset that gate.reference names" if commands.borrowed else f"with `{record}`"
     text = _AFTER.get(
         ruling.cause, "See the failure of {test} above." if ruling.key else "Fix the cause above."
     )

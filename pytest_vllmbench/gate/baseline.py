@@ -42,6 +42,7 @@ class Entry(Struct, omit_defaults=True):
     metrics: dict[str, Annotated[list[_Values], Meta(min_length=1)]] = {}  # rounds, by boot
     percentiles: dict[str, _Values] = {}  # a value for each boot
     errors: dict[str, float] = {}  # the largest standard error of a metric that comes from a sample
+    counts: dict[str, int] = {}  # and the fewest items behind it
     grades: dict[str, Grade] = field(default_factory=dict, name="cells")
     passes: dict[str, int] = {}  # for each unstable item, the boots in which it was right
     outputs: dict[str, Output] = {}
@@ -68,6 +69,8 @@ class Entry(Struct, omit_defaults=True):
             self.metrics.setdefault(metric, []).append([_rounded(value) for value in summary.rounds])
             if summary.error:
                 self.errors[metric] = max(self.errors.get(metric, 0.0), _rounded(summary.error))
+            if summary.count:
+                self.counts[metric] = min(self.counts.get(metric, summary.count), summary.count)
             for statistic in STATISTICS:
                 if (value := getattr(summary, statistic)) is not None:
                     self.percentiles.setdefault(f"{metric}.{statistic}", []).append(_rounded(value))

@@ -11,6 +11,8 @@ from ..records.results import OWN, Comparison, Summary
 from . import rule
 from .baseline import Entry
 
+MOST_SPREAD = 3  # a sample is taken to vary at most so many times as much as the baseline's
+
 
 def is_named(metric: str, gate: Gate) -> bool:
     return metric in (gate.metrics or ()) or metric in gate.tolerances
@@ -56,16 +58,23 @@ class Scale:
         return rule.Recorded([self.costs(boot) for boot in entry.values(metric)])
 
 
+def _sampling_variance(metric: str, entry: Entry, now: Summary, scale: Scale) -> float:
+    own = (now.error / (scale.unit or now.value)) ** 2
+    if (
+        metric not in entry.errors
+    ):  # a percentile keeps none; each boot's is taken to be as large as this one's
+        return own * (1 + 1 / len(entry.values(metric)))
+    theirs = (entry.errors[metric] / (scale.unit or 1)) ** 2
+    if now.count and metric in entry.counts:  # or one wild sample would widen the bar that it should trip
+        own = min(own, MOST_SPREAD**2 * theirs * entry.counts[metric] / now.count)
+    return own + theirs
+
+
 def compare(metric: str, entry: Entry, now: Summary, gate: Gate, noise: rule.Noise) -> Comparison:
     scale = Scale.of(metric, entry, gate, now.rounds)
-    recorded = scale.recorded(metric, entry)
-    # A percentile keeps no error in the baseline, where each boot's is taken to be as large as this one's.
-    own = (now.error / (scale.unit or now.value)) ** 2
-    theirs = (
-        (entry.errors[metric] / (scale.unit or 1)) ** 2 if metric in entry.errors else own / recorded.boots
-    )
+    recorded, sampling = scale.recorded(metric, entry), _sampling_variance(metric, entry, now, scale)
     tolerance = gate.tolerances.get(metric, gate.tolerance)
-    found = rule.assess(recorded, scale.costs(now.rounds), noise, tolerance, own + theirs)
+    found = rule.assess(recorded, scale.costs(now.rounds), noise, tolerance, sampling)
     low, high = sorted(scale.change(found.worse + side * 1.96 * found.error) for side in (-1, 1))
     note = "implausible gain: check that the work was really done" if found.implausible else ""
     return Comparison(

@@ -16,6 +16,10 @@ from .comparison import is_gated, lower_is_better
 from .evidence import Scope
 
 
+class Unrecordable(InputError):
+    """These boots will never make a baseline, however often it is tried."""
+
+
 def _what_it_gives_up(key: str, old: Entry, new: Entry, gate: Gate) -> Iterator[str]:
     for metric in (name for name in new.metrics if name in old.metrics and is_gated(name, new.kind, gate)):
         before, after = (fmean(map(rule.typical, entry.metrics[metric])) for entry in (old, new))
@@ -41,7 +45,7 @@ def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
                 if entry.workload != measurement.workload:
                     differences.append(f"the workload of {measurement.key}")
     if differences:
-        raise InputError(
+        raise Unrecordable(
             f"{path}: this boot differs from the recorded ones ({'; '.join(dict.fromkeys(differences))}), "
             "so it was not added; record anew with --vllmbench-update"
         )
@@ -53,7 +57,7 @@ def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate) -> Iterato
     kept = {key: entry for key, entry in old.entries.items() if key not in new.entries}
     if moved := identity_changes(old.machine.facts, new.machine.facts):
         if kept:
-            raise InputError(
+            raise Unrecordable(
                 f"{path}: is from another machine ({'; '.join(moved)}), and this run would replace only part "
                 "of it; run all the tests with --vllmbench-prune, or name this machine with --vllmbench-machine"
             )
@@ -77,9 +81,9 @@ def record(
     """Records the boots of one preset, all or none. Returns the baseline, and what the user should know."""
     first = boots[0]
     for result in (result for result in boots if result.verdict.fails):
-        raise InputError(f"nothing was recorded for {first.name}, because the run is {result.verdict}")
+        raise Unrecordable(f"nothing was recorded for {first.name}, because the run is {result.verdict}")
     if not any(result.trusted() for result in boots):
-        raise InputError(f"nothing was recorded for {first.name}, because nothing valid was measured")
+        raise Unrecordable(f"nothing was recorded for {first.name}, because nothing valid was measured")
     notes = [
         f"{m.key} is void, so it was left out" for result in boots for m in result.measurements() if m.void
     ]

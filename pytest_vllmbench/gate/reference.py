@@ -44,7 +44,7 @@ class Reference:
             self._noise[settings] = self._pooled(gate)
         pooled = self._noise[settings]
         # A user's number need not move with the machine's speed.
-        return rule.Noise(pooled.gated, gate.drift**2, 0.0) if entry.kind == OWN else pooled
+        return rule.Noise(pooled.gated, gate.drift**2, 0.0, False) if entry.kind == OWN else pooled
 
     def _pooled(self, gate: Gate) -> rule.Noise:
         gated = [

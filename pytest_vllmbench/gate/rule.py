@@ -10,6 +10,7 @@ from math import exp, log, sqrt
 from statistics import NormalDist, fmean, median, variance
 
 from ..records.verdicts import Verdict
+from .abba import t_quantile
 
 ALPHA = 0.002  # false alarms per run, shared among the gated metrics
 RULED_OUT = log(1.10 / 1.03)  # a pass rules out a loss this far past the tolerance
@@ -72,6 +73,7 @@ class Noise:
     gated: int
     assumed_drift: float
     common_drift: float
+    pooled: bool = True  # else a metric's drift rests on its own few boots, and is itself unsure
 
     @classmethod
     def of(cls, gated: Sequence[Recorded], least_drift: float = 0.01) -> "Noise":
@@ -97,6 +99,14 @@ class Assessment:
     implausible: bool
 
 
+def _quantile(metric: Recorded, noise: Noise, error: float) -> float:
+    """Student's t, with Satterthwaite's degrees of freedom, where the error comes from a few boots alone."""
+    seen = metric.seen_drift * (1 + 1 / metric.boots)
+    if noise.pooled or not seen or (freedom := (metric.boots - 1) * (error**2 / seen) ** 2) > 200:
+        return _Z(1 - ALPHA / noise.gated)
+    return t_quantile(ALPHA / noise.gated, round(freedom) + 1)
+
+
 def assess(
     metric: Recorded, rounds: Sequence[float], noise: Noise, tolerance: float = 0.03, sampling: float = 0.0
 ) -> Assessment:
@@ -105,7 +115,7 @@ def assess(
     timing = noise.drift(metric) * (1 + 1 / metric.boots) + within * (1 / len(rounds) + 1 / metric.rounds)
     error = sqrt(timing + sampling)
     worse, allowed = trimmed_mean(rounds) - metric.centre, log(1 + tolerance)
-    bar, margin = max(allowed, _Z(1 - ALPHA / noise.gated) * error), _Z(0.95) * error
+    bar, margin = max(allowed, _quantile(metric, noise, error) * error), _Z(0.95) * error
     implausible = -worse > max(IMPLAUSIBLE, bar)
     # A small sample rules out little, and no run can mend that. It raises doubt only beside a loss.
     doubt = margin if worse > allowed else _Z(0.95) * sqrt(timing)

@@ -36,7 +36,7 @@ class Hooks:
     def pytest_vllmbench_modify_preset(
         self, name: str, settings: dict[str, Any], config: pytest.Config
     ) -> None:
-        """Change a preset's `settings` in place, after its layers and `--vllmbench-set`, and before any test."""
+        """Change a preset's `settings` in place, before any test. `--vllmbench-set` still has the last word."""
 
     @pytest.hookspec
     def pytest_vllmbench_check_reply(self, prompt: Prompt, reply: Reply, item: pytest.Item) -> str | None:

@@ -4,6 +4,7 @@ import copy
 import gc
 import inspect
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,8 +13,8 @@ import pytest
 from ..errors import InputError
 from ..gate.baseline import read_baseline, read_baselines
 from ..gate.decision import Policy
-from ..presets.flags import merge
-from ..presets.layer import canonical, validate
+from ..presets.changes import plain, stack
+from ..presets.layer import canonical, override_layer, validate
 from ..presets.library import Library, remember_secrets, require_model
 from ..presets.lint import dropped_by_vllm, lint
 from ..presets.rules import rules_of
@@ -51,16 +52,19 @@ def _policy(config: pytest.Config, mode: Mode) -> Policy:
     return Policy(success=Verdict.MEASURED if mode == "measure" else Verdict.RECORDED)
 
 
-def _through_hooks(config: pytest.Config, preset: Preset) -> Preset:
+def _through_hooks(config: pytest.Config, preset: Preset, overrides: Sequence[str] = ()) -> Preset:
+    """The command line has the last word, or an experiment would not test its change."""
     written = preset.model_dump(exclude={"name"})
     settings = copy.deepcopy(written)
-    config.hook.pytest_vllmbench_modify_preset(name=preset.name, settings=settings, config=config)
+    try:
+        config.hook.pytest_vllmbench_modify_preset(name=preset.name, settings=settings, config=config)
+    except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
+        raise InputError(f"preset {preset.name}: {_MODIFY} raised {error!r}") from None
     if settings == written:
         return preset
     where = f"preset {preset.name}, as {_MODIFY} left it"
-    remember_secrets(
-        changed := validate(Preset, merge({}, canonical(settings, where)) | {"name": preset.name}, where)
-    )
+    layers = [canonical(plain(settings), where), *map(override_layer, overrides), {"name": preset.name}]
+    remember_secrets(changed := validate(Preset, stack(layers), where))
     return changed
 
 
@@ -93,7 +97,7 @@ def _controller(config: pytest.Config) -> Controller:
         name.strip() for names in config.getoption("vllmbench_preset") for name in names.split(",")
     ):
         written = library.load(given, config.getoption("vllmbench_set") or [])
-        require_model(preset := _through_hooks(config, written))
+        require_model(preset := _through_hooks(config, written, config.getoption("vllmbench_set") or []))
         findings = lint(preset) + dropped_by_vllm(library.find(given))
         recording = commands.recording(config, given, preset.gate.reference, suites)
         selected[preset.name] = Selected(preset, written, findings, recording)

@@ -58,11 +58,13 @@ class Attempt:
             complaints = self.item.ihook.pytest_vllmbench_check_reply(
                 prompt=prompt, reply=reply, item=self.item
             )
-        except AssertionError as error:
+        except (AssertionError, pytest.fail.Exception) as error:
             complaints = [str(error) or "an assert in pytest_vllmbench_check_reply failed"]
         # False reads as "not right", and must never pass.
         yield from (
-            str(said or "a check rejected it") for said in complaints if said is not True and said != ""
+            str(said or "a check rejected it")
+            for said in complaints
+            if said is False or (said and said is not True)
         )
 
     def cause_of(self, error: BaseException | None, when: str) -> tuple[Cause, bool]:

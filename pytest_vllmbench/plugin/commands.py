@@ -50,6 +50,11 @@ def _pytest_arguments(config: pytest.Config, suites: str) -> list[str]:
     paths = [
         word for word in rest if not word.startswith("-") and os.path.exists(here / word.partition("::")[0])
     ]
+    if not paths and (config.getini("testpaths") or not any((config.rootpath / suites).glob("test_*.py"))):
+        paths = [
+            os.path.relpath(config.rootpath / path, here) for path in config.getini("testpaths") or [here]
+        ]
+        rest = [*paths, *rest]  # `record` would look in the suites' folder alone
     only_suites = len(paths) == 1 and (here / paths[0]).resolve() == (config.rootpath / suites).resolve()
     return [word for word in rest if not (only_suites and word in paths)]
 

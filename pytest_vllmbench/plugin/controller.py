@@ -149,7 +149,9 @@ class Controller:
             self._baseline(name),
             self.orders.baselines_of(name),
         )
-        result = self._gathered[name].result(self._census, baseline.entries if baseline else (), stopped)
+        result = self._gathered[name].result(
+            self._census, [*baseline.entries, *baseline.passed] if baseline else (), stopped
+        )
         notes = [*result.notes, *(scrub(f"lint: {finding}") for finding in selected.lint)]
         if recorded and result.identity and not baseline and self.orders.mode == "gate":
             notes.append(

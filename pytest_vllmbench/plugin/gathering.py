@@ -35,7 +35,7 @@ class Gathered:
         own, collected = self._orders.selection, census.get(self.name, {})
         reasons = {"selected": _NOT_RUN, "dropped": _DROPPED}
         missing = {test: reasons[state] for test, state in collected.items() if state in reasons}
-        narrowed = own.leaves_files_out or "declined" in collected.values()
+        narrowed = own.leaves_files_out(self._root / self._orders.suites) or "declined" in collected.values()
         for test in (test for test in map(owner_of, recorded) if test not in collected):
             if own.would_run(test, self.name, self._root / self._orders.suites, self._root):
                 missing[test] = _GONE if census else _NOT_RUN

@@ -52,7 +52,6 @@ class Runner:
         self._outbox: list[bytes] = []
         self._explained: set[str] = set()  # losses that have been quoted in full
         self._wrong: set[str] = set()  # presets whose answers were wrong
-        self._confirming = False
         self._served: Deployment | None = None  # the one that the vllm_server fixture holds
 
     def _say(self, message: str) -> None:
@@ -170,26 +169,31 @@ class Runner:
         """With `gate.confirm`, a slow test runs again from its setup on a fresh boot, and is reported once."""
         if self._orders.mode != "gate" or not self._collector.may_confirm(item):
             return None
+        if self._config.getoption("reruns", None) or item.get_closest_marker("flaky"):
+            return None  # that plugin runs it again, and its second run is the confirming one
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         properties = list(item.user_properties)
         reports = runtestprotocol(item, log=False, nextitem=nextitem)
-        attempt = self._attempt
-        if attempt and attempt.wants_confirming and attempt.by_gate:
-            self._say(f"{attempt.name}: {attempt.key} is slower; booting again to confirm that")
-            self.pool.retire()
-            item.user_properties[:], self._confirming = properties, True
+        if self._confirms(item):
+            item.user_properties[:] = properties
             reports = runtestprotocol(item, log=False, nextitem=nextitem)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
+    def _confirms(self, item: pytest.Item) -> bool:
+        last = self._attempt
+        return last is not None and last.item is item and last.wants_confirming and last.by_gate
+
     def _begin(self, item: pytest.Item) -> Attempt | None:
         if (name := collection.preset_of(item)) is None or name not in self._orders.selected:
             return None
         key, variant = self._collector.key(item), self._collector.variant(item)
         earlier = self._attempts.setdefault((name, key), [])
-        confirming, self._confirming = self._confirming, False
+        if confirming := self._confirms(item):
+            self._say(f"{name}: {key} is slower; booting again to confirm that")
+            self.pool.retire()
         own = variant.preset is not self._collector.presets[name]
         stamp = f"{digest(variant.preset.settings) if own else ''} {self.pool.generation or ''}"
         collection.renew_fixtures_on_change(item, stamp)
@@ -261,7 +265,7 @@ class Runner:
             if attempt.notebook:
                 attempt.notebook.closed = True
                 item.user_properties += _properties(attempt.case())
-            if collection.preset_of(nextitem) != attempt.name and not attempt.wants_confirming:
+            if collection.preset_of(nextitem) != attempt.name:
                 self.pool.stop()  # frees the devices for the next preset, or another worker
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from . import PARSER
 
-_SHARD = re.compile(r"--[\w-]*(shard|split|test-group|cdist)")
+_SHARD = re.compile(r"--([\w-]*shard|splits\b|test-group|cdist)")
 
 
 class Selection(Struct, frozen=True):
@@ -92,8 +92,12 @@ class Selection(Struct, frozen=True):
         options = self.keyword or self.markers or self.deselected or self.remembered or self.shard
         return bool(options) or any("::" in path for path in self.paths)
 
-    @property
-    def leaves_files_out(self) -> bool:
+    def leaves_files_out(self, suites: Path) -> bool:
         named = {Path(path).resolve() for path in self.paths}
         siblings = {other for path in named if path.is_file() for other in path.parent.glob("test_*.py")}
-        return bool(siblings - named or self.ignored or self.remembered) or any("::" in p for p in self.paths)
+        inner = suites.resolve() not in named and any(
+            p.is_dir() and suites.resolve() in p.parents for p in named
+        )
+        return bool(siblings - named or inner or self.ignored or self.remembered) or any(
+            "::" in p for p in self.paths
+        )

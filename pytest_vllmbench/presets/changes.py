@@ -1,5 +1,6 @@
 """Changing a loaded preset, and refusing a change that would never reach its server."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -20,9 +21,16 @@ def stack(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
     return data
 
 
+def plain(value: Any) -> Any:
+    """What Python code gave, as a YAML file would have it."""
+    return json.loads(json.dumps(value, default=str))
+
+
 def with_settings(preset: Preset, settings: Mapping[str, Any], where: str) -> Preset:
     """The preset with dotted keys set, as `--set` sets them."""
-    layers = [canonical(nest(key_path(key), value), f"{where}: {key}") for key, value in settings.items()]
+    layers = [
+        canonical(nest(key_path(key), plain(value)), f"{where}: {key}") for key, value in settings.items()
+    ]
     return validate(Preset, stack([preset.model_dump(exclude_defaults=True), *layers]), where)
 
 

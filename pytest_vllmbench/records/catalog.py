@@ -140,3 +140,7 @@ def check_metric(name: str) -> str:
     if suffix not in ("", *STATISTICS) and not has_parts:
         raise ValueError(f"unknown metric '{name}'; the percentiles are {', '.join(STATISTICS)}")
     return name
+
+
+def about_drafts(name: str) -> bool:
+    return name.startswith("acceptance_") and definition(name) is not None

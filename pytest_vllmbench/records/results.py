@@ -28,6 +28,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     p99: float | None = None
     error: float = 0.0  # the standard error of a value that comes from a sample of items
     percentile_errors: list[float] = []  # the same for p50, p95 and p99
+    count: int = 0  # the items behind `error`
 
     @classmethod
     def of(cls, value: float) -> "Summary":

@@ -8,7 +8,7 @@ from pytest_vllmbench import InputError
 def test_a_number_samples_a_rate_and_items(bench):
     own = bench()
     assert own.record("pass@1", 3).metrics == {"pass@1": 3}
-    waits = own.record("wait", iter(range(101)), unit="ms").wait
+    waits = own.record("wait", iter(range(101)), "lower", "ms").wait
     assert (waits, waits.p95, waits.summary.error) == pytest.approx((50, 95, 29.3 / math.sqrt(101)), rel=1e-3)
     assert own.record("right", [True] * 83 + [False] * 17).right.summary.error == pytest.approx(
         0.038, abs=1e-3
@@ -18,17 +18,19 @@ def test_a_number_samples_a_rate_and_items(bench):
     assert (items["items"], items.cells) == (0.5, {"1": "ok", "b": "missed"})
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments", "better"),
-    [
-        ("a", {}, "higher"),
-        ("a", {"unit": "s"}, "lower"),
-        ("a_ms", {}, "lower"),
-        ("a_ms", {"better": "higher"}, "higher"),
-    ],
-)
-def test_a_time_is_better_lower_unless_the_test_says_otherwise(bench, name, arguments, better):
-    assert bench().record(name, 1, **arguments)._measurement.workload["better"] == better
+def test_higher_is_better_unless_the_name_sounds_like_a_cost_and_then_the_test_must_say(bench):
+    own = bench()
+    for name, unit in [("gsm8k", ""), ("tokens_per_s", "tok/s"), ("passes", "%")]:
+        assert own.record(name, 1, unit=unit)._measurement.workload["better"] == "higher"
+    for name, unit in [
+        ("a", "s"),
+        ("a_ms", ""),
+        ("latency_p99", ""),
+        ("a", "milliseconds"),
+        ("error rate", ""),
+    ]:
+        with pytest.raises(InputError, match="say which way is better"):
+            own.record(name, 1, unit=unit)
 
 
 def test_what_cannot_be_gated_is_refused(bench):

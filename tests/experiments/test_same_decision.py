@@ -97,3 +97,29 @@ def test_compare_gives_the_gates_decision(project, cli, monkeypatch):
         assert (gated, f"p: {verdict}\n" in compared[1]) == ((status, verdict), True), compared[1]
     monkeypatch.setenv("CI", "true")
     assert cli("compare", first, "latest")[0] == 1
+
+
+def test_an_ab_obeys_the_markers_of_each_test(project):
+    marked = SUITE.replace(
+        "def test_speed", "@pytest.mark.vllm_gate(tolerances={'ttft_ms': 0.5})\ndef test_speed"
+    )
+    project.suite(
+        marked.replace("def test_outputs", "@pytest.mark.vllm_gate(outputs='fail')\ndef test_outputs")
+    )
+    project.preset(gate={"outputs": "warn"})
+    change = ["ab", "p", "--max-boots=4", "--set=SCRIPT_TPOT=0.0016", "--set=SCRIPT_TTFT=0.012"]
+    assert [project.cli(*change, *more).ret for more in ([], ["--set=SCRIPT_TEXT=other"])] == [0, 13]
+
+
+def test_bisect_follows_a_loss_in_any_gated_metric(project):
+    project.preset(script={"rules": [[{"K": k}, {"ttft": 0.2}] for k in "23"]})
+    result = project.cli("bisect", "p", "--over", "K=0,1,2,3", "--", "-k", "speed")
+    result.stdout.fnmatch_lines(["regression: *ttft_ms went from*", "first bad: env.K=2 *"])
+
+
+def test_a_later_failure_stops_a_promotion_even_if_its_run_was_cut_short(project, cli):
+    project.record()
+    project.live(text="other")
+    assert project.run("-x").ret == 1
+    status, output = cli("promote", "p")
+    assert (status, "the output changed" in output) == (1, True)

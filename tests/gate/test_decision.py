@@ -467,7 +467,7 @@ def test_gated_names_must_match():
         return [line for line in told(gated(now, *recorded, gate=gate)) if " gated name " in line]
 
     assert lines(run(FAST), tolerances={"decode_tps.cod": 0.1}) == [
-        "broken gated name other [ decode_tps.cod] gate: no test measures decode_tps.cod, so nothing is gated by it; did you mean 'decode_tps'?"
+        "broken gated name other [ decode_tps.cod] gate: no test that is gated by decode_tps.cod measures it; did you mean 'decode_tps'?"
     ]
     narrowed = run(FAST, selection="-k x")
     for now, recorded, gate, count in [
@@ -477,7 +477,11 @@ def test_gated_names_must_match():
         (run(FAST), [], {"metrics": [], "tolerances": {"ttft_ms": 0.1}}, 0),
         (run(graded("1")), [], {"metrics": ["goodput_rps"]}, 0),
         (run(FAST, failed(Cause.OTHER)), [], {"metrics": ["mine"]}, 0),
-        (run(FAST), [run(own("mine", 1.0))], {"metrics": ["mine"]}, 0),
+        (run(FAST), [run(own("mine", 1.0))], {"tolerances": {"mine": 0.1}}, 0),
+        (narrowed, [run(own("mine", 1.0))], {"metrics": ["mine"]}, 0),
+        (run(case(FAST, rules={"gate": {"metrics": ["mine"]}}), own("mine", 1.0)), [], {}, 1),
+        (run(FAST), [run(FAST)], {"metrics": []}, 1),
+        (run(FAST, sharded=True), [run(FAST)], {"metrics": []}, 0),
         (narrowed, [], {"tolerances": {"decode_tps.cod": 0.1}}, 0),
         (narrowed, [run(FAST)], {"tolerances": {"decode_tps.cod": 0.1}}, 1),
         (narrowed, [run(FAST)], {"tolerances": {"mine": 0.1}}, 0),

@@ -1,9 +1,10 @@
 """The statistics, against values worked out by hand."""
 
+import random
 from math import log, sqrt
 
 import pytest
-from builders import gated, own, rounds, run, timed
+from builders import case, gated, own, rounds, run, timed
 
 from pytest_vllmbench.gate import abba, rule
 from pytest_vllmbench.gate.flips import Flips
@@ -258,3 +259,21 @@ def test_abba_takes_a_steady_trend_out():
 )
 def test_the_borders_of_an_ab(gain, error, verdict):
     assert abba.Effect(gain, error, 5).verdict() == verdict
+
+
+def test_a_wild_sample_does_not_widen_its_own_bar_and_a_few_items_check_nothing():
+    recorded = run(own("x", 100.0, 1.0, "lower", count=50))
+    assert gated(run(own("x", 790.0, 590.0, "lower", count=50)), recorded).verdict == "regression"
+    assert [gated(run(own("x", 100.0, 1.0, "lower", count=n)), recorded).verdict for n in (25, 24)] == [
+        "pass",
+        "unchecked",
+    ]
+
+
+def test_ten_noisy_own_numbers_rarely_cry_wolf():
+    rng = random.Random(1)
+
+    def boot():
+        return run(case(*(own(f"x{at}", rng.gauss(100, 5)) for at in range(10))))
+
+    assert sum(gated(boot(), *(boot() for _ in range(5))).verdict == "regression" for _ in range(200)) <= 3

@@ -16,7 +16,10 @@ def test_eval(vllm_bench):
 
 def test_own_numbers_get_a_baseline_thresholds_history_and_reports(project, cli):
     def scored(gsm8k, wait):
-        scores = {"gsm8k": {"value": gsm8k, "n": 1319}, "wait": {"value": wait, "unit": "ms"}}
+        scores = {
+            "gsm8k": {"value": gsm8k, "n": 1319},
+            "wait": {"value": wait, "unit": "ms", "better": "lower"},
+        }
         write_files(project.path, {"scores.json": json.dumps(scores)})
 
     project.suite(OWN)
@@ -198,11 +201,21 @@ def test_a_conftest_changes_the_preset_checks_each_reply_and_receives_the_decisi
             "def pytest_vllmbench_modify_preset(settings): settings['gaet'] = {}",
             "did you mean 'gate'",
         ),
+        ("conftest.py", "def pytest_vllmbench_modify_preset(settings): settings['x']", "raised KeyError"),
         ("deep/conftest.py", "def pytest_vllmbench_modify_preset(): pass", "is loaded too late"),
     ],
-    ids=["false", "assert", "raises", "bad key", "too late"],
+    ids=["false", "assert", "raises", "bad key", "slip", "too late"],
 )
 def test_a_hook_that_goes_wrong_never_passes_in_silence(project, name, source, message):
     project.suite(source, name)
     result = project.run("-k", "speed")
     assert (result.ret != 0, message in said(result), "INTERNALERROR" in said(result)) == (True, True, False)
+
+
+def test_the_command_line_wins_over_a_hook_and_an_experiment_notices_a_marker_that_undoes_it(project):
+    project.suite(HOOKS, "conftest.py")
+    project.run("-k", "speed", "--vllmbench-set=server.max-model-len=1K")
+    assert project.latest.identity["context_limit"] == "1024"
+    project.suite(SUITE + "pytestmark = pytest.mark.vllm_set({'server.max-num-seqs': 4})")
+    result = project.cli("ab", "p", "--set", "max-num-seqs=64", "--", "-k", "speed")
+    assert (result.ret, "both arms served the same server.max-num-seqs" in said(result)) == (2, True)

@@ -437,3 +437,17 @@ def test_a_large_set_of_checks_is_judged_by_its_flips_and_the_table_agrees(proje
         result.stdout.fnmatch_lines([f"own *check_pass_rate * {row}"])
         assert result.ret == status
     result.stdout.fnmatch_lines(["*12 went wrong and 0 came right*", "*asked 'Say: w8', wanted exact: 'w8'"])
+
+
+def test_a_test_of_asserts_alone_whose_file_is_skipped_is_unchecked(project, unchecked):
+    project.suite("def test_route(vllm_server): pass", "test_more.py")
+    project.record()
+    project.suite("import pytest\npytest.importorskip('absent')", "test_more.py")
+    assert "not checked: test_more.py::test_route" in unchecked()
+
+
+def test_a_plugins_rerun_is_the_confirming_one(project):
+    project.preset(gate={"confirm": True})
+    project.record()
+    result = project.run("--reruns=1", tpot=0.004)
+    assert (result.ret, result.parseoutcomes()["rerun"], project.latest.cases[-1].confirming) == (1, 1, True)

@@ -13,6 +13,7 @@ from .base import Obligation
 from .of_preset import LogObeys, NamesMatch, SomeTextIsStable, ThresholdHolds
 from .of_reference import (
     CacheStillHits,
+    Compared,
     HasEntry,
     ItemsStillRight,
     MeasuredAgain,
@@ -20,6 +21,7 @@ from .of_reference import (
     RatedAlike,
     RunsAgain,
     SameText,
+    SomethingIsGated,
 )
 from .of_run import NumbersAreValid, RunWorks, TestsPass
 
@@ -37,6 +39,9 @@ def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> li
             for key, entry in reference.by_test.get(test, {}).items():
                 found.append(MeasuredAgain(key, scope.missing.get(test)))
                 found += _of_entry(key, entry, reference, scope.presets.get(test, preset))
+        entries = [due for due in found if isinstance(due, MeasuredAgain)]
+        if entries and not scope.sharded and not any(isinstance(due, Compared) for due in found):
+            found.append(SomethingIsGated())
     return found
 
 
@@ -55,7 +60,10 @@ def _of_presets(preset: Preset, reference: Reference | None, scope: Scope) -> It
         if own.gate.outputs == "fail":
             yield SomeTextIsStable(tests)
         if tests:
-            yield NamesMatch(own.gate, tests, scope.narrowed, reference)
+            listing = {
+                test for test, found in scope.presets.items() if found.gate.metrics == own.gate.metrics
+            }
+            yield NamesMatch(own.gate, listing, scope.narrowed, reference)
     yield from (ThresholdHolds(wanted, tests, scope, reference) for wanted, tests in thresholds.items())
     yield from log_rules
 

@@ -1,6 +1,6 @@
 """What the preset asks for: thresholds, log rules, and the names that it gates."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from ...errors import suggest
@@ -8,7 +8,7 @@ from ...presets.expectations import Expectation
 from ...presets.schema import Gate
 from ...records import catalog
 from ...records.findings import Level
-from ...records.results import Measurement, Ruling, owner_of
+from ...records.results import OWN, Measurement, Ruling, owner_of
 from ...records.verdicts import Cause, Check
 from ...redact import scrub
 from ..evidence import Evidence, Scope
@@ -117,7 +117,7 @@ class NamesMatch(Obligation):
 
     check = Check.GATED_NAME
     gate: Gate
-    tests: Collection[str]
+    tests: Collection[str]  # all that have this list of metrics
     narrowed: bool
     reference: Reference | None
 
@@ -130,12 +130,18 @@ class NamesMatch(Obligation):
             for name in names
             if not any(found.summary(name) for found in measured) and not any(e.values(name) for e in entries)
         ]
-        timed = any("output_tps" in found.metrics and owner_of(found.key) in self.tests for found in measured)
-        gates_nothing = timed and bool(listed) and set(listed) <= set(absent)
         for name in absent if not evidence.cut_short else ():
             # A run of some tests cannot know what the others measure, unless the baseline says so.
             unknowable = self.narrowed and not (self.reference and catalog.definition(name))
-            if (gates_nothing and name in listed) or not (name in catalog.METRICS or unknowable):
-                known = {metric for found in measured for metric in found.metrics}
-                reason = f"gate: no test measures {name}, so nothing is gated by it; {suggest(name, known)}"
-                yield self.broken(Cause.OTHER, reason, metric=name)
+            if not (name in catalog.METRICS or unknowable):
+                yield self._unmatched(name, measured)
+        own = [found for found in measured if owner_of(found.key) in self.tests]
+        timed = any("output_tps" in found.metrics or found.kind == OWN for found in own)
+        gates_nothing = listed and timed and not any(found.summary(name) for found in own for name in listed)
+        if gates_nothing and not evidence.cut_short and (not self.narrowed or set(listed) <= set(absent)):
+            yield self._unmatched(listed[0], measured)
+
+    def _unmatched(self, name: str, measured: Iterable[Measurement]) -> Ruling:
+        known = {metric for found in measured for metric in found.metrics} - {name}
+        reason = f"gate: no test that is gated by {name} measures it; {suggest(name, known)}"
+        return self.broken(Cause.OTHER, reason, metric=name)

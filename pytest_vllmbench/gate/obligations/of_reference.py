@@ -36,6 +36,15 @@ class HasEntry(Obligation):
                 yield self.unchecked("no baseline", key)
 
 
+class SomethingIsGated(Obligation):
+    """Stands in where the gate's settings leave nothing of the reference to compare with."""
+
+    check = Check.GATED_NAME
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        yield self.unchecked("nothing that these tests measure is gated; see gate.metrics", cause=Cause.OTHER)
+
+
 @dataclass(frozen=True)
 class MeasuredAgain(Obligation):
     """An entry's test runs, and makes that measurement."""
@@ -106,6 +115,9 @@ class NoWorse(Compared):
                 has, lacks = ("this run", "the baseline") if now else ("the baseline", "this run")
                 yield self.unchecked(f"{has} has {metric}, and {lacks} does not", key, metric)
             return
+        if 2 * now.count < self.entry.counts.get(metric, 0):
+            reason = f"{metric} rests on {now.count or 'no'} items, and the baseline's on {self.entry.counts[metric]}"
+            yield self.unchecked(reason, key, metric)
         found = compare(metric, self.entry, now, gate, self.reference.noise(self.entry, gate))
         moved = (
             f"{metric} went from {found.baseline:.4g} to {now.value:.4g} "
