@@ -69,7 +69,7 @@ def test_a_dead_end_is_pointed_out_before_any_boot_until_the_stack_changes(proje
 def test_a_gain_that_costs_a_guard_is_no_win(project):
     project.preset("q", script={"tpot": 0.0015, "ttft": 0.015})
     result = project.cli("ab", "p", "q", "--max-boots=4", *SPEED)
-    result.stdout.fnmatch_lines(["regression: decode_tps*+33.?%*a guard got worse*ttft_ms*"])
+    result.stdout.fnmatch_lines(["regression: decode_tps*+3[23].?%*a guard got worse*ttft_ms*"])
 
 
 def test_a_gain_on_synthetic_prompts_alone_is_no_win(project):

@@ -269,7 +269,7 @@ def test_a_cache_that_stops_hitting():
     assert told(gated(run(OTHER, skipped(skips=[Skip("t::speed", "none", True)])), run(FAST, OTHER))) == [
         "broken entry regression [t::speed ] regression: the prefix cache no longer hits"
     ]
-    assert told(gated(*[run(timed(cache_hit_rate=0.0))] * 2)) == []
+    assert told(gated(*[run(timed(cache_hit_rate=0.0, decode_tps=1.0))] * 2)) == []
 
 
 def test_in_a_small_set_each_item_counts_unless_it_was_never_steady():
@@ -334,7 +334,7 @@ def test_changed_text_under_each_policy():
     )
     assert told(failing) == [f"broken outputs changed [t::outputs stable_share] {diff}"]
     assert (told(warning), warning.verdict) == ([f"held outputs - [t::outputs stable_share] {diff}"], "pass")
-    assert (told(off), held(off)) == ([], [])
+    assert (told(off), held(off)) == (["unchecked gated name other [ ] nothing that these tests measure is gated; see gate.metrics"], [])
     for result in (failing, warning):
         (found,) = result.measurements()
         assert [(c.prompt, c.old, c.new) for c in found.output_changes] == [

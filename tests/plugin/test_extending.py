@@ -153,7 +153,7 @@ HOOKS = """
 import json, os
 
 def pytest_vllmbench_modify_preset(name, settings):
-    settings["server"]["max_model_len"] = "2K"
+    settings["server"]["max-model-len"] = "2K"
     settings["gate"]["tolerance"] = 0.6
 
 def pytest_vllmbench_check_reply(prompt, reply):
