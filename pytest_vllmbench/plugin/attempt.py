@@ -24,6 +24,8 @@ Outcome = Literal["passed", "failed", "skipped"]
 class Failed(pytest.fail.Exception):  # type: ignore[misc,name-defined]
     """A failure of ours: a message with its cause, and no traceback."""
 
+    __module__ = "builtins"  # as pytest's own has, or its summary shows our module in place of the message
+
     def __init__(self, cause: Cause, message: str, by_gate: bool = False) -> None:
         label = "fast-but-invalid: " if cause is Cause.QUALITY else ""
         super().__init__(printable(label + message), pytrace=False)
