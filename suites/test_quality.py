@@ -5,6 +5,10 @@ import pytest
 pytestmark = pytest.mark.vllm_quality
 
 
+def test_audit(vllm_bench):
+    vllm_bench.audit()
+
+
 def test_outputs(vllm_bench):
     vllm_bench.outputs()
 
@@ -27,6 +31,15 @@ def test_canaries(vllm_bench, vllm_preset):
 def test_tool_calls(vllm_bench, vllm_preset):
     run = vllm_bench.tool_calls()
     assert run.tool_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
+
+
+def test_agent(vllm_bench, vllm_preset):
+    run = vllm_bench.agent()
+    assert run.agent_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
+
+
+def test_thinking(vllm_bench):
+    vllm_bench.thinking()
 
 
 def test_structured_output(vllm_bench, vllm_preset):

@@ -1,4 +1,13 @@
-"""Did it start as it was meant to? This runs last, so that it also sees what the other tests logged."""
+"""Is it still right after the load, and did it start as it was meant to? These run last."""
+
+
+def test_audit_after_load(vllm_bench):
+    vllm_bench.audit(["after"])
+
+
+def test_agent_after_load(vllm_bench, vllm_preset):
+    run = vllm_bench.agent()
+    assert run.agent_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
 
 
 def test_server_log(vllm_bench):

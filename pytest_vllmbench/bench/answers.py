@@ -1,7 +1,7 @@
 """The quality checks that a test can ask for."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from os import environ
 from pathlib import Path
@@ -13,11 +13,12 @@ from ..errors import InputError, NotApplicable
 from ..importers.prompts import to_prompt
 from ..importers.rows import read_rows, spelled
 from ..presets.library import with_variables
+from ..presets.schema import Quality
 from ..quality import canaries, cases, needle
 from ..quality.cases import Graded, Question
 from ..quality.checks import check_question
 from ..quality.tools import CASES, grade_tools
-from ..records.findings import Code
+from ..records.findings import Code, Flawed
 from ..records.raw import Prompt
 from ..records.results import Measurement
 from ..records.verdicts import Grade
@@ -31,6 +32,16 @@ from .run import Run
 NEEDLE_BUDGET = 64
 ANSWER_BUDGET = 256
 Length = int | Literal["max"]
+
+
+@contextmanager
+def needing_a_tool_parser(quality: Quality) -> Iterator[None]:
+    try:
+        yield
+    except (Refused, Flawed) as refusal:
+        if "enable-auto-tool-choice" in str(refusal) and not quality.tools:
+            raise NotApplicable("the server runs without --enable-auto-tool-choice") from None
+        raise
 
 
 class QualityBench(BenchBase):
@@ -117,12 +128,8 @@ class QualityBench(BenchBase):
         budget = self._budget(ANSWER_BUDGET)
         prompts = [Prompt.of(text) for text, _ in CASES.values()]
         measurement = self._open("tools", prompts, {}, quality=True, budget=budget)
-        try:
+        with needing_a_tool_parser(self._quality):
             graded = grade_tools(self._session, budget, self._quality.collapse)
-        except Refused as refusal:
-            if "enable-auto-tool-choice" in str(refusal) and not self._quality.tools:
-                raise NotApplicable("the server runs without --enable-auto-tool-choice") from None
-            raise
         return self._tally(measurement, "tool_pass_rate", graded)
 
     @measuring

@@ -5,21 +5,25 @@ from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 from ..errors import InputError
 from ..gate.baseline import Baseline
 from ..gate.reference import Reference
 from ..importers.prompts import read_prompts, to_prompt
 from ..presets.schema import Preset
+from ..quality.scorer import Scorer
 from ..records.catalog import FORMULA_VERSION
 from ..records.raw import Prompt, digest
 from ..records.results import Measurement
 from ..redact import scrub_data
 from ..servers.deployment import Deployment
+from .limits import score_limit
 from .notebook import Notebook
 from .run import Run
 
 Prompts = Sequence[Any] | str | Path
+_SCORERS: WeakKeyDictionary[Deployment, dict[int | None, Scorer]] = WeakKeyDictionary()
 B = TypeVar("B", bound="BenchBase")
 P = ParamSpec("P")
 
@@ -53,6 +57,14 @@ class BenchBase:
         self._references, self._session = references, deployment.session
         self._workload, self._quality = preset.workload, preset.quality
         self._session.on_batch = notebook.keep
+
+    @property
+    def _scorer(self) -> Scorer:
+        """One for each boot, since it first has to find out how far it can be trusted."""
+        scorers, limit = _SCORERS.setdefault(self._deployment, {}), self._quality.score_limit
+        if limit not in scorers:
+            scorers[limit] = Scorer(self._session, score_limit(self._deployment, self._preset))
+        return scorers[limit]
 
     def _path(self, name: str | Path) -> Path:
         return self._deployment.resources.site.root / Path(name).expanduser()

@@ -6,6 +6,7 @@ from ..records.findings import Code
 from ..records.results import Summary
 from ..servers import bootlog
 from .answers import QualityBench
+from .audit import AuditBench
 from .base import measuring
 from .own import OwnBench
 from .run import Run
@@ -13,7 +14,7 @@ from .speed import SpeedBench
 from .texts import TextBench
 
 
-class Bench(SpeedBench, QualityBench, TextBench, OwnBench):
+class Bench(SpeedBench, QualityBench, TextBench, AuditBench, OwnBench):
     """The `vllm_bench` fixture. Each call is one measurement, which the preset and the baseline gate."""
 
     @measuring

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import InputError, InvalidMeasurement, NotApplicable, ServerError
 from ..records.findings import Code, Flaw, Flawed, Level, NothingCached
-from ..records.raw import Batch, Prompt, Reply
+from ..records.raw import PROBE, Batch, Prompt, Reply
 from ..records.results import OWN, Measurement, Skip
 from ..records.store import pack_batch
 from ..redact import scrub
@@ -83,7 +83,11 @@ class Notebook:
         key = self.measurements[-1].key if self.measurements[self._first :] else self._next_key()
         self.raw.append(pack_batch(batch, key, self.phase))
         for request, reply in zip(batch.requests, batch.replies, strict=True):
-            for complaint in () if reply.error else self._check_reply(request.prompt, reply):
+            for complaint in (
+                ()
+                if reply.error or request.prompt.label == PROBE
+                else self._check_reply(request.prompt, reply)
+            ):
                 raise Flawed(Code.REJECTED_REPLY, f"{complaint}; the reply began {reply.generated[:100]!r}")
 
     def report(self, measurement: Measurement, flaws: Iterable[Flaw]) -> None:

@@ -15,6 +15,7 @@ _WHY_ABSENT = {
     "goodput": "no latency limits were given",
     "tokens_per_joule": "no GPU here reports energy or power, or the server is remote",
     "top1_agreement": "there is no baseline text to score",
+    "price_": "the baseline has no ratings of the fixed texts",
     "max_rate_rps": "the limits held at every rate tried, or at none",
 }
 
@@ -103,6 +104,12 @@ class Run:
     stable_share: Metric
     top1_agreement: Metric
     logprob_change: Metric
+    price_kl: Metric
+    price_kl_tail: Metric
+    price_agreement: Metric
+    audit_kl: Metric
+    audit_floor: Metric
+    agent_pass_rate: Metric
     boot_s: Metric
     load_s: Metric
     compile_s: Metric

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..errors import InvalidMeasurement, NotApplicable, ServerError
+from ..errors import InvalidMeasurement, NotApplicable
 from ..gate import outputs
 from ..gate.baseline import Entry
+from ..gate.price import drift_figures
 from ..quality import cases, texts
 from ..quality.cases import Graded
-from ..quality.rescoring import parting, score
+from ..quality.rescoring import parting, rate_fixed_texts, score
 from ..records.findings import Code, NothingCached
 from ..records.raw import Prompt, Reply
-from ..records.results import Measurement, Output, Summary
+from ..records.results import Measurement, Output, Parting, Summary
 from ..records.verdicts import Grade
-from ..workloads.formulas import rescoring_figures
 from ..workloads.plans import repeated
 from .base import BenchBase, Prompts, measuring
+from .limits import price_depth
 from .run import Run
 
 
@@ -53,34 +54,51 @@ class TextBench(BenchBase):
         """Hashes the answers. One that was stable in the baseline and is now another fails, with a diff."""
         measurement, chosen, tokens = self._texts("outputs", prompts, output_tokens)
         passes = [self._generate(measurement, chosen, tokens) for _ in range(self._quality.repeats)]
-        now, prompt_ids = measurement.outputs, {}
+        recorded, now = entry.outputs if (entry := self._entry(measurement)) else {}, measurement.outputs
         for prompt, *replies in zip(chosen, *passes, strict=True):
-            now[texts.prompt_id(prompt)] = texts.to_output(prompt, replies)
-            prompt_ids[texts.prompt_id(prompt)] = replies[0].prompt_token_ids
+            now[name := texts.prompt_id(prompt)] = texts.to_output(prompt, replies)
+            if name in recorded and not recorded[name].unstable and self._preset.gate.outputs != "off":
+                self._find_partings(measurement, prompt, recorded[name], replies)
         measurement.metrics["stable_share"] = Summary.of(sum(not o.unstable for o in now.values()) / len(now))
-        recorded = entry.outputs if (entry := self._entry(measurement)) else {}
-        for name in outputs.changed(recorded, now) if self._preset.gate.outputs != "off" else ():
-            old, new = recorded[name], now[name]
-            with suppress(NotApplicable, InvalidMeasurement, ServerError):
-                found = parting(
-                    self._session, prompt_ids[name], old.token_ids, new.token_ids, self._quality.near_tie
-                )
-                measurement.partings[outputs.pair(old, new)] = found[1]
         return Run(measurement, [reply for replies in passes for reply in replies])
+
+    def _parting(self, reply: Reply, old: Output, new: Output) -> Parting | None:
+        if not self._session.greedy:
+            return None
+        return parting(
+            self._scorer, reply.prompt_token_ids, old.token_ids, new.token_ids, self._quality.near_tie
+        )
+
+    def _find_partings(
+        self, measurement: Measurement, prompt: Prompt, old: Output, replies: Sequence[Reply]
+    ) -> None:
+        for reply, new in ((reply, texts.to_output(prompt, [reply])) for reply in replies):
+            with suppress(NotApplicable):
+                if (pair := outputs.pair(old, new.hash)) not in measurement.partings and (
+                    found := self._parting(reply, old, new)
+                ):
+                    measurement.partings[pair] = found
 
     @measuring
     def drift(self, prompts: Prompts | None = None, output_tokens: int | None = None) -> Run:
-        """Scores the baseline's text on this server. Gives `top1_agreement` and `logprob_change`."""
+        """Scores the baseline's text, and fixed ones, on this server. Gives `top1_agreement` and `price_kl`."""
+        if not self._quality.drift:
+            raise NotApplicable("quality.drift is off")
         if self._session.engine != "vllm":
-            raise NotApplicable("the drift score needs vLLM's prompt logprobs")
+            raise NotApplicable("the drift score needs vLLM's logprobs")
         measurement, chosen, tokens = self._texts("drift", prompts, output_tokens)
-        recorded = entry.scored if (entry := self._entry(measurement)) else []
-        replies = [] if recorded else self._generate(measurement, chosen, tokens)
-        ids = [(t.prompt_ids, t.token_ids) for t in recorded] + [
-            (r.prompt_token_ids, r.token_ids) for r in replies
+        entry, scorer, replies = self._entry(measurement), self._scorer, []
+        rated, again = rate_fixed_texts(self._session, scorer, price_depth(self._deployment, self._preset))
+        measurement.rated.extend(rated)
+        measurement.rated_again.extend(again)
+        if entry is None and scorer.rates_whole_texts:
+            replies = self._generate(measurement, chosen, tokens)
+        ids = [(text.prompt_ids, text.token_ids) for text in entry.scored] if entry else []
+        scored = [
+            score(scorer, *pair) for pair in ids or [(r.prompt_token_ids, r.token_ids) for r in replies]
         ]
-        measurement.scored.extend(score(self._session, *pair) for pair in ids)
-        figures = rescoring_figures(recorded, measurement.scored)
+        measurement.scored.extend(filter(None, scored) if all(scored) else ())
+        figures = drift_figures(entry, measurement) if entry else {}
         measurement.metrics.update({name: Summary.of(value) for name, value in figures.items()})
         return Run(measurement, replies)
 
@@ -129,13 +147,12 @@ class TextBench(BenchBase):
         shared = min(len(own.token_ids), len(other.token_ids))  # the two may have had different budgets
         if own.hash == other.hash or (shared and own.token_ids[:shared] == other.token_ids[:shared]):
             return Graded(Grade.OK, reply)
-        if not shared:
+        if (found := self._parting(reply, other, own)) is None:
             raise NotApplicable(
-                "the texts differ, and without token ids a near tie cannot be told from a fault"
+                "the texts differ, and without logprobs a near tie cannot be told from a fault"
             )
-        tie, phrase = parting(
-            self._session, reply.prompt_token_ids, other.token_ids, own.token_ids, self._quality.near_tie
-        )
         return Graded(
-            Grade.OK if tie else Grade.DIFFERS, reply, f"{phrase}; {other.text[:70]!r} / {own.text[:70]!r}"
+            Grade.OK if found.is_tie else Grade.DIFFERS,
+            reply,
+            f"{found}; {other.text[:70]!r} / {own.text[:70]!r}",
         )

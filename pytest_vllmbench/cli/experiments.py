@@ -163,7 +163,7 @@ def sweep(arguments: Arguments) -> int:
         return (fresh := Sweep(trials, base, points, goal)), fresh.run()
 
     search, challenger = trials.run(screen)
-    rows = [["point", goal.metric, "ttft_ms", "front", "boots", "verdict", ""]]
+    rows = [["point", goal.metric, "ttft_ms", "KL", "KL p99", "top-1", "front", "boots", "verdict", ""]]
     for point in search.points:
         if outcome := point.outcome:
             outcome.version = search.base.boots[0].identity.get("version")
@@ -173,6 +173,11 @@ def sweep(arguments: Arguments) -> int:
             [
                 point.label,
                 *figures,
+                *(
+                    [f"{price.kl:.2g}", f"{price.tail:.2g}", f"{price.agreement:.1%}"]
+                    if (price := point.price)
+                    else [""] * 3
+                ),
                 "*" * point.on_front,
                 str(len(point.boots)),
                 outcome.verdict if outcome else "base",
@@ -180,9 +185,9 @@ def sweep(arguments: Arguments) -> int:
             ]
         )
     trials.finish()
-    say("\n".join(aligned(rows, right=(1, 2, 4))))
+    say("\n".join(aligned(rows, right=(1, 2, 3, 4, 5, 7))))
     say(
-        f"(front: no valid point is better in both {goal.metric} and ttft_ms)\nevidence from {trials.boots} boots: {trials.evidence}"
+        f"(front: no valid point is better in both {goal.metric} and {search.traded_for})\nevidence from {trials.boots} boots: {trials.evidence}"
     )
     if challenger and challenger.outcome:
         say(f"{challenger.outcome.verdict}: {challenger.label}: {challenger.outcome.reason}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import NotApplicable, ServerError
 from ..records.findings import Code, Flawed
-from ..records.raw import Batch, Endpoint, Engine, Message, Prompt, Reply, Request, ToolCall, digest
+from ..records.raw import PROBE, Batch, Endpoint, Engine, Message, Prompt, Reply, Request, ToolCall, digest
 from .control import RETRIES, Control, Refused, retry_wait
 from .processes import send_spread
 from .scrape import Scrape
@@ -90,6 +90,20 @@ class Session:
         route = "chat/completions" if api == "chat" else "completions"
         return Request(route, body | fields, prompt, length if force else None)
 
+    def probe(
+        self, ids: list[int], tokens: int, *, salt: str | None = None, at: float | None = None, **fields: Any
+    ) -> Request:
+        """Exactly `tokens` more tokens after these ids. It is greedy, and nothing of the preset's shapes them."""
+        body = {"model": self.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
+        body |= {"temperature": 0, "top_p": 1, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+        body |= {"stream_options": {"include_usage": True}, "cache_salt": salt or secrets.token_hex(12)}
+        body |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
+        return Request("completions", body | fields, Prompt([], PROBE, at=at))
+
+    def detokenize(self, ids: list[int]) -> str:
+        found = self.control.optional("detokenize", {"model": self.model, "tokens": ids}).get("prompt")
+        return found if isinstance(found, str) else "".join(f"<{token}>" for token in ids)
+
     def wait_until_idle(self, limit: float, interval: float) -> bool:
         """False when the server has no gauges to tell by."""
         deadline, quiet = time.monotonic() + limit, 0
@@ -152,7 +166,7 @@ class Session:
             time.sleep(max(retry_wait(replies[index].retry_after, attempt) for index in pending))
         for reply in replies.values():
             if reply.error:
-                raise Flawed(Code.FAILED_REQUEST, reply.error, reply.timed_out)
+                raise Flawed(Code.FAILED_REQUEST, reply.error, reply.timed_out, reply.status)
         return list(replies.values())
 
     def ask_whole(self, request: Request) -> Reply:

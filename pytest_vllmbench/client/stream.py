@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ..files import MIB
-from ..records.raw import Reply, ToolCall
+from ..records.raw import Rating, Reply, ToolCall
 from .wire import Exchange
 
 EVENT_LIMIT = 16 * MIB
@@ -44,6 +44,7 @@ class _Choice(Struct, gc=False):
     finish_reason: str | None = None
     token_ids: list[int] | None = None
     prompt_token_ids: list[int] | None = None
+    logprobs: Any = None
 
 
 class _Details(Struct, gc=False):
@@ -88,6 +89,17 @@ def error_message(body: object) -> str:
     ):
         body = inner
     return " ".join(str(body).split())[:500] or "no message"
+
+
+def _ratings(logprobs: Any) -> list[Rating]:
+    """From a completion with return_tokens_as_token_ids. Any other shape gives none."""
+    try:
+        return [
+            {int(name.split("token_id:")[1]): float(v) for name, v in top.items()}
+            for top in logprobs["top_logprobs"]
+        ]
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return []
 
 
 def _events(exchange: Exchange) -> Iterator[tuple[float, bytes]]:
@@ -135,6 +147,7 @@ class _Reader:
         self.calls: dict[int, ToolCall] = {}
         self.token_ids: list[int] = []
         self.prompt_ids: list[int] = []
+        self.ratings: list[Rating] = []
         self.usage = _Usage()
         self.finish_reason: str | None = None
         self.done = False
@@ -180,6 +193,8 @@ class _Reader:
             self._take_calls(calls)
         if choice.token_ids:
             self.token_ids += choice.token_ids
+        if choice.logprobs:
+            self.ratings += _ratings(choice.logprobs)
         if choice.finish_reason:
             self.finish_reason = choice.finish_reason
         if self.first_answer is None and (text or calls):
@@ -238,6 +253,7 @@ def parse(exchange: Exchange) -> Reply:
         tool_calls=list(reader.calls.values()),
         token_ids=reader.token_ids if len(reader.token_ids) == usage.completion_tokens else [],
         prompt_token_ids=reader.prompt_ids,
+        ratings=reader.ratings if len(reader.ratings) == usage.completion_tokens else [],
         finish_reason=reader.finish_reason,
         status=exchange.status,
         retry_after=exchange.retry_after,

@@ -101,6 +101,14 @@ def _look(boots: Boots, goal: Goal, a: Preset, b: Preset) -> tuple[Outcome, bool
         ), False
     control, others = Control(_arm(boots, False), a), _arm(boots, True)
     verdict, reason = _effect(found).verdict(goal.margin), _describe(found)
+    numbers = _numbers(found)
+    if price := control.price(others, b):
+        reason, numbers = (
+            f"{reason} for {price}",
+            numbers | {"kl": price.kl, "kl_tail": price.tail, "agreement": price.agreement},
+        )
+    elif verdict is Verdict.WIN:
+        reason += " at a price that no drift() measured"
     unsure, changed = verdict is Verdict.INCONCLUSIVE, control.changed_outputs(others, b)
     if verdict is Verdict.REGRESSION:
         pass
@@ -111,7 +119,7 @@ def _look(boots: Boots, goal: Goal, a: Preset, b: Preset) -> tuple[Outcome, bool
     elif verdict is Verdict.WIN and found.synthetic:
         verdict = Verdict.INCONCLUSIVE
         reason += ", on synthetic prompts alone, which is no win; add vllm_bench.realistic()"
-    return Outcome(verdict, f"{reason}; {changed.reason}" if changed else reason, _numbers(found)), unsure
+    return Outcome(verdict, f"{reason}; {changed.reason}" if changed else reason, numbers), unsure
 
 
 def outcome_so_far(boots: Boots, goal: Goal, a: Preset, b: Preset) -> Outcome | None:

@@ -12,7 +12,7 @@ from ..gate.decision import Policy, is_slowdown
 from ..gate.reference import Reference
 from ..presets.schema import Preset
 from ..records.catalog import about_drafts
-from ..records.results import Decision, PresetResult, Ruling
+from ..records.results import Decision, PresetResult, Price, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 
 Boots = Sequence[PresetResult]
@@ -106,6 +106,13 @@ class Control:
             f"{len(worst.changes)} of {worst.compared} outputs changed; {first.prompt[:40]!r} {first.where}"
         )
         return Outcome(Verdict.DIAGNOSTIC_ONLY if worst.fails else Verdict.PASS, reason)
+
+    def price(self, boots: Boots, preset: Preset) -> Price | None:
+        """That of the middle boot."""
+        prices = sorted(
+            filter(None, (self._decide(boot, preset).price for boot in boots)), key=lambda found: found.kl
+        )
+        return prices[len(prices) // 2] if prices else None
 
     def compared(self, result: PresetResult, preset: Preset) -> list[Ruling]:
         return [ruling for ruling in self._decide(result, preset).rulings if ruling.check is Check.METRIC]

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..presets.flags import as_text, words_of
 from ..presets.schema import Preset
 from ..presets.yamlfile import parse_yaml
-from ..records.results import PresetResult
+from ..records.results import PresetResult, Price
 from ..records.verdicts import Verdict
 from .ab import Goal, run_ab
 from .outcome import Control, Outcome
@@ -66,6 +66,7 @@ class Point:
     cost: float | None = None
     value: float | None = None
     latency_ms: float | None = None
+    price: Price | None = None
     on_front: bool = False
 
 
@@ -114,6 +115,7 @@ class Sweep:
             point.outcome = Outcome(
                 Verdict.INCONCLUSIVE, f"it has no valid {goal.metric} on the base's workload"
             )
+        point.price = Control(controls, self._preset).price(point.boots, self._preset)
         if latency := scores(both, "ttft_ms", goal.tests):
             point.latency_ms = latency.value(range(1, len(both)))
 
@@ -170,13 +172,27 @@ class Sweep:
         self._mark_front()
         return challenger
 
+    @property
+    def traded_for(self) -> str:
+        """What the front holds speed against."""
+        return "KL" if any(point.price for point in self.points) else "ttft_ms"
+
     def _mark_front(self) -> None:
-        invalid = (Verdict.UNSTABLE, Verdict.FAST_BUT_INVALID, Verdict.DIAGNOSTIC_ONLY)
-        valid = [p for p in self.points if not (p.outcome and p.outcome.verdict in invalid)]
-        places = [
-            (p, (p.cost, p.latency_ms)) for p in valid if p.cost is not None and p.latency_ms is not None
-        ]
-        for point, (cost, latency) in places:
+        """A point whose text changed cannot win, and still shows what its speed would cost."""
+        priced = self.traded_for == "KL"
+        out = (Verdict.UNSTABLE, Verdict.FAST_BUT_INVALID, *(() if priced else [Verdict.DIAGNOSTIC_ONLY]))
+        itself = Control(self.base.boots[:1], self._preset).price(self.base.boots[1:], self._preset)
+        self.base.price, places = itself, []
+        for point in (p for p in self.points if not (p.outcome and p.outcome.verdict in out)):
+            # A price within the base's own noise is none.
+            other = (
+                (point.price and max(point.price.kl, 2 * itself.kl if itself else 0))
+                if priced
+                else point.latency_ms
+            )
+            if point.cost is not None and other is not None:
+                places.append((point, (point.cost, other)))
+        for point, (cost, other) in places:
             point.on_front = not any(
-                c <= cost and t <= latency and (c, t) != (cost, latency) for _, (c, t) in places
+                c <= cost and o <= other and (c, o) != (cost, other) for _, (c, o) in places
             )

@@ -17,11 +17,13 @@ from ..records.results import (
     Measurement,
     Output,
     PresetResult,
+    RatedText,
     ScoredText,
     configured,
 )
 from ..records.store import STORED_LIMIT, decode, preset_folder
 from ..records.verdicts import Grade
+from ..workloads.divergence import price_between
 from . import outputs
 
 ENOUGH_BOOTS = 5
@@ -47,6 +49,8 @@ class Entry(Struct, omit_defaults=True):
     passes: dict[str, int] = {}  # for each unstable item, the boots in which it was right
     outputs: dict[str, Output] = {}
     scored: list[ScoredText] = []
+    rated: list[RatedText] = []
+    rated_again: list[RatedText] = []  # of all later ratings by this setup, those that differ most
 
     def values(self, metric: str) -> list[list[float]]:
         """The rounds of each boot, or nothing."""
@@ -75,7 +79,9 @@ class Entry(Struct, omit_defaults=True):
                 if (value := getattr(summary, statistic)) is not None:
                     self.percentiles.setdefault(f"{metric}.{statistic}", []).append(_rounded(value))
         self.outputs = outputs.pooled(self.outputs, measurement.outputs)
-        self.scored = self.scored or measurement.scored
+        self.scored, self.rated = self.scored or measurement.scored, self.rated or measurement.rated
+        others = (self.rated_again, measurement.rated_again, measurement.rated)
+        self.rated_again = max(others, key=lambda other: getattr(price_between(self.rated, other), "kl", -1))
 
 
 class Baseline(Struct, omit_defaults=True):

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from ..presets.schema import Preset
 from ..records.results import Case, Measurement, PresetResult, Summary
 from ..records.verdicts import Cause
-from ..workloads.formulas import rescoring_figures
 from .advice import Recording
 from .baseline import Baseline
 from .conclusion import concluded, decision_on
 from .decision import Policy
+from .price import drift_figures
 from .reference import Reference
 
 
@@ -18,7 +18,7 @@ def _without_old_decision(case: Case, baseline: Baseline) -> Case:
 
     def rescored(measurement: Measurement) -> Measurement:
         entry = baseline.entries.get(measurement.key)
-        figures = rescoring_figures(entry.scored if entry else [], measurement.scored)
+        figures = drift_figures(entry, measurement) if entry else {}
         return replace(measurement, metrics={name: Summary.of(value) for name, value in figures.items()})
 
     case = replace(case, measurements=[rescored(m) if m.kind == "drift" else m for m in case.measurements])

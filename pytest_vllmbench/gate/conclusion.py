@@ -43,9 +43,10 @@ def decision_on(
     reference: Reference | None,
     policy: Policy,
     applies: Applies = always,
+    whole: bool = True,
 ) -> Decision:
     due = obligations(preset, reference, Scope.of(result, preset))
-    return decide(list(filter(applies, due)), Evidence.of(result), policy)
+    return decide(list(filter(applies, due)), Evidence.of(result, whole), policy)
 
 
 def _annotated(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ..records.results import Case, Decision, Ruling
+from ..records.results import NEED_NO_BASELINE, Case, Decision, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 from .evidence import Evidence
 from .obligations import Obligation
@@ -61,7 +61,7 @@ def _with_earlier_attempts(
         ruling
         for attempt in case.earlier
         for obligation in obligations
-        for ruling in obligation.rule(Evidence((attempt,)))
+        for ruling in obligation.rule(Evidence((attempt,), whole=False))
         if ruling.status is Status.BROKEN and ruling.test == case.key and ruling.cause is not Cause.OTHER
     ]
     suspects = {(r.key, r.metric): r for r in earlier if case.confirming and is_slowdown(r)}
@@ -92,7 +92,10 @@ def _verdict(rulings: Sequence[Ruling], evidence: Evidence, policy: Policy) -> V
     if policy.success is not Verdict.PASS:
         return policy.success
     unchecked = {ruling.check for ruling in rulings if ruling.status is Status.UNCHECKED}
-    if not any(ruling.compared for ruling in rulings) and (not unchecked or Check.BASELINE in unchecked):
+    audited = any(found.kind in NEED_NO_BASELINE for found in evidence.measurements.values())
+    if not any(ruling.compared for ruling in rulings) and (
+        Check.BASELINE in unchecked or not (unchecked or audited)
+    ):
         return Verdict.UNCOMPARED
     if unchecked:
         return Verdict.UNCHECKED

@@ -7,7 +7,7 @@ from functools import cached_property
 from ..presets.rules import with_rules
 from ..presets.schema import Preset
 from ..records.raw import digest
-from ..records.results import Boot, Case, Measurement, PresetResult
+from ..records.results import Boot, Case, Identity, Measurement, PresetResult
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Scope:
 
     presets: Mapping[str, Preset]  # for each test that ran: the preset with that test's own rules
     variants: Mapping[str, str]  # and the server that it ran on
+    identities: Mapping[str, Identity]
     missing: Mapping[str, str]  # tests that were asked for and did not run, with the reason
     narrowed: bool = False
     sharded: bool = False
@@ -29,6 +30,7 @@ class Scope:
         return cls(
             {case.key: ruled[digest(case.rules)] for case in ran},
             {case.key: case.variant for case in ran},
+            {case.key: result.identity_of(case) for case in ran},
             result.missing | skipped,
             bool(result.selection),
             result.sharded,
@@ -46,10 +48,13 @@ class Evidence:
     boots: tuple[Boot, ...] = ()
     errors: tuple[str, ...] = ()
     interrupted: bool = False
+    whole: bool = True  # else it is one test of a run that goes on
 
     @classmethod
-    def of(cls, result: PresetResult) -> "Evidence":
-        return cls(tuple(result.cases), tuple(result.servers), tuple(result.errors), result.interrupted)
+    def of(cls, result: PresetResult, whole: bool = True) -> "Evidence":
+        return cls(
+            tuple(result.cases), tuple(result.servers), tuple(result.errors), result.interrupted, whole
+        )
 
     @cached_property
     def tests(self) -> Mapping[str, Case]:

@@ -1,11 +1,12 @@
 """Comparing output hashes, and showing where two texts part."""
 
 import json
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from ..records.raw import first_difference
-from ..records.results import Output, OutputChange
+from ..records.results import Output, OutputChange, Parting
 
 CONTEXT = 40
 LONGEST_WORD = 12
@@ -44,22 +45,29 @@ def changed(old: dict[str, Output], new: dict[str, Output]) -> list[str]:
     return [name for name in gated(old, new) if old[name].hash != new[name].hash]
 
 
-def pair(old: Output, new: Output) -> str:
-    return f"{old.hash} {new.hash}"
+def pair(old: Output, new_hash: str) -> str:
+    return f"{old.hash} {new_hash}"
 
 
-def changes(old: dict[str, Output], new: dict[str, Output], partings: dict[str, str]) -> list[OutputChange]:
-    found = []
-    for before, now in ((old[name], new[name]) for name in changed(old, new)):
-        where = "\n  ".join(filter(None, [describe(before, now), partings.get(pair(before, now))]))
-        found.append(OutputChange(now.prompt, before.text, now.text, where))
-    return found
+def parts_at_ties(old: Output, new: Output, partings: Mapping[str, Parting]) -> bool | None:
+    """Whether each new text leaves the old one at a near tie. None if that is not known."""
+    found = [partings.get(pair(old, other)) for other in hashes(new) - {old.hash}]
+    if any(parting and not parting.is_tie for parting in found):
+        return False
+    return True if all(found) else None
+
+
+def change(old: Output, new: Output, partings: Mapping[str, Parting]) -> OutputChange:
+    parting = partings.get(pair(old, new.hash))
+    return OutputChange(
+        new.prompt, old.text, new.text, describe(old, new) + (f"\n  {parting}" if parting else "")
+    )
 
 
 def never_stable(count: int) -> str:
     return (
         f"none of the {count} prompts has stable output, so no hash is gated; "
-        "set `gate.outputs: off` and rely on the drift score"
+        "set `gate.outputs: auto`, so that the audit and the drift score stand in"
     )
 
 

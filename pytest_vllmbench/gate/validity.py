@@ -5,18 +5,11 @@ from statistics import fmean, median, stdev
 
 from ..records.findings import Code, Flaw
 from ..records.raw import Batch, Reply
+from ..workloads.formulas import most_at_once
 
 NOISY_CV = 0.08
 CLIENT_CPU_LIMIT = 0.9
 CLIENT_LAG_LIMIT_MS = 50.0
-
-
-def most_at_once(spans: Sequence[tuple[float, float]]) -> int:
-    current = most = 0
-    for _, step in sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans]):
-        current += step
-        most = max(most, current)
-    return most
 
 
 def is_burst(reply: Reply, tokens_per_step: int) -> bool:

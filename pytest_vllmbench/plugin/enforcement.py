@@ -22,9 +22,15 @@ class Enforcer:
         self._confirmed = False
 
     def _rulings(self, attempt: Attempt, case: Case) -> list[Ruling]:
-        alone = PresetResult(attempt.name, Machine(""), cases=[replace(case, rules={})], selection=case.key)
+        alone = PresetResult(
+            attempt.name,
+            Machine(""),
+            identity=attempt.deployment.identity if attempt.deployment else {},
+            cases=[replace(case, rules={})],
+            selection=case.key,
+        )
         decision = decision_on(
-            alone, attempt.preset, self._reference, self._orders.policy, self._orders.applies
+            alone, attempt.preset, self._reference, self._orders.policy, self._orders.applies, whole=False
         )
         return [
             ruling

@@ -7,7 +7,12 @@ from .flags import merge
 from .layer import validate
 from .schema import Preset
 
-_RULES: Any = {"gate": True, "expect": True, "log": True, "quality": {"min_agreement", "max_logprob_change"}}
+_RULES: Any = {
+    "gate": True,
+    "expect": True,
+    "log": True,
+    "quality": {"min_agreement": True, "max_logprob_change": True, "audit": {"max_kl"}},
+}
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,10 @@ Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
 MetricName = Annotated[str, AfterValidator(check_metric)]
 TextMap = dict[str, Annotated[str, BeforeValidator(as_text)]]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_regex)]], BeforeValidator(_listed)]
-OnChange = Annotated[Literal["fail", "warn", "off"], BeforeValidator(lambda v: "off" if v is False else v)]
+OnChange = Annotated[
+    Literal["auto", "ties-ok", "fail", "warn", "off"], BeforeValidator(lambda v: "off" if v is False else v)
+]
+AuditPath = Literal["alone", "short", "batch", "beside", "depth", "cache", "sampled", "sampler", "after"]
 Adjustable = Literal[
     "foreign_traffic", "counts_disagree", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
     "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared",
@@ -223,6 +226,22 @@ class Collapse(Section):
     allow: Patterns = []
 
 
+class Audit(Section):
+    """The sizes of the audit, which scores the server's decoded tokens with its own prefill."""
+
+    enabled: bool = True
+    paths: Annotated[list[AuditPath], BeforeValidator(_listed)] | None = None
+    tokens: Annotated[int, Field(ge=8)] = 48
+    batch: PositiveInt | None = None
+    depth: Annotated[int, Field(ge=256)] | None = None
+    max_kl: PositiveFloat | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return {"enabled": value} if isinstance(value, bool) else value
+
+
 class Quality(Section):
     """The sizes and limits of the checks on answers."""
 
@@ -258,6 +277,12 @@ class Quality(Section):
     max_logprob_change: PositiveFloat = 0.1
     near_tie: PositiveFloat = 0.3
     min_acceptance: Share = 0.02
+    audit: Audit = Field(default_factory=Audit)
+    drift: bool = True
+    drift_depth: NonNegativeInt | None = None
+    score_limit: NonNegativeInt | None = None
+    agent: bool = True
+    thinking: bool = True
     collapse: Collapse = Field(default_factory=Collapse)
 
 
@@ -271,7 +296,8 @@ class Gate(Section):
     drift: Share = 0.01
     confirm: bool = False
     reference: str | None = None
-    outputs: OnChange = "fail"
+    outputs: OnChange = "auto"
+    max_kl: PositiveFloat | None = None
     validity: dict[Adjustable, Literal["fail", "void", "mark"]] = {}
 
 

@@ -1,59 +1,67 @@
-"""Scoring fixed tokens with prompt logprobs: a comparison that survives unstable hashes."""
+"""Rating fixed tokens, for a comparison with another server that survives unstable hashes."""
 
-import secrets
+from math import sqrt
 
 from ..client.session import Session
 from ..errors import NotApplicable
-from ..records.findings import Code, Flawed
-from ..records.raw import first_difference
-from ..records.results import ScoredText
+from ..records.raw import digest, first_difference
+from ..records.results import Parting, RatedText, ScoredText
+from ..workloads import prose
+from ..workloads.divergence import TOP, best, margin, top
+from .passages import MIXED, PROSE
+from .scorer import Ratings, Scorer
 
-RIVALS = 5
-
-
-def _ratings(
-    session: Session, prompt_ids: list[int], token_ids: list[int], top: int
-) -> list[dict[int, float]]:
-    """For each of the tokens: its logprob in that place, and those of the `top` most likely."""
-    if session.engine != "vllm" or not prompt_ids or not token_ids:
-        raise NotApplicable("this server gives no token ids with prompt logprobs")
-    body = {"model": session.model, "prompt": prompt_ids + token_ids, "prompt_logprobs": top}
-    body |= {"max_tokens": 1, "temperature": 0, "cache_salt": secrets.token_hex(12)}
-    answer = session.control.call(f"{session.control.api}/completions", body)
-    try:
-        places = answer["choices"][0]["prompt_logprobs"][len(prompt_ids) :]
-        ratings = [
-            {int(token): float(rating["logprob"]) for token, rating in place.items()} for place in places
-        ]
-        if all(token in rating for token, rating in zip(token_ids, ratings, strict=True)):
-            return ratings
-    except (LookupError, TypeError, ValueError, AttributeError):
-        pass
-    raise Flawed(Code.FAILED_REQUEST, "the server did not return a logprob for each token")
+NEAREST_CAP = 2.0
 
 
-def score(session: Session, prompt_ids: list[int], token_ids: list[int]) -> ScoredText:
-    ratings = _ratings(session, prompt_ids, token_ids, 1)
-    logprobs = [
-        round(max(rating[token], -100.0), 4) for token, rating in zip(token_ids, ratings, strict=True)
-    ]
+def score(scorer: Scorer, prompt_ids: list[int], token_ids: list[int]) -> ScoredText | None:
+    """None where only some places can be rated."""
+    if not prompt_ids or not token_ids:
+        raise NotApplicable("this server gives no token ids")
+    ratings = scorer.rate(prompt_ids, token_ids)
+    if any(token not in ratings.get(place, ()) for place, token in enumerate(token_ids)):
+        return None
+    logprobs = [round(max(ratings[place][token], -100.0), 4) for place, token in enumerate(token_ids)]
     return ScoredText(
-        prompt_ids, token_ids, logprobs, [max(rating, key=rating.__getitem__) for rating in ratings]
+        prompt_ids, token_ids, logprobs, [best(ratings[place]) for place in range(len(token_ids))]
     )
+
+
+def _rated(name: str, ids: list[int], ratings: Ratings) -> RatedText:
+    tops = {place: top(rating) for place, rating in sorted(ratings.items()) if len(rating) >= TOP}
+    logprobs = [round(max(value, -100.0), 4) for rating in tops.values() for value in rating.values()]
+    return RatedText(
+        name, digest(ids), list(tops), [token for rating in tops.values() for token in rating], logprobs
+    )
+
+
+def rate_fixed_texts(session: Session, scorer: Scorer, depth: int) -> tuple[list[RatedText], list[RatedText]]:
+    """Our passages, short and at depth; and the short ones a second time."""
+    rated, again = [], []
+    for text in (PROSE, MIXED):
+        ids = session.tokenize(text)
+        rated.append(_rated("short text", ids, scorer.rate(ids[:1], ids[1:])))
+        again.append(_rated("short text", ids, scorer.rate_in_company(ids[:1], ids[1:])))
+    if depth:
+        # The passage comes twice, so that its second time depends on what lies a whole depth back.
+        passage = session.tokenize(PROSE)
+        filler = session.tokenize(" ".join(prose.words("depth", depth)))
+        context = [*passage[: len(passage) // 2], *filler[1:]][:depth]
+        rated.append(_rated(f"at depth {depth}", context + passage[1:], scorer.rate(context, passage[1:])))
+    return rated, again
 
 
 def parting(
-    session: Session, prompt_ids: list[int], old: list[int], new: list[int], near_tie: float
-) -> tuple[bool, str]:
-    """Whether two greedy texts part at a near tie, and a phrase that says so."""
-    at = first_difference(old, new)
-    if at is None or not session.greedy:
-        return False, "whether that is a near tie is unknown without greedy sampling and token ids"
-    rating = _ratings(session, prompt_ids, old[: at + 1], RIVALS)[-1]
+    scorer: Scorer, prompt_ids: list[int], old: list[int], new: list[int], near_tie: float
+) -> Parting | None:
+    """How two greedy texts part. None if one is only the start of the other."""
+    if (at := first_difference(old, new)) is None or not prompt_ids:
+        return None
+    rating = scorer.rate(prompt_ids + old[:at], [old[at]])[0]
     if new[at] not in rating:
-        return False, f"a real change: the new token is not among the {RIVALS} most likely"
-    gap = max(rating.values()) - min(rating[old[at]], rating[new[at]])
-    return (
-        gap <= near_tie,
-        f"{'a near tie' if gap <= near_tie else 'a real change'}: the tokens are {gap:.2f} nat apart",
-    )
+        rating |= scorer.rate(prompt_ids + old[:at], [new[at]])[0]
+    # A noise of x in the gap between two even tokens is a KL of x squared over 8; this is three such deviations.
+    near = max(near_tie, min(NEAREST_CAP, 3 * sqrt(8 * scorer.floor)))
+    listed = old[at] in rating and new[at] in rating
+    gap = max(margin(old[at], rating), margin(new[at], rating))
+    return Parting(round(gap, 4), near) if listed or gap > near else None

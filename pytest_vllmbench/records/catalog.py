@@ -70,6 +70,13 @@ METRICS = {
     "stable_share": _up("", "Share of prompts whose text was the same on every repeat"),
     "top1_agreement": _up("", "Share of the baseline's positions at which the most likely token is unchanged"),
     "logprob_change": _down("nat", "Mean absolute change in the logprob of the baseline's tokens"),
+    "price_kl": _down("nat", "Mean KL from the baseline's top five logprobs to this server's, over fixed texts, short and at depth", "llama.cpp `Mean KLD`"),
+    "price_kl_tail": _down("nat", "The 99th percentile of that KL over the tokens"),
+    "price_agreement": _up("", "Share of those tokens at which the most likely one is unchanged", "llama.cpp `Same top p`"),
+    "audit_kl": _down("nat", "Mean KL from the logprobs of decoded tokens to those of the server's own prefill, on the worst path; `audit_kl.PATH` for one"),
+    "audit_floor": _down("nat", "Mean KL between two scorings of one text on this server, alone and in a batch"),
+    "audit_surprise": Definition("", "", "`audit_surprise.sampler`: by how many deviations the sampled tokens are likelier than their temperature makes them"),
+    "agent_pass_rate": _up("", "Share of the turns of an agent's session with the right call, and of its cold canary"),
     "boot_s": _down("s", "Launch to the first completion"),
     "load_s": _down("s", "Model loading, from the log", "chat-c1-v1 `weights_load_s`"),
     "compile_s": _down("s", "Sum of torch.compile times, from the log"),
@@ -96,7 +103,7 @@ METRICS = {
 HEADLINE = ("decode_tps", "output_tps", "ttft_ms", "acceptance_length", "goodput_rps")
 STATISTICS = ("p50", "p95", "p99")
 BY_CLASS = ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length")
-RESCORED = ("top1_agreement", "logprob_change")
+RESCORED = ("top1_agreement", "logprob_change", "price_kl", "price_kl_tail", "price_agreement")
 
 
 def definition(name: str) -> Definition | None:
@@ -111,7 +118,11 @@ def lower_is_better(name: str) -> bool:
 
 
 def about_answers(name: str) -> bool:
-    return name in ("recall", "consistency_rate", "stable_share", *RESCORED) or name.endswith("_pass_rate")
+    return (
+        name in ("recall", "consistency_rate", "stable_share", *RESCORED)
+        or name.endswith("_pass_rate")
+        or name.startswith("audit_")
+    )
 
 
 def _slip_for(name: str) -> str | None:
@@ -136,7 +147,9 @@ def check_metric(name: str) -> str:
                 f"{name!r} cannot name a metric; start with a letter, and leave out # [ ] and ::"
             )
         return name
-    has_parts = head in (*BY_CLASS, "acceptance_at") and not re.fullmatch(r"p\d+|sd|mean|median", suffix)
+    has_parts = head in (*BY_CLASS, "acceptance_at", "audit_kl", "audit_surprise") and not re.fullmatch(
+        r"p\d+|sd|mean|median", suffix
+    )
     if suffix not in ("", *STATISTICS) and not has_parts:
         raise ValueError(f"unknown metric '{name}'; the percentiles are {', '.join(STATISTICS)}")
     return name

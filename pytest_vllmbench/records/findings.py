@@ -23,6 +23,8 @@ class Code(Word):
     COLLAPSED = "collapsed"
     DEAD_DRAFTER = "dead_drafter"
     LEAK = "leak"
+    LEAKED_REASONING = "leaked_reasoning"
+    WARM_CACHE = "warm_cache"
     REJECTED_REPLY = "rejected_reply"
     LOG = "log"
     CANNOT_MEASURE = "cannot_measure"
@@ -46,6 +48,7 @@ class Code(Word):
     IDLE_UNKNOWN = "idle_unknown"
     LOW_ACCEPTANCE = "low_acceptance"
     DEAD_POSITIONS = "dead_positions"
+    NOT_COVERED = "not_covered"
     FALLBACK = "fallback"
     MODEL_JUDGED = "model_judged"
     UNCONFIRMED = "unconfirmed"
@@ -61,7 +64,14 @@ class Code(Word):
 
     @property
     def means_wrong_answers(self) -> bool:
-        return self in (Code.COLLAPSED, Code.DEAD_DRAFTER, Code.LEAK, Code.REJECTED_REPLY)
+        return self in (
+            Code.COLLAPSED,
+            Code.DEAD_DRAFTER,
+            Code.LEAK,
+            Code.LEAKED_REASONING,
+            Code.WARM_CACHE,
+            Code.REJECTED_REPLY,
+        )
 
 
 Flaw = tuple[Code, str]  # a finding before the preset has given it a level
@@ -81,9 +91,9 @@ class Finding(Struct, frozen=True):
 class Flawed(InvalidMeasurement):
     """A flaw that ends a measurement at once."""
 
-    def __init__(self, code: Code, detail: str, timed_out: bool = False) -> None:
+    def __init__(self, code: Code, detail: str, timed_out: bool = False, status: int | None = None) -> None:
         super().__init__(f"{code}: {detail}")
-        self.code, self.detail, self.timed_out = code, detail, timed_out
+        self.code, self.detail, self.timed_out, self.status = code, detail, timed_out, status
 
 
 class NothingCached(NotApplicable):

@@ -9,6 +9,10 @@ from msgspec import Struct, field
 
 Engine = Literal["vllm", "llama.cpp", "openai"]
 Message = dict[str, Any]
+Rating = dict[
+    int, float
+]  # the logprobs of the most likely tokens in one place, and of the one that stands there
+PROBE = "probe"  # labels a request that tests the engine, and whose text means nothing
 
 
 def digest(data: object, length: int = 12) -> str:
@@ -92,6 +96,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     tool_calls: list[ToolCall] = []
     token_ids: list[int] = []
     prompt_token_ids: list[int] = []
+    ratings: list[Rating] = []  # for each token, where logprobs were asked for by id
     finish_reason: str | None = None
     status: int | None = None
     retry_after: str | None = None

@@ -11,6 +11,7 @@ from .findings import Code, Finding, Level
 from .verdicts import Cause, Check, Grade, Status, Verdict
 
 FORMAT = 2
+NEED_NO_BASELINE = ("audit", "thinking")  # kinds of measurement that are checked in themselves
 OWN = "own"  # the kind of a measurement that a test recorded itself
 
 Mode = Literal["gate", "update", "extend", "measure", "import"]
@@ -76,6 +77,75 @@ class ScoredText(Struct, frozen=True):
     top_ids: list[int]
 
 
+class RatedText(Struct, frozen=True):
+    """The five likeliest tokens at places of a fixed text. The lists are flat, to stay short in a file."""
+
+    name: str  # texts of one name are priced together
+    digest: str  # of its token ids
+    places: list[int]
+    ids: list[int]
+    logprobs: list[float]
+
+    @property
+    def ratings(self) -> dict[int, dict[int, float]]:
+        pairs, width = (
+            list(zip(self.ids, self.logprobs, strict=True)),
+            len(self.ids) // max(1, len(self.places)),
+        )
+        return {place: dict(pairs[at * width : (at + 1) * width]) for at, place in enumerate(self.places)}
+
+
+class Price(Struct, frozen=True):
+    """How differently another server rates a fixed text."""
+
+    where: str
+    kl: float
+    tail: float
+    agreement: float
+    logprob_change: float  # of the token that the reference thought best
+
+    def __str__(self) -> str:
+        return f"a KL of {self.kl:.2g} ({self.where}; 99th percentile {self.tail:.2g}; top-1 agreement {self.agreement:.1%})"
+
+
+class BadToken(Struct, frozen=True):
+    """A token that the audit objects to, in its context."""
+
+    place: int  # from 1, in the answer
+    before: str
+    token: str
+    after: str
+    wanted: str  # what the reference thought best
+
+
+class PathTry(Struct, frozen=True, omit_defaults=True):
+    """What the audit found on one way through the server, in one try."""
+
+    label: str
+    tokens: int
+    kl: float | None = None
+    tail: float = 0.0
+    floor: float = 0.0  # the KL between two scorings of the same text
+    forbidden: int = 0  # tokens that the server's own logprobs rule out
+    surprise: float = 0.0  # in deviations; see Draws.surprise
+    temperature: tuple[float, float] | None = None  # as asked, and as it seems to be
+    bad_token: BadToken | None = None
+
+
+class Parting(Struct, frozen=True):
+    """Where two greedy texts part: how far the two tokens are from the best one, and what counts as a tie."""
+
+    gap: float
+    near: float
+
+    @property
+    def is_tie(self) -> bool:
+        return self.gap <= self.near
+
+    def __str__(self) -> str:
+        return f"{'a near tie' if self.is_tie else 'a real change'}: the tokens are {self.gap:.2f} nat apart"
+
+
 class Measurement(Struct, frozen=True, omit_defaults=True):
     """One call of `vllm_bench`."""
 
@@ -90,8 +160,12 @@ class Measurement(Struct, frozen=True, omit_defaults=True):
     grades: dict[str, Grade] = field(default_factory=dict, name="cells")
     details: dict[str, str] = {}  # what was asked and said, for each item that went wrong
     outputs: dict[str, Output] = {}
-    partings: dict[str, str] = {}  # by two hashes: whether those texts part at a near tie
+    partings: dict[str, Parting] = {}  # by the hashes of the old and the new text
     scored: list[ScoredText] = []
+    rated: list[RatedText] = []
+    rated_again: list[RatedText] = []  # by the same server, which shows its own noise
+    paths: dict[str, list[PathTry]] = {}  # of the audit; a suspect is tried twice
+    not_covered: dict[str, str] = {}  # paths that could not be tried, and why
     # The rest is a copy of what the decision found, for programs that read the result JSON.
     comparisons: dict[str, Comparison] = {}
     output_changes: list[OutputChange] = []
@@ -180,6 +254,7 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     compared: int = 0  # how many numbers, items or texts were compared
     comparison: Comparison | None = None
     changes: list[OutputChange] = []
+    price: Price | None = None
 
     @property
     def test(self) -> str:
@@ -210,6 +285,10 @@ class Decision(Struct, frozen=True):
     @property
     def wrong_answers(self) -> bool:
         return any(r.status is Status.BROKEN and r.cause is Cause.QUALITY for r in self.rulings)
+
+    @property
+    def price(self) -> Price | None:
+        return max((r.price for r in self.rulings if r.price), key=lambda price: price.kl, default=None)
 
     def that_are(self, status: Status) -> list[Ruling]:
         return [ruling for ruling in self.rulings if ruling.status is status]

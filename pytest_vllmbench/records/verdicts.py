@@ -38,6 +38,8 @@ class Check(Word):
     ITEMS = "items"
     OUTPUTS = "outputs"
     RESCORING = "rescoring"
+    PRICE = "price"
+    AUDIT = "audit"
 
 
 class Cause(Word):

@@ -188,7 +188,21 @@ def remarks(result: PresetResult) -> list[str]:
             lines.append(
                 f"mark: {test}: {unstable} of {len(measurement.outputs)} prompts are not stable within this boot"
             )
-    return [*lines, *(f"note: {note}" for note in result.notes)]
+    return [*trade(result), *lines, *(f"note: {note}" for note in result.notes)]
+
+
+def trade(result: PresetResult) -> list[str]:
+    """Each clear gain in speed, with what it cost."""
+    price, gains = result.decision.price, []
+    for ruling in (
+        r for r in result.rulings if r.check is Check.METRIC and r.metric in ("decode_tps", "output_tps")
+    ):
+        if ruling.comparison and ruling.comparison.low > 0:
+            gains.append((ruling.comparison.change, f"{ruling.metric} in {short(ruling.key)}"))
+    if not gains or result.decision.wrong_answers:
+        return [f"price: {price}"] if price and price.kl else []
+    listed = ", ".join(f"{change:+.0%} {where}" for change, where in sorted(gains, reverse=True)[:MOST_NAMED])
+    return [f"gain: {listed} {f'for {price}' if price else 'at a price that no drift() measured'}"]
 
 
 def doubts(result: PresetResult) -> list[str]:

@@ -33,8 +33,14 @@ def summary(result: PresetResult, verbose: bool) -> list[str]:
     lines += [*_side_tables(result), ""]
     if result.changes:
         lines += ["changed since the baseline:", *(f"  {change}" for change in result.changes)]
-    broken = [f"{'failed' if ruling.key else 'error'}: {ruling}" for ruling in tables.failures(result)]
-    more = [f"and {len(broken) - MOST_FAILURES} more failures"] if len(broken) > MOST_FAILURES else []
+    shown = {case.key for case in result.cases if case.outcome == "failed"}  # pytest has told these in full
+    broken = [
+        line
+        for ruling in tables.failures(result)
+        for line in [f"{'failed' if ruling.key else 'error'}: {ruling}", *(() if ruling.test in shown else ruling.reason.split("
+")[1:])]
+    ]
+    more = [f"and {len(broken) - MOST_FAILURES} more lines; the report has them all"] if len(broken) > MOST_FAILURES else []
     return [
         *lines,
         *tables.remarks(result),

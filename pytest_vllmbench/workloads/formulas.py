@@ -178,3 +178,11 @@ def summarise(value: float, rounds: list[float], samples: Sequence[float]) -> Su
     sd = sqrt(squares / (len(samples) - 1)) if len(samples) > 1 else None
     p50, p95, p99 = (percentile(ordered, share) for share in shares)
     return Summary(value, rounds, sd, p50, p95, p99, 0.0, [_percentile_error(ordered, s) for s in shares])
+
+
+def most_at_once(spans: Sequence[tuple[float, float]]) -> int:
+    current = most = 0
+    for _, step in sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans]):
+        current += step
+        most = max(most, current)
+    return most

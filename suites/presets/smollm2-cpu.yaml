@@ -14,5 +14,5 @@ workload:
   concurrency: [1, 2]
   realistic_tokens: 12
   prompts_per_class: 1
-quality: {output_tokens: 24, repeats: 2, consistency: [batched]}
+quality: {output_tokens: 24, repeats: 2, consistency: [batched], audit: {tokens: 32}}
 expect: {decode_tps: ">= 1", acceptance_rate @ test_acceptance: ">= 0.1"}

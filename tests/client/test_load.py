@@ -14,9 +14,9 @@ from pytest_vllmbench.client import control, load, wire
 from pytest_vllmbench.client.control import Control, retry_wait
 from pytest_vllmbench.client.load import send_batch
 from pytest_vllmbench.client.processes import send_spread
-from pytest_vllmbench.gate.validity import most_at_once
 from pytest_vllmbench.records.raw import Endpoint, Prompt, Request
 from pytest_vllmbench.servers.process import free_port
+from pytest_vllmbench.workloads.formulas import most_at_once
 
 
 def request(text="Hello", tokens=4, at=None):

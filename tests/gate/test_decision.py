@@ -334,7 +334,10 @@ def test_changed_text_under_each_policy():
     )
     assert told(failing) == [f"broken outputs changed [t::outputs stable_share] {diff}"]
     assert (told(warning), warning.verdict) == ([f"held outputs - [t::outputs stable_share] {diff}"], "pass")
-    assert (told(off), held(off)) == (["unchecked gated name other [ ] nothing that these tests measure is gated; see gate.metrics"], [])
+    assert (told(off), held(off)) == (
+        ["unchecked gated name other [ ] nothing that these tests measure is gated; see gate.metrics"],
+        [],
+    )
     for result in (failing, warning):
         (found,) = result.measurements()
         assert [(c.prompt, c.old, c.new) for c in found.output_changes] == [

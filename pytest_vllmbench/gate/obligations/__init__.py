@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from ...presets.expectations import Expectation, parse_expectations
 from ...presets.schema import Preset
+from ...records.results import NEED_NO_BASELINE, Identity
 from ..baseline import Entry
 from ..comparison import is_gated
 from ..evidence import Scope
 from ..reference import Reference
 from .base import Obligation
+from .of_audit import DecodesAsItPrefills
 from .of_preset import LogObeys, NamesMatch, SomeTextIsStable, ThresholdHolds
 from .of_reference import (
     CacheStillHits,
@@ -18,12 +20,11 @@ from .of_reference import (
     ItemsStillRight,
     MeasuredAgain,
     NoWorse,
-    RatedAlike,
     RunsAgain,
-    SameText,
     SomethingIsGated,
 )
 from .of_run import NumbersAreValid, RunWorks, TestsPass
+from .of_texts import RatedAlike, SameText, WithinPrice
 
 __all__ = ["Obligation", "obligations"]
 
@@ -31,6 +32,7 @@ __all__ = ["Obligation", "obligations"]
 def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> list[Obligation]:
     """Each entry of the reference, gated metric, `expect` and `log` rule that is within the scope."""
     found: list[Obligation] = [RunWorks(scope.sharded), TestsPass(), NumbersAreValid(), HasEntry(reference)]
+    found.append(DecodesAsItPrefills(scope, reference))
     found += _of_presets(preset, reference, scope)
     if reference:
         found += (RunsAgain(t, scope.missing[t]) for t in reference.baseline.passed if t in scope.missing)
@@ -38,8 +40,12 @@ def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> li
         for test in tests:
             for key, entry in reference.by_test.get(test, {}).items():
                 found.append(MeasuredAgain(key, scope.missing.get(test)))
-                found += _of_entry(key, entry, reference, scope.presets.get(test, preset))
-        entries = [due for due in found if isinstance(due, MeasuredAgain)]
+                found += _of_entry(
+                    key, entry, reference, scope.presets.get(test, preset), scope.identities.get(test, {})
+                )
+        entries = [reference.baseline.entries[due.key] for due in found if isinstance(due, MeasuredAgain)]
+        if any(entry.kind in NEED_NO_BASELINE for entry in entries):  # these gate by themselves
+            return found
         if entries and not scope.sharded and not any(isinstance(due, Compared) for due in found):
             found.append(SomethingIsGated())
     return found
@@ -68,7 +74,9 @@ def _of_presets(preset: Preset, reference: Reference | None, scope: Scope) -> It
     yield from log_rules
 
 
-def _of_entry(key: str, entry: Entry, reference: Reference, preset: Preset) -> Iterator[Obligation]:
+def _of_entry(
+    key: str, entry: Entry, reference: Reference, preset: Preset, identity: Identity
+) -> Iterator[Obligation]:
     gate, subject = preset.gate, (key, entry, reference, preset)
     if entry.grades:  # the pass rate is judged through the items
         yield ItemsStillRight(*subject)
@@ -79,6 +87,8 @@ def _of_entry(key: str, entry: Entry, reference: Reference, preset: Preset) -> I
     if min(map(min, entry.metrics.get("cache_hit_rate", [[0]]))) > 0:
         yield CacheStillHits(*subject)
     if entry.outputs and gate.outputs != "off":
-        yield SameText(*subject)
+        yield SameText(*subject, identity)
     if entry.scored:
         yield RatedAlike(*subject)
+    if entry.kind == "drift":
+        yield WithinPrice(*subject)

@@ -1,14 +1,12 @@
 """What a reference asks for: that each entry is measured again, and is no worse."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...presets.schema import Preset
-from ...records.results import OWN, Measurement, Ruling, owner_of
+from ...records.results import NEED_NO_BASELINE, OWN, Measurement, Ruling, owner_of
 from ...records.verdicts import Cause, Check, Grade, Verdict
-from ...workloads.formulas import rescoring_figures
-from .. import outputs, rule
+from .. import rule
 from ..baseline import Entry
 from ..comparison import compare
 from ..evidence import Evidence
@@ -32,7 +30,9 @@ class HasEntry(Obligation):
                 continue
             if self.reference and (obstacle := self.reference.obstacle(measurement)):
                 yield self.broken(Cause.BASELINE, f"not compared: {obstacle}", key)
-            elif not (self.reference and self.reference.entry_for(measurement)):
+            elif measurement.kind not in NEED_NO_BASELINE and not (
+                self.reference and self.reference.entry_for(measurement)
+            ):
                 yield self.unchecked("no baseline", key)
 
 
@@ -91,13 +91,16 @@ class Compared(Obligation):
     reference: Reference
     preset: Preset
 
+    def valid(self, evidence: Evidence) -> list[Measurement]:
+        found = evidence.measurements.get(self.key)
+        return [found] if found and not found.void and self.reference.entry_for(found) else []
+
     def rule(self, evidence: Evidence) -> Iterator[Ruling]:
-        measurement = evidence.measurements.get(self.key)
-        if measurement and not measurement.void and self.reference.entry_for(measurement):
+        for measurement in self.valid(evidence):
             yield from self.against(measurement)
 
-    @abstractmethod
-    def against(self, measurement: Measurement) -> Iterator[Ruling]: ...
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -193,46 +196,3 @@ class ItemsStillRight(Compared):
             return self.unsure(moved, self.key, metric, compared=flips.total, comparison=found)
         reason = "\n  ".join([f"regression: {moved}", *lost[:SHOWN_ITEMS]])
         return self.broken(cause, reason, self.key, metric, compared=flips.total, comparison=found)
-
-
-class SameText(Compared):
-    """Each answer that was always the same still is."""
-
-    check = Check.OUTPUTS
-
-    def against(self, measurement: Measurement) -> Iterator[Ruling]:
-        old, new, key, metric = self.entry.outputs, measurement.outputs, self.key, "stable_share"
-        gated, changes = outputs.gated(old, new), outputs.changes(old, new, measurement.partings)
-        reason = "\n".join(f"the output changed for {c.prompt[:60]!r}: {c.where}" for c in changes)
-        if self.preset.gate.outputs == "warn":
-            yield self.held(key, metric, reason, compared=len(gated), changes=changes)
-        elif changes:
-            yield self.broken(Cause.CHANGED, reason, key, metric, compared=len(gated), changes=changes)
-        elif not gated:
-            yield self.broken(Cause.BASELINE, outputs.never_stable(len(new)), key, metric)
-        elif wavering := sum(not output.unstable for output in old.values()) - len(gated):
-            reason = f"{wavering} answer(s) that were stable now differ between repeats"
-            yield self.unsure(reason, key, metric, compared=len(gated))
-        else:
-            yield self.held(key, metric, compared=len(gated))
-
-
-class RatedAlike(Compared):
-    """The server rates the reference's tokens as the reference did: the drift score."""
-
-    check = Check.RESCORING
-
-    def against(self, measurement: Measurement) -> Iterator[Ruling]:
-        quality, count = self.preset.quality, len(self.entry.scored)
-        if not (figures := rescoring_figures(self.entry.scored, measurement.scored)):
-            yield self.unchecked("the two runs did not score the same text", self.key)
-            return
-        for metric, limit, side, setting in (
-            ("top1_agreement", quality.min_agreement, "under", "min_agreement"),
-            ("logprob_change", quality.max_logprob_change, "over", "max_logprob_change"),
-        ):
-            if figures[metric] < limit if side == "under" else figures[metric] > limit:
-                reason = f"drift: {metric} is {figures[metric]:.3f}, {side} quality.{setting} ({limit})"
-                yield self.broken(Cause.QUALITY, reason, self.key, metric, compared=count)
-            else:
-                yield self.held(self.key, metric, compared=count)

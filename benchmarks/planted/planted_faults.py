@@ -1,0 +1,118 @@
+"""A vLLM plugin that plants faults in its CPU build, for testing the audit. It needs eager mode and one process.
+
+The file that PLANTED_FAULT names holds the fault's name. It is read for each request, so one boot serves them all.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+LONGEST_STEP = 4  # a token and three drafts; a longer query is a prefill
+DEEP = 1200
+LATE = 80
+CROWD = 6
+
+
+class State:
+    """What the wrapped functions share."""
+
+    fault = ""
+    requests = 0
+    hit_blocks: frozenset[int] = frozenset()
+
+
+def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    def install(wrapper: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+    return install
+
+
+def decoding() -> tuple[Any, Any, int]:
+    """For each token of the step, whether it is decoded and how long its sequence is; and how many sequences decode."""
+    from vllm.forward_context import get_forward_context
+
+    batch = next(iter(get_forward_context().attn_metadata.values()))
+    lengths = batch.query_start_loc.diff()
+    decodes = (lengths <= LONGEST_STEP) & (batch.seq_lens > lengths)
+    return decodes.repeat_interleave(lengths), batch.seq_lens.repeat_interleave(lengths), int(decodes.sum())
+
+
+def rounded(values: Any, bits: int, group: int = 64) -> Any:
+    groups = values.reshape(-1, group)
+    step = groups.abs().amax(-1, keepdim=True).clamp(min=1e-9) / (2 ** (bits - 1) - 1)
+    return ((groups / step).round() * step).reshape(values.shape)
+
+
+def attend(layer: Any, positions: Any, hidden_states: Any) -> Any:
+    fault = "lost_writes" if State.fault == "late" and State.requests > LATE else State.fault
+    decoded, depths, crowd = decoding()
+    query, key, value = layer.qkv_proj(hidden_states)[0].split(
+        [layer.q_size, layer.kv_size, layer.kv_size], dim=-1
+    )
+    shift = 3 * decoded if fault == "shifted_positions" else 0
+    query, key = layer.rotary_emb(positions + shift, query, key)
+    if fault == "lost_writes":
+        value[decoded & (positions % 16 == 0)] = 0
+    elif fault == "kv_4_bit" or fault == "kv_8_bit":
+        bits = int(fault[3])
+        key[decoded], value[decoded] = rounded(key[decoded], bits), rounded(value[decoded], bits)
+    elif fault == "deep":
+        value[decoded & (depths > DEEP)] *= 0.5
+    elif fault == "batch_leak" and crowd >= CROWD:
+        value[decoded] = 0.8 * value[decoded] + 0.2 * value[decoded].roll(LONGEST_STEP, 0)
+    elif fault == "one_row" and crowd >= CROWD:
+        value[int(decoded.nonzero()[-1])] = value[int(decoded.nonzero()[0])]
+    elif fault == "mixed_batch" and len(positions) > 256:
+        value[decoded] = 0
+    return layer.o_proj(layer.attn(query, key, value))[0]
+
+
+def register() -> None:
+    from vllm.model_executor.models.llama import LlamaAttention
+    from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
+    from vllm.v1.core.kv_cache_manager import KVCacheManager
+    from vllm.v1.core.sched.scheduler import Scheduler
+    from vllm.v1.sample import rejection_sampler
+
+    @wrap(Scheduler, "add_request")
+    def count(original: Any, scheduler: Any, request: Any) -> Any:
+        fault, sampling = Path(os.environ["PLANTED_FAULT"]).read_text().strip(), request.sampling_params
+        State.fault, State.requests = fault, State.requests + 1 if fault == State.fault else 1
+        if fault == "hot" or fault == "cool":
+            sampling.temperature *= 1.4 if fault == "hot" else 0.7
+        elif fault == "no_top_k":
+            sampling.top_k = 0
+        return original(scheduler, request)
+
+    @wrap(LlamaAttention, "forward")
+    def forward(original: Any, layer: Any, positions: Any, hidden_states: Any) -> Any:
+        return (
+            attend(layer, positions, hidden_states)
+            if State.fault
+            else original(layer, positions, hidden_states)
+        )
+
+    @wrap(rejection_sampler, "rejection_sample")
+    def accept(original: Any, drafts: Any, *args: Any, **kwargs: Any) -> Any:
+        if State.fault == "lenient":  # a draft within 2 nats of the best token wins
+            logits = args[4]
+            logits[torch.arange(len(drafts)), drafts.long()] += 2
+        return original(drafts, *args, **kwargs)
+
+    @wrap(KVCacheManager, "get_computed_blocks")
+    def look_up(original: Any, manager: Any, request: Any) -> Any:
+        found = original(manager, request)
+        if State.fault == "cache":
+            State.hit_blocks = frozenset(found[0].get_block_ids()[0][-1:])
+        return found
+
+    @wrap(CPUAttentionBackendImpl, "do_kv_cache_update")
+    def write(original: Any, backend: Any, layer: Any, key: Any, value: Any, cache: Any, slots: Any) -> Any:
+        for block in State.hit_blocks if State.fault == "cache" else ():  # its values are stale
+            cache[block].view(cache.shape[1], 2, -1)[:, 1] = 0
+        return original(backend, layer, key, value, cache, slots)

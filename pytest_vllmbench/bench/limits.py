@@ -1,0 +1,73 @@
+"""How much the deep checks may ask of a server. No check may take down the server that it checks."""
+
+from math import inf
+
+import psutil
+
+from ..files import MIB
+from ..presets.schema import Preset
+from ..quality.paths import Sizes
+from ..quality.scorer import PADDED
+from ..servers.deployment import Deployment
+
+# vLLM sets no memory aside for logprobs. A row of them is a few copies of a large vocabulary in float32.
+MIB_PER_ROW = 3
+ROWS_IF_UNKNOWN = 1024
+ROWS_IF_ATTACHED = PADDED + 64
+DEPTH, DEPTH_IF_ATTACHED = 20_000, 4096
+BATCH_IF_UNKNOWN, BATCH_IF_ATTACHED = 64, 16
+PRICE_DEPTH, PRICE_DEPTH_IF_ATTACHED = 8192, 2048
+
+
+def _flag(deployment: Deployment, name: str) -> int | None:
+    value = deployment.identity.get(f"server.{name}", "")
+    return int(value) if value.isdigit() else None
+
+
+def _rows(deployment: Deployment) -> float:
+    """For how many tokens at once there is room to work out logprobs."""
+    if deployment.preset.launch.url:
+        return ROWS_IF_ATTACHED
+    if deployment.preset.hardware.gpus == 0:
+        return psutil.virtual_memory().available / MIB / MIB_PER_ROW
+    readings = ((sensor.gpu.memory_mib, sensor.read().memory_mib) for sensor in deployment.resources.gpus)
+    free = [total - used for total, used in readings if total and used]
+    return min(free) / MIB_PER_ROW if free else ROWS_IF_UNKNOWN
+
+
+def score_limit(deployment: Deployment, preset: Preset) -> float:
+    """The longest text to send with prompt logprobs. They are worked out for one chunk of it at a time."""
+    if preset.quality.score_limit is not None:
+        return preset.quality.score_limit
+    rows, chunk = _rows(deployment), _flag(deployment, "max-num-batched-tokens")
+    return inf if chunk and chunk <= rows and not preset.launch.url else rows
+
+
+def audit_sizes(deployment: Deployment, preset: Preset) -> Sizes:
+    settings, session, attached = preset.quality.audit, deployment.session, bool(preset.launch.url)
+    scrape = session.scrape()
+    drafted = max(preset.draft_length, sum(name.startswith("accepted_at.") for name in scrape.counters))
+    slots = _flag(deployment, "max-num-seqs") or BATCH_IF_UNKNOWN
+    safe = min(slots, BATCH_IF_ATTACHED if attached else max(2, int(_rows(deployment) / (1 + drafted))))
+    depth = settings.depth or (DEPTH_IF_ATTACHED if attached else DEPTH)
+    block = scrape.cache_config.get("block_size", "")
+    return Sizes(
+        settings.tokens,
+        settings.batch or safe,
+        min(depth, (session.context_limit or depth * 2) - settings.tokens - 2),
+        None
+        if scrape.cache_config.get("enable_prefix_caching") == "False"
+        else int(block)
+        if block.isdigit()
+        else 16,
+    )
+
+
+def price_depth(deployment: Deployment, preset: Preset) -> int:
+    """A power of two, so that most changes of the context limit leave the text as it was."""
+    if preset.quality.drift_depth is not None:
+        return preset.quality.drift_depth
+    depth = PRICE_DEPTH_IF_ATTACHED if preset.launch.url else PRICE_DEPTH
+    while depth >= 512 and depth + 256 > (deployment.session.context_limit or inf):
+        depth //= 2
+    return depth if depth >= 512 else 0

@@ -1,0 +1,176 @@
+"""What a reference asks of texts: that they are the same, or are rated alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ...records.results import Measurement, Output, OutputChange, Ruling, configured
+from ...records.verdicts import Cause, Check
+from ...workloads.divergence import price_between
+from ...workloads.formulas import rescoring_figures
+from .. import outputs, price
+from ..baseline import Entry
+from ..evidence import Evidence
+from .of_reference import Compared
+
+_SHARE = "stable_share"
+
+
+def _lines(changes: list[OutputChange]) -> str:
+    return "\n".join(f"the output changed for {change.prompt[:60]!r}: {change.where}" for change in changes)
+
+
+@dataclass(frozen=True)
+class SameText(Compared):
+    """Each answer that was always the same still is, as far as `gate.outputs` asks."""
+
+    check = Check.OUTPUTS
+    identity: dict[str, str]
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        """Other tests can excuse a change, or stand in. Where they are not at hand, the whole run decides."""
+        for measurement in self.valid(evidence):
+            stable = {
+                name: old
+                for name, old in self.entry.outputs.items()
+                if not old.unstable and name in measurement.outputs
+            }
+            if not stable:
+                yield from self._without_hashes(measurement, evidence)
+            elif (ruling := self._on_hashes(measurement, stable, evidence)) is not None:
+                yield ruling
+
+    def _priced(self, evidence: Evidence) -> list[tuple[Entry, Measurement]]:
+        pairs = (
+            (self.reference.entry_for(m), m)
+            for m in evidence.measurements.values()
+            if m.kind == "drift" and not m.void
+        )
+        return [(entry, found) for entry, found in pairs if entry and price.drift_figures(entry, found)]
+
+    def _has_stand_ins(self, evidence: Evidence) -> bool:
+        return bool(self._priced(evidence)) and any(
+            m.paths and not m.void for m in evidence.measurements.values()
+        )
+
+    def _without_hashes(self, measurement: Measurement, evidence: Evidence) -> Iterator[Ruling]:
+        policy, none = (
+            self.preset.gate.outputs,
+            f"none of the {len(measurement.outputs)} prompts has stable output",
+        )
+        if policy == "fail":
+            yield self.broken(
+                Cause.BASELINE, outputs.never_stable(len(measurement.outputs)), self.key, _SHARE
+            )
+        elif self._has_stand_ins(evidence):
+            yield self.held(self.key, _SHARE, f"{none}, so the audit and the drift score stand in")
+        elif policy == "warn":
+            yield self.held(self.key, _SHARE, f"{none}, so no hash is compared")
+        elif evidence.whole:
+            yield self.unchecked(
+                f"{none}, and the audit and the drift score did not both run", self.key, _SHARE, Cause.OTHER
+            )
+
+    def _on_hashes(
+        self, measurement: Measurement, stable: dict[str, Output], evidence: Evidence
+    ) -> Ruling | None:
+        gate, new, partings = self.preset.gate, measurement.outputs, measurement.partings
+        ties = {name: outputs.parts_at_ties(old, new[name], partings) for name, old in stable.items()}
+        changed = outputs.changed(stable, new)
+        changes = {name: outputs.change(stable[name], new[name], partings) for name in changed}
+        more: dict[str, Any] = {"compared": len(stable), "changes": list(changes.values())}
+        same_setup = configured(self.reference.baseline.stacks.get(self.entry.stack, {})) == configured(
+            self.identity
+        )
+        paid = [pair for pair in self._priced(evidence) if price.is_accepted(*pair, self.preset)]
+        ties_ok = gate.outputs != "fail" and (gate.outputs == "ties-ok" or same_setup or bool(paid))
+        faults = [name for name in changed if not (ties_ok and ties[name])]
+        if gate.outputs == "warn" or (
+            gate.outputs != "fail" and any(price.explains_new_text(*pair) for pair in paid)
+        ):
+            return self.held(self.key, _SHARE, _lines(list(changes.values())), **more)
+        untold = (
+            bool(faults)
+            and gate.outputs == "auto"
+            and same_setup
+            and all(ties[name] is None for name in faults)
+        )
+        if faults and not evidence.whole and gate.outputs != "fail" and (gate.max_kl or untold):
+            return None
+        if untold and self._has_stand_ins(evidence):
+            reason = (
+                f"{len(faults)} answer(s) changed with no change of setup, and a near tie cannot be told here"
+            )
+            return self.unsure(reason, self.key, _SHARE, **more)
+        if faults:
+            return self.broken(
+                Cause.CHANGED, _lines([changes[name] for name in faults]), self.key, _SHARE, **more
+            )
+        if wavering := [
+            n
+            for n in stable
+            if new[n].unstable and n not in changed and not (ties[n] and gate.outputs != "fail")
+        ]:
+            return self.unsure(
+                f"{len(wavering)} answer(s) that were stable now differ between repeats",
+                self.key,
+                _SHARE,
+                **more,
+            )
+        return self.held(
+            self.key, _SHARE, f"{len(changed)} answer(s) changed at a near tie" * bool(changed), **more
+        )
+
+
+class RatedAlike(Compared):
+    """The server rates the reference's own answers as the reference did: the drift score."""
+
+    check = Check.RESCORING
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        quality, count, noise = self.preset.quality, len(self.entry.scored), price.own_noise(self.entry)
+        if not (figures := rescoring_figures(self.entry.scored, measurement.scored)):
+            if not price_between(self.entry.rated, measurement.rated):  # or the fixed texts stand in
+                yield self.unchecked("the two runs did not score the same text", self.key)
+            return
+        least = min(quality.min_agreement, 1 - price.NOISES * (1 - noise.agreement))
+        most = max(quality.max_logprob_change, price.NOISES * noise.logprob_change)
+        for metric, is_past, words in (
+            (
+                "top1_agreement",
+                figures["top1_agreement"] < least,
+                f"under quality.min_agreement ({least:.3g})",
+            ),
+            (
+                "logprob_change",
+                figures["logprob_change"] > most,
+                f"over quality.max_logprob_change ({most:.3g})",
+            ),
+        ):
+            if is_past and not price.is_accepted(self.entry, measurement, self.preset):
+                reason = f"drift: {metric} is {figures[metric]:.3f}, {words}"
+                yield self.broken(Cause.QUALITY, reason, self.key, metric, compared=count)
+            else:
+                yield self.held(self.key, metric, compared=count)
+
+
+class WithinPrice(Compared):
+    """The server rates the fixed texts as the reference did, or within the price that the preset accepts."""
+
+    check = Check.PRICE
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        key, metric, rated = self.key, "price_kl", {text.digest for text in measurement.rated}
+        for name in dict.fromkeys(text.name for text in self.entry.rated if text.digest not in rated):
+            yield self.unchecked(f"the baseline rated a text ({name}) that this run did not", key, metric)
+        if found := price_between(self.entry.rated, measurement.rated):
+            more: dict[str, Any] = {"compared": 1, "price": found}
+            if found.kl <= (limit := price.most_kl(self.entry, self.preset)):
+                yield self.held(key, metric, **more)
+            else:
+                whose = "gate.max_kl" if self.preset.gate.max_kl else "what any healthy change costs"
+                yield self.broken(
+                    Cause.QUALITY, f"drift: {found} is over {whose} ({limit:.2g})", key, metric, **more
+                )
+        elif self.preset.gate.max_kl and not self.entry.rated:
+            yield self.unchecked("gate.max_kl needs ratings that this baseline lacks", key, metric)
