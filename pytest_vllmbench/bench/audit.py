@@ -64,8 +64,10 @@ class AuditBench(BenchBase):
         chosen = self._quality.audit.paths
         if chosen is not None and path not in chosen:
             raise NotApplicable("quality.audit.paths leaves it out")
-        on_cpu = self._preset.hardware.gpus == 0 or "+cpu" in self._deployment.identity.get("version", "")
-        if path == "sampled" and chosen is None and on_cpu and "drafts" in self._session.scrape().counters:
+        scrape, log = self._session.scrape(), self._deployment.connection.read_log()
+        # With no log to tell by, blocks of 128 tokens are the CPU build's default and no GPU's.
+        on_cpu = "device_config=cpu" in log if log else scrape.cache_config.get("block_size") == "128"
+        if path == "sampled" and chosen is None and on_cpu and "drafts" in scrape.counters:
             raise NotApplicable(
                 "vLLM's CPU build can die when it samples under speculation; quality.audit.paths can ask for it"
             )

@@ -185,11 +185,8 @@ class Sweep:
         self.base.price, places = itself, []
         for point in (p for p in self.points if not (p.outcome and p.outcome.verdict in out)):
             # A price within the base's own noise is none.
-            other = (
-                (point.price and max(point.price.kl, 2 * itself.kl if itself else 0))
-                if priced
-                else point.latency_ms
-            )
+            kl = max(point.price.kl, 2 * itself.kl if itself else 0) if point.price else None
+            other = kl if priced else point.latency_ms
             if point.cost is not None and other is not None:
                 places.append((point, (point.cost, other)))
         for point, (cost, other) in places:

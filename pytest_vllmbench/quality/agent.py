@@ -131,10 +131,8 @@ def play(
     # A weak model misses cold as well. One that is right cold, and wrong warm, has a broken cache.
     missed = [name for name, found in graded.items() if found.grade is Grade.MISSED]
     only_warm = [name for name in missed if hits != 0 and ask(*plan[name], None).grade is Grade.OK]
-    canary = cases.ask(session, canary_questions(["copy"])[:1], budget, settings)
-    return graded | {"cold canary": found for found in canary.values()}, list(
-        _flaws(graded, only_warm, hits, session.greedy)
-    )
+    (graded["cold canary"],) = cases.ask(session, canary_questions(["copy"])[:1], budget, settings).values()
+    return graded, list(_flaws(graded, only_warm, hits, session.greedy))
 
 
 def _flaws(

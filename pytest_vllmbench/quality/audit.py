@@ -63,7 +63,7 @@ def rate_all(scorer: Scorer, texts: Sequence[Decoded], careful: bool) -> tuple[l
     A `careful` rating also gives the server's own noise on these very texts.
     """
     found: list[list[Place]] = [[] for _ in texts]
-    waiting, floors = set(range(len(texts))), []
+    waiting, floors = set(range(len(texts))), list[float]()
     for _ in range(MOST_SCORINGS):
         if not waiting:
             break

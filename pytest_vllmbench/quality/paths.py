@@ -22,6 +22,7 @@ from .passages import NEXT_TURN, OPENINGS, QUESTIONS, RETELL
 from .scorer import Scorer
 
 TEMPERATURE = 1.5  # not 1, where a temperature that is ignored or applied twice would not show
+TOP_P = 0.9999  # cuts nothing that could be seen; with top-k alone, vLLM's CPU build dies under speculation
 FIRST_DRAWS = 192
 LOAD = 128  # requests before the last path
 LONGEST_COMPANION = 4096
@@ -68,7 +69,7 @@ class Paths:
     def _decode(
         self, prompts: Sequence[list[int]], tokens: int, at_once: int = 1, **fields: Any
     ) -> list[Decoded]:
-        asked = {"logprobs": TOP} if self._scorer.top else {}
+        asked: dict[str, Any] = {"logprobs": TOP} if self._scorer.top else {}
         replies = self._session.ask(
             [self._session.probe(ids, tokens, **asked | fields) for ids in prompts], at_once
         )
@@ -169,7 +170,7 @@ class Paths:
         if not self._scorer.top:
             raise NotApplicable("it gives no logprobs while it decodes")
         top_k = self._scorer.top * 3 // 5  # fewer than are listed, so that ties at the edge can be seen
-        fields = {"temperature": TEMPERATURE, "top_k": top_k, "logprobs": self._scorer.top}
+        fields = {"temperature": TEMPERATURE, "top_k": top_k, "top_p": TOP_P, "logprobs": self._scorer.top}
         texts = self._decode(prompts, tokens, min(self._sizes.batch, 16), **fields)
         # With a processed `logprobs-mode`, they have the temperature and top-k in them already.
         raw = any(min(rating.values()) > -1000 for text in texts for rating in text.reply.ratings)

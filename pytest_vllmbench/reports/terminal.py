@@ -37,10 +37,16 @@ def summary(result: PresetResult, verbose: bool) -> list[str]:
     broken = [
         line
         for ruling in tables.failures(result)
-        for line in [f"{'failed' if ruling.key else 'error'}: {ruling}", *(() if ruling.test in shown else ruling.reason.split("
-")[1:])]
+        for line in [
+            f"{'failed' if ruling.key else 'error'}: {ruling}",
+            *(() if ruling.test in shown else ruling.reason.split("\n")[1:]),
+        ]
     ]
-    more = [f"and {len(broken) - MOST_FAILURES} more lines; the report has them all"] if len(broken) > MOST_FAILURES else []
+    more = (
+        [f"and {len(broken) - MOST_FAILURES} more lines; the report has them all"]
+        if len(broken) > MOST_FAILURES
+        else []
+    )
     return [
         *lines,
         *tables.remarks(result),
