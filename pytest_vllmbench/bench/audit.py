@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from ..errors import InputError, NotApplicable, suggest
-from ..gate.audit import is_suspect
+from ..gate.audit import fault_of, is_suspect
 from ..gate.obligations.of_audit import limit_for, metric_of
 from ..presets.schema import AuditPath
 from ..quality import agent, cases, thinking
@@ -78,6 +78,8 @@ class AuditBench(BenchBase):
             limit = limit_for(measurement, path, self._references.own, self._quality.audit.max_kl)
             if len(tries) == 1 and is_suspect(tries[0], limit):
                 tries.append(getattr(ways, path)(True))
+            if path == "alone" and fault_of(tries, limit):
+                return  # then the others are wrong as a matter of course
 
     @measuring
     def agent(self) -> Run:

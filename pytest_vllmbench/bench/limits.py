@@ -16,6 +16,7 @@ ROWS_IF_UNKNOWN = 1024
 ROWS_IF_ATTACHED = PADDED + 64
 DEPTH, DEPTH_IF_ATTACHED = 20_000, 4096
 BATCH_IF_UNKNOWN, BATCH_IF_ATTACHED = 64, 16
+LONGEST_COMPANION = 8192
 PRICE_DEPTH, PRICE_DEPTH_IF_ATTACHED = 8192, 2048
 
 
@@ -50,17 +51,14 @@ def audit_sizes(deployment: Deployment, preset: Preset) -> Sizes:
     slots = _flag(deployment, "max-num-seqs") or BATCH_IF_UNKNOWN
     safe = min(slots, BATCH_IF_ATTACHED if attached else max(2, int(_rows(deployment) / (1 + drafted))))
     depth = settings.depth or (DEPTH_IF_ATTACHED if attached else DEPTH)
-    block = scrape.cache_config.get("block_size", "")
-    return Sizes(
-        settings.tokens,
-        settings.batch or safe,
-        min(depth, (session.context_limit or depth * 2) - settings.tokens - 2),
-        None
-        if scrape.cache_config.get("enable_prefix_caching") == "False"
-        else int(block)
-        if block.isdigit()
-        else 16,
+    depth = min(depth, (session.context_limit or depth * 2) - settings.tokens - 2)
+    companion = min(depth, LONGEST_COMPANION, 2 * (_flag(deployment, "max-num-batched-tokens") or 2048))
+    size, cached = (
+        scrape.cache_config.get("block_size", ""),
+        scrape.cache_config.get("enable_prefix_caching") != "False",
     )
+    block = int(size) if size.isdigit() else 16
+    return Sizes(settings.tokens, settings.batch or safe, depth, companion, block if cached else None)
 
 
 def price_depth(deployment: Deployment, preset: Preset) -> int:

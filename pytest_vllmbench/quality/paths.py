@@ -15,17 +15,16 @@ from ..errors import NotApplicable
 from ..records.raw import Prompt
 from ..records.results import PathTry
 from ..workloads import prose
-from ..workloads.divergence import TOP
+from ..workloads.divergence import TOP, spread, top
 from ..workloads.formulas import most_at_once
 from .audit import Decoded, covered, rate_all, summed_up
 from .passages import NEXT_TURN, OPENINGS, QUESTIONS, RETELL
 from .scorer import Scorer
 
-TEMPERATURE = 1.5  # not 1, where a temperature that is ignored or applied twice would not show
+TEMPERATURES = (0.6, 1.5)  # not 1, where a temperature that is ignored or applied twice would not show
 TOP_P = 0.9999  # cuts nothing that could be seen; with top-k alone, vLLM's CPU build dies under speculation
 FIRST_DRAWS = 192
 LOAD = 128  # requests before the last path
-LONGEST_COMPANION = 4096
 LONGEST_CACHED = 17_000
 
 
@@ -36,6 +35,7 @@ class Sizes:
     tokens: int
     batch: int
     depth: int
+    companion: int  # a prompt that takes several steps to prefill
     block: int | None  # of its prefix cache; None where that is off
 
 
@@ -106,7 +106,7 @@ class Paths:
             raise NotApplicable("it serves one request at a time")
         session, prompts = self._session, self._questions[1 : min(3, self._sizes.batch)]
         long, asked = (
-            self._long(min(self._sizes.depth, LONGEST_COMPANION), "beside"),
+            self._long(self._sizes.companion, "beside"),
             self._scorer.top and TOP,
         )
         requests = [
@@ -163,22 +163,26 @@ class Paths:
         )
         return summed_up(self._session, label, [cold, warm, turn], places, self._scorer.floor)
 
-    def _drawn(
-        self, prompts: Sequence[list[int]], tokens: int
-    ) -> tuple[list[Decoded], tuple[float, int], bool]:
-        """Unseeded, as most requests are. Also gives what their logprobs say they were drawn by, and if those are raw."""
+    @property
+    def _top_k(self) -> int:
         if not self._scorer.top:
             raise NotApplicable("it gives no logprobs while it decodes")
-        top_k = self._scorer.top * 3 // 5  # fewer than are listed, so that ties at the edge can be seen
-        fields = {"temperature": TEMPERATURE, "top_k": top_k, "top_p": TOP_P, "logprobs": self._scorer.top}
+        return self._scorer.top * 3 // 5  # fewer than are listed, so that ties at the edge can be seen
+
+    def _drawn(
+        self, prompts: Sequence[list[int]], tokens: int, temperature: float
+    ) -> tuple[list[Decoded], tuple[float, int], bool]:
+        """Unseeded, as most requests are. Also gives what their logprobs say they were drawn by, and if those are raw."""
+        top_k = self._top_k
+        fields = {"temperature": temperature, "top_k": top_k, "top_p": TOP_P, "logprobs": self._scorer.top}
         texts = self._decode(prompts, tokens, min(self._sizes.batch, 16), **fields)
         # With a processed `logprobs-mode`, they have the temperature and top-k in them already.
         raw = any(min(rating.values()) > -1000 for text in texts for rating in text.reply.ratings)
-        return texts, (TEMPERATURE if raw else 1.0, top_k), raw
+        return texts, (temperature if raw else 1.0, top_k), raw
 
     def sampled(self, again: bool) -> PathTry:
         prompts = [self._questions[0], self._questions[0], *self._questions[1:3]] * (4 if again else 1)
-        texts, sampling, raw = self._drawn(prompts, self._sizes.tokens)
+        texts, sampling, raw = self._drawn(prompts, self._sizes.tokens, TEMPERATURES[1])
         places, floor = rate_all(self._scorer, texts[:4], again) if raw else ([], 0.0)
         return summed_up(
             self._session, "when sampled", texts, places, max(floor, self._scorer.floor), sampling
@@ -186,9 +190,16 @@ class Paths:
 
     def sampler(self, again: bool) -> PathTry:
         """Many first tokens: they are cheap, and no draft has a part in them."""
-        texts, sampling, _ = self._drawn(
-            list(islice(cycle(self._openings), FIRST_DRAWS * (4 if again else 1))), 1
+        top_k, asked = (
+            self._top_k,
+            self._decode(self._openings, 1, min(self._sizes.batch, 16), logprobs=self._scorer.top),
         )
+        firsts = [(text.prompt, top(text.reply.ratings[0], top_k)) for text in asked]
+        temperature = max(TEMPERATURES, key=lambda t: max(spread(rating, t) for _, rating in firsts))
+        telling = max(firsts, key=lambda first: spread(first[1], temperature))[0]
+        flattest = min(firsts, key=lambda first: max(first[1].values()))[0]  # here a lost top-k shows most
+        prompts = islice(cycle([telling, telling, telling, flattest]), FIRST_DRAWS * (4 if again else 1))
+        texts, sampling, _ = self._drawn(list(prompts), 1, temperature)
         return summed_up(self._session, "in the sampler", texts, [], 0.0, sampling)
 
     def after(self, again: bool) -> PathTry:

@@ -49,6 +49,13 @@ def kl(seen: Rating, reference: Rating) -> float:
     return max(0.0, sum(p * log(max(p, _LEAST) / max(q, _LEAST)) for p, q in pairs if p > 0))
 
 
+def spread(rating: Rating, temperature: float) -> float:
+    """The variance of a drawn token's logprob. The larger it is, the fewer draws show a wrong temperature."""
+    logprobs = normalised(rating, temperature).values()
+    mean = sum(exp(value) * value for value in logprobs)
+    return sum(exp(value) * (value - mean) ** 2 for value in logprobs)
+
+
 def margin(token: int, rating: Rating) -> float:
     """How far a token is under the best one, or at least is if it is not listed."""
     return max(rating.values()) - rating.get(token, min(rating.values()))
