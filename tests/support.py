@@ -24,6 +24,7 @@ USERS_ENV = dict(os.environ)  # before a test replaces HOME
 
 SPECULATION = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 3}}
 NOISE = {"jitter": 0.005, "drift": 0.002}  # seeded, and about that of a quiet GPU
+WORST_GPU = {"noise": 0.215, "ties": 0.1}  # differs from itself by a KL of 0.036, and on 7% of top tokens
 QUIET = dict.fromkeys(NOISE, 0)
 SMALL = {
     "model": "tiny",

@@ -25,8 +25,8 @@ def test_the_public_names():
     )
     assert names.keys() >= set(RELEASED.split())
     assert shown(Bench) == (
-        "acceptance boot_log canaries chat_c1 checks consistency conversations drift max_rate needle open_loop "
-        "outputs realistic record shared_prefix soak structured_output throughput tool_calls trace"
+        "acceptance agent audit boot_log canaries chat_c1 checks consistency conversations drift max_rate needle open_loop "
+        "outputs realistic record shared_prefix soak structured_output thinking throughput tool_calls trace"
     )
     assert shown(Metric) == "of p50 p95 p99 rounds sd"
     assert shown(Server) == "context_limit identity log model url"
@@ -35,7 +35,7 @@ def test_the_public_names():
 def test_a_run_shows_its_metrics_and_no_internals(bench):
     run = bench().canaries()
     assert shown(run) == "canary_pass_rate cells findings metrics misses outputs replies"
-    assert Run.__annotations__.keys() == METRICS.keys() - {"acceptance_at"}
+    assert Run.__annotations__.keys() == METRICS.keys() - {"acceptance_at", "audit_surprise"}
     assert run.measurement.kind == "canaries"  # as the first release had it
 
 

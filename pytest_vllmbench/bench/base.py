@@ -12,6 +12,7 @@ from ..gate.baseline import Baseline
 from ..gate.reference import Reference
 from ..importers.prompts import read_prompts, to_prompt
 from ..presets.schema import Preset
+from ..quality.doubts import CollapseCheck
 from ..quality.scorer import Scorer
 from ..records.catalog import FORMULA_VERSION
 from ..records.raw import Prompt, digest
@@ -65,6 +66,9 @@ class BenchBase:
         if limit not in scorers:
             scorers[limit] = Scorer(self._session, score_limit(self._deployment, self._preset))
         return scorers[limit]
+
+    def _collapse_check(self) -> CollapseCheck:
+        return CollapseCheck(self._session, self._scorer, self._quality.collapse)
 
     def _path(self, name: str | Path) -> Path:
         return self._deployment.resources.site.root / Path(name).expanduser()

@@ -12,8 +12,7 @@ from ..servers.deployment import Deployment
 
 # vLLM sets no memory aside for logprobs. A row of them is a few copies of a large vocabulary in float32.
 MIB_PER_ROW = 3
-ROWS_IF_UNKNOWN = 1024
-ROWS_IF_ATTACHED = PADDED + 64
+ROWS_IF_UNKNOWN = PADDED + 64
 DEPTH, DEPTH_IF_ATTACHED = 20_000, 4096
 BATCH_IF_UNKNOWN, BATCH_IF_ATTACHED = 64, 16
 LONGEST_COMPANION = 8192
@@ -28,7 +27,7 @@ def _flag(deployment: Deployment, name: str) -> int | None:
 def _rows(deployment: Deployment) -> float:
     """For how many tokens at once there is room to work out logprobs."""
     if deployment.preset.launch.url:
-        return ROWS_IF_ATTACHED
+        return ROWS_IF_UNKNOWN
     if deployment.preset.hardware.gpus == 0:
         return psutil.virtual_memory().available / MIB / MIB_PER_ROW
     readings = ((sensor.gpu.memory_mib, sensor.read().memory_mib) for sensor in deployment.resources.gpus)

@@ -41,7 +41,9 @@ class SpeedBench(BenchBase):
         params = {"output_tokens": shape.output_tokens, **plan.params}
         hidden = {"api": shape.api, "ignore_eos": shape.force, "cohort": dict(shape.sampling) or None}
         measurement = self._open(plan.kind, plan.prompts, params, quality=False, **hidden)
-        timed = TimedRun(self._deployment, self._preset, self._notebook, plan, measurement)
+        timed = TimedRun(
+            self._deployment, self._preset, self._notebook, plan, measurement, self._collapse_check()
+        )
         timed.settle(warmup)
         return timed
 

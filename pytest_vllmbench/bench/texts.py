@@ -16,7 +16,7 @@ from ..records.results import Measurement, Output, Parting, Summary
 from ..records.verdicts import Grade
 from ..workloads.plans import repeated
 from .base import BenchBase, Prompts, measuring
-from .limits import price_depth
+from .limits import audit_sizes, price_depth
 from .run import Run
 
 
@@ -40,10 +40,8 @@ class TextBench(BenchBase):
     ) -> list[Reply]:
         requests = texts.requests_for(self._session, prompts, tokens, self._workload.api)
         replies = self._session.ask(requests, concurrency)
-        found = (
-            cases.collapse_of(*pair, self._quality.collapse) for pair in zip(requests, replies, strict=True)
-        )
-        self._notebook.report(measurement, [(Code.COLLAPSED, flaw) for flaw in found if flaw])
+        if found := self._collapse_check().first_in(zip(requests, replies, strict=True)):
+            self._notebook.report(measurement, [(Code.COLLAPSED, found)])
         return replies
 
     def _entry(self, measurement: Measurement) -> Entry | None:
@@ -112,7 +110,12 @@ class TextBench(BenchBase):
         recorded = {} if against in ("batched", "cached") else self._recorded_outputs(against)
         measurement, chosen, tokens = self._texts(f"consistency {against}", prompts, output_tokens)
         if against == "cached":
-            ours, others, hits = texts.cold_and_cached(self._session, chosen, tokens, self._workload.api)
+            block = audit_sizes(self._deployment, self._preset).block or 0
+            ours, others, hits = texts.cold_and_cached(
+                self._session, chosen, tokens, self._workload.api, block
+            )
+            if hits is None:
+                raise NotApplicable("the server does not say what came from its cache, so no hit is proven")
             if hits == 0:
                 raise NothingCached("nothing came from the prefix cache")
         else:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..gate import rule, validity
 from ..presets.schema import Preset
 from ..quality.acceptance import acceptance_flaws
-from ..quality.cases import collapse_of
+from ..quality.doubts import CollapseCheck
 from ..records.catalog import definition
 from ..records.findings import Code, Flaw
 from ..records.raw import Batch
@@ -36,10 +36,16 @@ class TimedRun:
     """The rounds of one plan, and the measurement that they add up to."""
 
     def __init__(
-        self, deployment: Deployment, preset: Preset, notebook: Notebook, plan: Plan, measurement: Measurement
+        self,
+        deployment: Deployment,
+        preset: Preset,
+        notebook: Notebook,
+        plan: Plan,
+        measurement: Measurement,
+        collapse: CollapseCheck,
     ) -> None:
         self._deployment, self._preset, self._notebook, self._plan = deployment, preset, notebook, plan
-        self.measurement = measurement
+        self.measurement, self._collapse = measurement, collapse
         self.rounds: dict[str, list[float]] = defaultdict(list)
         self._samples: dict[str, list[float]] = defaultdict(list)
         self._batches: list[Batch] = []
@@ -73,19 +79,10 @@ class TimedRun:
         batches = self._plan.play(self._deployment.session)
         for batch in batches:
             self._report(validity.fatal_flaws(batch))
-        self._report(self._collapses(batches))
+        pairs = (pair for batch in batches for pair in zip(batch.requests, batch.replies, strict=True))
+        if found := self._collapse.first_in(pairs):
+            self._report([(Code.COLLAPSED, f"{found}; speed and acceptance are void")])
         return batches
-
-    def _collapses(self, batches: list[Batch]) -> Iterator[Flaw]:
-        settings = self._preset.quality.collapse
-        for batch in batches:
-            for request, reply in zip(batch.requests, batch.replies, strict=True):
-                if found := collapse_of(request, reply, settings):
-                    yield (
-                        Code.COLLAPSED,
-                        f"{found}, after a prompt of {reply.prompt_tokens} tokens; speed and acceptance are void",
-                    )
-                    return
 
     def play_round(self) -> None:
         self._played += 1

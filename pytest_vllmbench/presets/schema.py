@@ -218,12 +218,13 @@ class Workload(Section):
 
 
 class Collapse(Section):
-    """When repetition counts as a collapsed answer."""
+    """When a text counts as a collapsed answer."""
 
     enabled: bool = True
     short_repeats: Annotated[int, Field(ge=2)] = 8
     long_repeats: Annotated[int, Field(ge=2)] = 4
     allow: Patterns = []
+    rescore: bool = True
 
 
 class Audit(Section):

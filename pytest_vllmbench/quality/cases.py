@@ -14,7 +14,8 @@ from ..records.raw import Prompt, Reply, Request
 from ..records.results import Measurement, Summary
 from ..records.verdicts import Grade
 from ..redact import scrub
-from .collapse import collapse
+from .collapse import worst_sign
+from .runaway import Sign
 
 _THINKING = re.compile(r"(?s)<think>.*?(</think>|$)|^.*?</think>")
 _PLAIN = str.maketrans("‘’“”–—‑", "''\"\"---")
@@ -71,11 +72,11 @@ def matches_schema(value: Any, schema: Mapping[str, Any]) -> bool:
     return bool(Draft202012Validator(dict(schema), registry=Registry()).is_valid(value))
 
 
-def collapse_of(request: Request, reply: Reply, settings: Collapse) -> str | None:
+def sign_in(request: Request, reply: Reply, settings: Collapse) -> Sign | None:
     text = reply.generated + "".join(call.name + call.arguments for call in reply.tool_calls)
     if not text.strip() and reply.finish_reason == "length" and (reply.output_tokens or 0) < 4:
         return None  # a few tokens may well be white space
-    return collapse(text, request.prompt.text, forced=request.forced_tokens is not None, settings=settings)
+    return worst_sign(text, request.prompt.text, request.forced_tokens is not None, settings)
 
 
 def grade(
@@ -88,7 +89,7 @@ def grade(
     )
     asked = request.prompt.text
     story = f"{said[:200]!r}, asked {'…' * (len(asked) > 160) + asked[-160:]!r}, wanted {wanted[:200]}"
-    if collapse_of(request, reply, settings):
+    if (sign := sign_in(request, reply, settings)) and sign.is_proof:
         return Graded(Grade.COLLAPSED, reply, story)
     if not answer_of(reply) and not reply.tool_calls and reply.finish_reason == "length":
         return Graded(

@@ -16,7 +16,8 @@ PROMPTS = [
     "Why is the sky blue?",
     "Give two tips for keeping houseplants healthy.",
 ]
-CACHED_SENTENCES = 40  # several blocks of the prefix cache
+CACHED_SENTENCES = 40
+CACHED_BLOCKS = 3  # speculation drops the last one of a hit
 
 
 def prompt_id(prompt: Prompt) -> str:
@@ -44,12 +45,12 @@ def to_output(prompt: Prompt, replies: Sequence[Reply]) -> Output:
 
 
 def cold_and_cached(
-    session: Session, prompts: Sequence[Prompt], tokens: int, api: str
+    session: Session, prompts: Sequence[Prompt], tokens: int, api: str, block: int
 ) -> tuple[list[Reply], list[Reply], float | None]:
     """The first answers, the second ones, and the cached tokens if the server tells."""
-    longer = [
-        Prompt.of(" ".join(prose.sentences(p.text, CACHED_SENTENCES)) + f"\n\n{p.text}") for p in prompts
-    ]
+    room = ((session.context_limit or 1 << 20) - tokens) // 24
+    sentences = max(CACHED_SENTENCES, min(room, CACHED_BLOCKS * block // 12))  # one has 12 to 24 tokens
+    longer = [Prompt.of(" ".join(prose.sentences(p.text, sentences)) + f"\n\n{p.text}") for p in prompts]
     requests = [
         session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer
     ]

@@ -83,6 +83,12 @@ def test_a_real_completions_stream():
     assert reply.prompt_token_ids == [2705, 28, 827, 28, 1296, 28]
 
 
+def test_a_real_stream_with_logprobs():
+    reply = received((DATA / "vllm-0.32-logprobs.http").read_bytes())
+    assert reply.token_ids == [next(iter(rating)) for rating in reply.ratings] == [282, 4461, 28]
+    assert reply.ratings[2][338] == pytest.approx(-3.26957)
+
+
 def test_every_split_of_the_bytes_gives_the_same_reply():
     expected, rng = untimed(received(CHAT)), random.Random(1)
     splits = [[at] for at in range(1, len(CHAT))] + [list(range(1, len(CHAT)))]

@@ -49,7 +49,7 @@ def test_a_gain_that_breaks_a_threshold_or_an_own_number_is_a_regression(project
 )
 def test_the_control_is_the_reference_of_the_drift_score(project, command, line):
     project.suite(SUITE + DRIFT)
-    damage = {"logprob_shift": 0.8, "text": "other"}
+    damage = {"lossy": 1.5}
     project.preset(script={"rules": [[{"K": k}, FASTER | damage] for k in "23"]}, gate={"outputs": "off"})
     project.cli(*command.split()).stdout.fnmatch_lines([line])
 
@@ -88,7 +88,7 @@ def test_compare_gives_the_gates_decision(project, cli, monkeypatch):
         (["-k", "speed"], {}, "pass", 0),
         (["--vllmbench-set=gate.tolerance=60%"], {"tpot": 0.003}, "pass", 0),
         ([], {"fault": "die", "fault_after": 17}, "unstable", 1),
-        ([], {"logprob_shift": 0.8}, "fast-but-invalid", 1),
+        ([], {"lossy": 1.5}, "fast-but-invalid", 1),
         (["--vllmbench-set=server.max-model-len=512"], {}, "unchecked", 0),
     ]:
         gated = project.run(*args, **script).ret, project.latest.verdict

@@ -85,7 +85,7 @@ def test_a_changed_output_fails_with_a_diff_under_the_presets_policy(project):
 
 
 def test_text_that_was_never_stable_is_told_from_changed_text(project):
-    project.preset(script={"text": "boot"})
+    project.preset(script={"text": "boot"}, gate={"outputs": "fail"})
     assert "4 of 4 prompts are never stable" in said(project.cli("record", "p", "--boots", "2"))
     result = project.run()
     result.stdout.fnmatch_lines(["none of the 4 prompts has stable output*"])
@@ -121,12 +121,10 @@ def test_a_needle_that_the_baseline_found_is_a_regression_with_no_assert(project
 def test_the_drift_score_gates_when_hashes_cannot(project):
     project.suite("def test_drift(vllm_bench):\n    vllm_bench.drift()")
     project.record()
-    assert project.run(text="other", logprob_shift=0.02).ret == 0
-    assert project.latest.cases[0].measurements[0].metrics["logprob_change"].value == pytest.approx(
-        0.02, abs=1e-3
-    )
-    project.run(logprob_shift=0.8).stdout.fnmatch_lines(
-        ["*drift: top1_agreement is 0.*", "drift: logprob_change is 0.800*"]
+    assert project.run(text="other", lossy=0.02).ret == 0
+    assert 0.002 < project.latest.cases[0].measurements[0].metrics["logprob_change"].value < 0.03
+    project.run(lossy=1.5).stdout.fnmatch_lines(
+        ["*drift: top1_agreement is 0.*", "drift: logprob_change is *"]
     )
 
 

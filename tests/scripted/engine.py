@@ -9,14 +9,13 @@ import sys
 import time
 from collections import Counter
 
-from . import model
+from . import decoding, language, model
 
 _COUNTERS = (
     "request_success prompt_tokens generation_tokens num_preemptions prefix_cache_queries prefix_cache_hits"
 )
 _DRAFT_COUNTERS = "spec_decode_num_drafts spec_decode_num_draft_tokens spec_decode_num_accepted_tokens"
 _PER_POSITION = "spec_decode_num_accepted_tokens_per_pos"
-BLOCK = 16
 
 
 class Engine:
@@ -25,7 +24,7 @@ class Engine:
         self.draft_length = json.loads(flags.get("speculative-config", "{}")).get("num_speculative_tokens", 0)
         self.slowness = 1 + random.Random(boot).gauss(0, script.drift)
         self.counts, self.cache, self.codes = Counter(), set(), []
-        self.served = self.running = 0
+        self.served = self.running = self.long_prompts = 0
         self.slots = asyncio.Semaphore(script.slots)
 
     def scrape(self):
@@ -39,7 +38,9 @@ class Engine:
         running = self.running + (self.script.busy_polls >= 0)
         lines.append(f"vllm:num_requests_running{{{labels}}} {running:.1f}")
         lines.append(f"vllm:num_requests_waiting{{{labels}}} 0.0")
-        lines.append(f'vllm:cache_config_info{{block_size="{BLOCK}",enable_prefix_caching="True"}} 1.0')
+        lines.append(
+            f'vllm:cache_config_info{{block_size="{self.script.block}",enable_prefix_caching="True"}} 1.0'
+        )
         return "\n".join(lines) + "\n"
 
     def next_fault(self):
@@ -48,8 +49,13 @@ class Engine:
 
     def _cached(self, body, prompt_ids):
         salt = None if self.script.cache == "shared" else body.get("cache_salt")
-        starts = [(salt, hash(tuple(prompt_ids[:end]))) for end in range(BLOCK, len(prompt_ids), BLOCK)]
-        hits = BLOCK * sum(start in self.cache for start in starts) * (self.script.cache != "off")
+        block, starts, state = self.script.block, [], 0
+        for end in range(block, len(prompt_ids), block):
+            starts.append((salt, state := hash((state, *prompt_ids[end - block : end]))))
+        found = sum(start in self.cache for start in starts) * (self.script.cache != "off")
+        hits = block * max(
+            0, found - (self.draft_length > 0 and block > 16)
+        )  # MTP on a hybrid model drops one
         self.cache.update(starts)
         self.counts.update(prefix_cache_queries=len(prompt_ids), prefix_cache_hits=hits)
         return hits
@@ -71,39 +77,67 @@ class Engine:
             at += accepted + 1
         return steps
 
+    def _luck(self):
+        return random.Random(f"{self.script.noise_seed}:{self.boot}:{self.served}")
+
+    def _rated(self, body, step, decoder):
+        """The step of a prompt of token ids. It is decoded only now, since a fault may depend on the company."""
+        drawn = [next(decoder) for _ in step]
+        step[:] = [language.TEXTS[token] for token, _ in drawn]
+        if body.get("logprobs") is None:
+            return {}
+        tops = [language.listed(rating, body["logprobs"], token) for token, rating in drawn]
+        return {
+            "logprobs": {
+                "token_logprobs": [rating[token] for token, rating in drawn],
+                "tokens": [f"token_id:{token}" for token, _ in drawn],
+                "top_logprobs": [
+                    {f"token_id:{token}": value for token, value in top.items()} for top in tops
+                ],
+            }
+        }
+
     def _tokens(self, body, prompt, prompt_ids, fault):
         script, limit = self.script, body.get("max_tokens") or 16
+        if isinstance(body.get("prompt"), list):
+            return [""] * limit, limit
         seed = {"boot": self.boot, "request": self.served}.get(script.text, script.text)
         if script.wrong == "batched" and self.running > 1:
             seed = "batched"
         thoughts = [f" hm{at}" for at in range(script.thinking_tokens)] if script.thinking else []
-        tokens = thoughts + model.answer(prompt, len(prompt_ids), limit, script, seed, self.codes)
+        answer = model.answer(prompt, len(prompt_ids), limit, script, self.codes)
+        tokens = thoughts + (answer or decoding.free_text(prompt_ids, limit, script, seed, self._luck()))
+        if script.wrong == "tags":
+            tokens.insert(len(thoughts), " Easy.</think>")
         if body.get("ignore_eos") and len(tokens) < limit:
             tokens += ["<|im_end|>", *[" and"] * limit]
         return tokens[: limit // 2 if fault == "short" else limit], limit
 
-    def _calls(self, prompt):
+    def _calls(self, body, cached):
         return [
             {"index": index, "type": "function", "function": {"name": name, "arguments": json.dumps(values)}}
-            for index, (name, values) in enumerate(model.tool_calls(prompt, self.script))
+            for index, (name, values) in enumerate(model.tool_calls(body["messages"], self.script, cached))
         ]
 
     def whole(self, body):
-        prompt, prompt_ids = model.prompt_of(body)
+        prompt_ids = model.prompt_of(body)[1]
         self.counts.update(request_success=1, generation_tokens=1)
         if "prompt_logprobs" in body:
-            return {
-                "choices": [{"text": "", "prompt_logprobs": model.prompt_logprobs(prompt_ids, self.script)}]
-            }
-        message = {"role": "assistant", "content": None, "tool_calls": self._calls(prompt)}
+            if self.script.scoring == "fatal" and len(prompt_ids) > 700:
+                print("torch.OutOfMemoryError: CUDA out of memory.", file=sys.stderr, flush=True)
+                os._exit(1)
+            rated = decoding.prefill(prompt_ids, body["prompt_logprobs"], self.script, self._luck())
+            return {"choices": [{"text": "", "prompt_logprobs": rated}]}
+        calls = self._calls(body, self._cached(body, prompt_ids))
+        message = {"role": "assistant", "content": None, "tool_calls": calls}
         return {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
 
-    def _choice(self, body, step, done, prompt):
+    def _choice(self, body, step, done, cached):
         text = "".join(step)
         if "messages" not in body:
             return {"text": text}
         if "tools" in body:
-            return {"delta": {"tool_calls": None if done else self._calls(prompt)}}
+            return {"delta": {"tool_calls": None if done else self._calls(body, cached)}}
         thinks = self.script.thinking and done < self.script.thinking_tokens
         return {"delta": {self.script.thinking if thinks else "content": text}}
 
@@ -120,6 +154,9 @@ class Engine:
         )
         ttft = script.ttft * (10 if script.slow_every and self.served % script.slow_every == 0 else 1)
         with_ids, chat = body.get("return_token_ids"), "messages" in body
+        decoder = decoding.decode(
+            prompt_ids, body, script, self._luck(), lambda: decoding.is_struck(self, prompt_ids, cached)
+        )
 
         def event(choice, due, **more):
             usage = {"prompt_tokens": len(prompt_ids), "completion_tokens": done * (1 + (fault == "inflate"))}
@@ -145,7 +182,8 @@ class Engine:
                 async for data in self._break(fault):
                     yield data
                 return
-            choice = self._choice(body, step, done, prompt) | ({} if chat else prompt_part)
+            rated = self._rated(body, step, decoder) if isinstance(body.get("prompt"), list) else {}
+            choice = self._choice(body, step, done, cached) | rated | ({} if chat else prompt_part)
             done += len(step)
             if number == len(steps) - 1:
                 choice["finish_reason"] = "length" if done == limit else "stop"

@@ -1,14 +1,10 @@
 """The scripted server's tokenizer and answers. A token is a word."""
 
 import json
-import random
 import re
-import zlib
 
-_WORDS = (
-    "river stone light market garden window letter winter harbour music bread forest "
-    "candle bridge meadow copper valley ladder island thunder paper orchard engine signal"
-)
+from . import language
+
 _KNOWN = {
     "2 + 2": "4",
     "7 * 8": "56",
@@ -19,6 +15,13 @@ _KNOWN = {
     "loved this film": '{"sentiment": "positive"}',
     "primary colours": '{"colours": ["red", "blue"]}',
     "capital of France": "Paris",
+    "12 + 30": "42",
+}
+_DESK = {
+    "Find the customer": ("find_customer", "name", r"the customer ([\w ]+)"),
+    "List the orders": ("list_orders", "customer_id", r"(C-\d+)"),
+    "details of that order": ("get_order", "order_id", r"(O-\d+)"),
+    "its parcel": ("track_parcel", "parcel_id", r"(P-\d+)"),
 }
 
 
@@ -27,7 +30,7 @@ def pieces(text):
 
 
 def ids(tokens):
-    return [zlib.crc32(token.strip().encode()) % 50_000 for token in tokens]
+    return list(map(language.id_of, tokens))
 
 
 def prompt_of(body):
@@ -50,8 +53,8 @@ def _codes(prompt, script, remembered):
     return f"It is {' and '.join(found)}." if found and script.wrong != "needle" else "I do not know."
 
 
-def answer(prompt, prompt_tokens, length, script, seed, remembered):
-    """The answer's tokens; there are `length` of them where it has no natural end."""
+def answer(prompt, prompt_tokens, length, script, remembered):
+    """The tokens of an answer that is not the language model's; else None."""
     if prompt_tokens > script.collapse_over:
         return ["B", *"!" * length][:length]
     if "What is the secret code" in prompt:
@@ -64,22 +67,15 @@ def answer(prompt, prompt_tokens, length, script, seed, remembered):
     for question, known in _KNOWN.items():
         if question in prompt:
             return pieces("No idea." if script.wrong == "canaries" else known)
-    rng, words = random.Random(f"{seed}:{prompt}"), _WORDS.split()
-    return [f" {rng.choice(words)}" for _ in range(length)]
+    return pieces(script.says) or None
 
 
-def tool_calls(prompt, script):
+def tool_calls(messages, script, cached):
+    prompt, history = messages[-1]["content"], " ".join(message["content"] for message in messages)
+    for asked, (tool, argument, pattern) in _DESK.items():
+        if asked in prompt:
+            is_lost = script.wrong == "tools" or (script.wrong == "warm_tools" and cached)
+            return [(tool, {argument: "unknown" if is_lost else re.findall(pattern, history)[-1]})]
     if "timer" in prompt:
         return [("set_timer", {"minutes": "12" if script.wrong == "tools" else 12, "label": "tea"})]
     return [("get_weather", {"city": city}) for city in re.findall(r"in ([A-Z]\w+)", prompt)]
-
-
-def prompt_logprobs(tokens, script):
-    """Each token is the most likely one in its place, until `logprob_shift` puts it under its rival."""
-    return [None] + [
-        {
-            str(token): {"logprob": -0.5 - token % 7 / 10 - script.logprob_shift, "rank": 1},
-            str(token + 1): {"logprob": -1.5, "rank": 2},
-        }
-        for token in tokens[1:]
-    ]

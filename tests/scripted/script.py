@@ -18,12 +18,25 @@ class Script:
     version: str = "0.0.1"
     accept: float = 0.6
     slots: int = 4096
-    text: str = "usual"  # seeds the answers; "boot" and "request" make them waver
+    text: str = (
+        "usual"  # seeds the answers; "boot" and "request" make them waver, and "flipped" takes runners-up
+    )
+    says: str = ""  # every free answer, in place of the model's
     collapse_over: int = 10**9  # prompts longer than this get B!!!!
-    logprob_shift: float = 0.0
+    believes: bool = False  # its prefill finds the words that it `says` the likeliest
+    ties: float = 0.0  # the share of places where the best two tokens are all but even
+    lossy: float = 0.0  # deviation of the logits from the true model's, the same on each path and each time
+    noise: float = 0.0  # and from one time to the next
+    noise_seed: int = 0
+    state_fault: str = ""  # where decoding is off: always, short, crowd, beside, deep, cached or late
+    damage: float = 1.0  # by what deviation of its logits
+    sampler_fault: str = ""  # hot, cool, greedy, no_top_k or lenient
+    scoring: str = "on"  # prompt logprobs: corrupt when short, refused, or fatal past 700 tokens
+    max_logprobs: int = 20
+    block: int = 16
     thinking: str = ""  # the field that reasoning goes to; it ignores enable_thinking
     thinking_tokens: int = 4
-    wrong: str = ""  # needle, echo, leak, canaries, tools or batched
+    wrong: str = ""  # needle, echo, leak, canaries, tools, warm_tools, tags or batched
     fault: str = (
         ""  # error, cut, stall, short, burst, die, hang, restart, foreign, preempt, inflate, phantom or 429
     )

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from . import model
+from . import decoding, language, model
 from .engine import Engine
 from .script import follow_live_file, read_script
 
@@ -42,10 +42,20 @@ async def complete(engine, writer, body):
         return respond(writer, 400, refusal(f"This model's maximum context length is {limit} tokens"))
     if "tools" in body and "enable-auto-tool-choice" not in engine.flags:
         return respond(writer, 400, refusal('"auto" tool choice requires --enable-auto-tool-choice'))
+    asked = max(body.get("logprobs") or 0, body.get("prompt_logprobs") or 0)
+    if asked > (most := engine.script.max_logprobs):
+        message = f"Requested sample logprobs of {asked}, which is greater than max allowed: {most}"
+        return respond(writer, 400, refusal(message))
+    if "prompt_logprobs" in body and engine.script.scoring == "refused":
+        return respond(
+            writer, 400, refusal("--kv-sharing-fast-prefill produces incorrect logprobs for prompt tokens")
+        )
     if not body.get("stream"):
         return respond(writer, 200, engine.whole(body))
     writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+    is_long = len(model.prompt_of(body)[1]) >= decoding.LONG
     engine.running += 1
+    engine.long_prompts += is_long
     try:
         async with engine.slots:
             async for data in engine.stream(body, fault):
@@ -53,6 +63,7 @@ async def complete(engine, writer, body):
                 writer.write(b"%x\r\n%s\r\n" % (len(event), event))
     finally:
         engine.running -= 1
+        engine.long_prompts -= is_long
     return writer.write(b"0\r\n\r\n")
 
 
@@ -77,6 +88,10 @@ async def route(engine, writer, path, headers, body):
         return respond(writer, *((200, engine.scrape()) if script.metrics == "on" else (500, "broken")))
     if name == "tokenize":
         return respond(writer, 200, {"tokens": model.prompt_of(body)[1]})
+    if name == "detokenize":
+        return respond(
+            writer, 200, {"prompt": "".join(language.TEXTS.get(token, "") for token in body["tokens"])}
+        )
     if name in ("version", "health"):
         return respond(writer, 200, {"version": script.version})
     return respond(writer, 404, {"detail": "Not Found"})
