@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from forked import run_module
 
 from pytest_vllmbench.presets.flags import as_text, merge
 from pytest_vllmbench.records.store import Store
@@ -118,7 +119,7 @@ class Project:
     def use_exact_clock(self, exact):
         self.exact = exact
         clock = "-p scripted.clock" if exact else ""
-        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -p no:anyio -p no:huggingface_hub {clock}\n"
+        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -W ignore::pytest.PytestAssertRewriteWarning -p no:anyio -p no:huggingface_hub {clock}\n"
         (self.path / "pytest.ini").write_text(pytest_ini)
 
     def suite(self, source, name="test_suite.py"):
@@ -148,7 +149,7 @@ class Project:
         """Runs pytest; keyword arguments change the script for this run."""
         changes = [f"--vllmbench-set=env.{name}={value}" for name, value in script_env(**script).items()]
         named = [f"--preset={name}" for name in presets]
-        return self.pytester.runpytest_subprocess("suites", *named, *changes, *args, timeout=240)
+        return run_module("pytest", "suites", *named, *changes, *args, timeout=240)
 
     def record(self, *args, **more):
         result = self.run("--vllmbench-update", *args, **more)
@@ -164,7 +165,7 @@ class Project:
         return self.pytester.run("sh", "-c", f"PATH={Path(sys.executable).parent}:$PATH; {command}")
 
     def cli(self, *args):
-        return self.pytester.run(sys.executable, "-m", "pytest_vllmbench.cli", *args, timeout=400)
+        return run_module("pytest_vllmbench.cli", *args, timeout=400)
 
     def start(self, module, *args):
         """In the background, with its output in a pipe."""

@@ -49,7 +49,7 @@ class Scale:
         return [self.sign * v / self.unit for v in values] if self.unit else rule.costs(values, self.sign > 0)
 
     def value(self, cost: float) -> float:
-        return self.sign * cost * self.unit if self.unit else exp(self.sign * cost)
+        return self.sign * cost * self.unit + 0.0 if self.unit else exp(self.sign * cost)
 
     def change(self, worse: float) -> float:
         return self.sign * worse if self.unit else expm1(self.sign * worse)

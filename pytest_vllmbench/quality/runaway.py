@@ -15,6 +15,7 @@ from itertools import pairwise
 from .loops import loops
 
 RUN_ON = (300, 700)  # Latin letters' worth of text with no punctuation
+STUTTERS = (4, 10)  # different words or signs, each four times in a row
 SYMBOLS = (250, 500)
 DRIFTING_REPEATS = (8, 20)
 CIRCLE_BYTES, CIRCLE_RATIO = 2000, 0.1
@@ -27,6 +28,7 @@ _NO_WORDS = re.compile(rf"(?:[^\w\n]|_){{{SYMBOLS[0]},}}|\s{{{SYMBOLS[0]},}}")
 _DATA = re.compile(
     r"\W*(?:[A-Za-z0-9+/_-]*\d[A-Za-z0-9+/_-]*|[A-Z]+|[acgtu]+)\W*"
 )  # base64, hex, DNA, proteins
+_STUTTER = re.compile(r"((?<!\S)[^\W\d_]{2,20} |[\U0001f300-\U0001faff])\1{3,}")
 _WIDE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}(?=[\s.,:]|$)|[\u3040-\u9fff]{2}")
 _CODE_OR_TABLE = re.compile(
@@ -87,16 +89,36 @@ def _salad(text: str) -> Iterator[Sign]:
             yield Sign(f"token salad in {len(found)} scripts: {window[:80]!r}", start, is_proof)
 
 
+def _length(stretch: str) -> int:
+    """In Latin letters' worth. Numbers and data have none."""
+    words = stretch.split()
+    if sum(map(str.isdigit, stretch)) > len(stretch) / 5 or (
+        0 < len(words) < 10 and _DATA.fullmatch(words[-1][:400])
+    ):
+        return 0
+    return len(stretch) + 2 * len(_WIDE.findall(stretch))
+
+
 def _run_ons(text: str) -> Iterator[Sign]:
+    """A stray mark may cut one in two, so they add up."""
+    total = 0
     for match in _UNBROKEN.finditer(text):
-        stretch = match[0]
-        length = len(stretch) + 2 * len(_WIDE.findall(stretch))
-        is_words = length >= RUN_ON[0] and sum(map(str.isdigit, stretch)) < len(stretch) / 5
-        if is_words and not _DATA.fullmatch(
-            stretch.split()[-1][:400] if stretch.count(" ") < 9 and stretch.strip() else ""
-        ):
-            reason = f"{len(stretch)} characters with no punctuation: …{stretch[-80:]!r}"
-            yield Sign(reason, match.start(), length >= RUN_ON[1])
+        if (length := _length(match[0])) >= RUN_ON[0]:
+            total += length
+            reason = f"{len(match[0])} characters with no punctuation: …{match[0][-80:]!r}"
+            yield Sign(
+                reason, match.start(), length >= RUN_ON[1] or total >= max(3 * RUN_ON[0], len(text) / 4)
+            )
+
+
+def _stutters(text: str) -> Iterator[Sign]:
+    found = list(_STUTTER.finditer(text))
+    if (count := len({match[1] for match in found})) >= STUTTERS[0]:
+        yield Sign(
+            f"{count} words come again and again: {found[-1][0][:60]!r}",
+            found[0].start(),
+            count >= STUTTERS[1],
+        )
 
 
 def _symbols(text: str) -> Iterator[Sign]:
@@ -117,7 +139,11 @@ def _circles(text: str) -> Iterator[Sign]:
             yield Sign(reason, start + loop.start, loop.repeats >= DRIFTING_REPEATS[1])
     end = masked.encode(errors="replace")[-CIRCLE_BYTES:]
     has_ended = end[-16:] not in end[:-16]
-    if len(end) == CIRCLE_BYTES and not has_ended and len(zlib.compress(end, 9)) < CIRCLE_RATIO * CIRCLE_BYTES:
+    if (
+        len(end) == CIRCLE_BYTES
+        and not has_ended
+        and len(zlib.compress(end, 9)) < CIRCLE_RATIO * CIRCLE_BYTES
+    ):
         is_prose = len(_PLAIN_WORD.findall(end.decode(errors="ignore"))) >= 30
         yield Sign(
             f"it goes round in circles: …{text[-80:]!r}", max(start, len(text) - CIRCLE_BYTES), is_prose
@@ -139,6 +165,7 @@ def signs(text: str, prompt: str) -> Iterator[Sign]:
     for measure, is_asked_for in (
         (_salad, False),
         (_run_ons, _ASKS_FOR_NO_MARKS.search(request)),
+        (_stutters, _ASKS_FOR_A_SERIES.search(request)),
         (_symbols, False),
         (_circles, _ASKS_FOR_A_SERIES.search(request)),
         (_fresh_words, False),

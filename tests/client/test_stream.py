@@ -86,7 +86,7 @@ def test_a_real_completions_stream():
 def test_a_real_stream_with_logprobs():
     reply = received((DATA / "vllm-0.32-logprobs.http").read_bytes())
     assert reply.token_ids == [next(iter(rating)) for rating in reply.ratings] == [282, 4461, 28]
-    assert reply.ratings[2][338] == pytest.approx(-3.26957)
+    assert reply.ratings[2][338] == pytest.approx(-3.269574)
 
 
 def test_every_split_of_the_bytes_gives_the_same_reply():

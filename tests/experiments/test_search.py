@@ -31,7 +31,7 @@ def test_a_killed_sweep_resumes_and_an_invalid_point_never_wins(project, cli):
         [
             "env.K=3 (as it is) *500 * base",
             "env.K=2 *250 * 1  regression *clear loser*",
-            "env.K=4 *625 *10  [*] * win *",
+            "env.K=4 *625 *10 * [*] * win *",
             "env.K=5 * fast-but-invalid *",
             "env.K=6 * unstable *KV cache too small*",
             "win: env.K=4: decode_tps 500 -> 625*",

@@ -11,7 +11,7 @@ from pytest_vllmbench.gate.conclusion import decision_on, while_measuring, while
 from pytest_vllmbench.gate.decision import Policy
 from pytest_vllmbench.presets.schema import Preset
 from pytest_vllmbench.records.findings import Code
-from pytest_vllmbench.records.results import Boot, Machine, Skip, Summary
+from pytest_vllmbench.records.results import Boot, Machine, Parting, Skip, Summary
 from pytest_vllmbench.records.verdicts import Cause, Verdict
 
 FAST, SLOW, DOUBTFUL = (timed(decode_tps=speed, output_tps=90.0) for speed in (100.0, 50.0, 96.5))
@@ -323,11 +323,11 @@ def test_a_large_set_is_judged_by_its_flips():
 def test_changed_text_under_each_policy():
     recorded, now = (
         run(texts("one two three", "b", "c|d")),
-        run(texts("one two nine", "b", "e", partings={"one two three one two nine": "a near tie"})),
+        run(texts("one two nine", "b", "e", partings={"one two three one two nine": Parting(0.1, 0.3)})),
     )
     diff = (
         "the output changed for 'prompt 0': first differs at token 3 (id 5 -> 4), after \"one two\"\n"
-        '  - " three"\n  + " nine"\n  a near tie'
+        '  - " three"\n  + " nine"\n  a near tie: the tokens are 0.10 nat apart'
     )
     failing, warning, off = (
         gated(now, recorded, gate={"outputs": policy}) for policy in ("fail", "warn", "off")
@@ -364,10 +364,10 @@ def test_a_diff_shows_whole_words_where_it_can(old, new, where):
 
 
 def test_text_that_wavers():
-    never = "none of the 1 prompts has stable output, so no hash is gated; set `gate.outputs: off` and rely on the drift score"
+    never = "none of the 1 prompts has stable output, so no hash is gated; set `gate.outputs: auto`, so that the audit and the drift score stand in"
     line = f"broken outputs baseline [t::outputs stable_share] {never}"
-    assert told(gated(run(texts("a")), run(texts("a")), run(texts("b")))) == [line]
-    assert told(gated(run(texts("a|b"))))[1:] == [line]
+    assert told(gated(run(texts("a")), run(texts("a")), run(texts("b")), gate={"outputs": "fail"})) == [line]
+    assert told(gated(run(texts("a|b")), gate={"outputs": "fail"}))[1:] == [line]
     assert told(gated(run(texts("a|b")), gate={"outputs": "warn"}))[1:] == []
     result = gated(run(texts("x|a", "b", "c")), run(texts("a", "b", "c|d")))
     assert told(result) == [

@@ -64,12 +64,13 @@ SALAD = "Theгород 所以 kettleשלום ofمدينة 바다 riverแม่�
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
+        (", ".join(f"{word} " * 4 for word in LIST.split()[:12]), "again and again"),
         (SALAD, "token salad"),
         (LIST, "no punctuation"),
         (TRIES, "with other numbers"),
         ("So" + "(];" * 99 + "^ ~)" * 99, ""),
     ],
-    ids=["salad", "word list", "drifting numbers", "symbols"],
+    ids=["stutter", "salad", "word list", "drifting numbers", "symbols"],
 )
 def test_a_runaway_is_a_collapse_unless_the_prompt_is_like_it(text, reason):
     assert reason in collapse(text, "Solve it.")

@@ -1,0 +1,168 @@
+"""The audit on trial: planted faults and healthy servers on the real vLLM, noise and cost on the scripted one.
+
+usage: audit_trials.py planted|healthy|price [NAME ...] | noise [RUNS] | cost
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import yaml
+
+from pytest_vllmbench.presets.library import Library
+from pytest_vllmbench.records.results import PresetResult
+from pytest_vllmbench.records.store import Store
+from pytest_vllmbench.servers.environment import ensure_environment
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+from support import SPECULATION, WORST_GPU, script_env, write_vllm  # noqa: E402
+
+FAULTS = "lost_writes kv_4_bit shifted_positions lenient batch_leak one_row mixed_batch deep cache hot cool no_top_k late"
+SMALL, SMALL_REVISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+LARGE, LARGE_REVISION = "HuggingFaceTB/SmolLM2-360M-Instruct", "a10cc1512eabd3dde888204e902eca88bddb4951"
+DRAFTER = {"method": "draft_model", "model": SMALL, "revision": SMALL_REVISION}
+DRAFTED = {
+    "revision": LARGE_REVISION,
+    "tokenizer-revision": LARGE_REVISION,
+    "speculative-config": DRAFTER | {"prompt_lookup_max": None, "prompt_lookup_min": None},
+}
+SPECULATING: dict[str, dict[str, Any]] = {
+    "ngram": {"server": {}},
+    "plain": {"server": {"speculative-config": None}},
+    "draft": {"model": LARGE, "server": DRAFTED},
+}
+HEALTHY = {
+    f"{dtype}-{name}": keys | {"server": keys["server"] | {"dtype": dtype}}
+    for dtype in ("float32", "bfloat16")
+    for name, keys in SPECULATING.items()
+}
+DECODE_TPS, PREFILL_TPS = 30, 1500  # the reference server
+
+
+class Trial:
+    """A fresh project with the shipped suites."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.store = Path(folder), Store(Path(folder) / ".vllmbench")
+        self.call("pytest_vllmbench.cli", "init")
+
+    def call(self, module: str, *args: str) -> None:
+        subprocess.run([sys.executable, "-m", module, *args], cwd=self.folder, capture_output=True)
+
+    def run(self, preset: dict[str, Any], *args: str) -> PresetResult:
+        (self.folder / "suites" / "presets" / "trial.yaml").write_text(yaml.safe_dump(preset))
+        self.call("pytest", "suites", "--preset=trial", *args)
+        return self.store.load("latest").presets[0]
+
+    def scripted(self, **script: Any) -> dict[str, Any]:
+        launch = {"command": [str(write_vllm(self.folder / "bin")), "serve"]}
+        server = SPECULATION | {"max-num-seqs": 8, "max-model-len": 32768}
+        return {
+            "model": "tiny",
+            "launch": launch,
+            "server": server,
+            "env": script_env(**script),
+            "hardware": {"gpus": 0},
+        }
+
+
+def show(name: str, result: PresetResult) -> None:
+    wrong = dict.fromkeys(
+        r.metric.partition(".")[2] or r.key for r in result.rulings if r.status != "held" and r.key
+    )
+    audits = [found for found in result.measurements() if found.paths]
+    tries = [found for audit in audits for path in audit.paths.values() for found in path]
+    print(
+        f"{name}: {result.verdict}; not held: {', '.join(wrong) or 'nothing'};",
+        f"worst KL {max((found.kl or 0 for found in tries), default=float('nan')):.2g};",
+        f"floor {max((found.floor for found in tries), default=float('nan')):.2g};",
+        f"{sum(found.forbidden for found in tries)} forbidden;",
+        f"surprise {max((found.surprise for found in tries), key=abs, default=float('nan')):+.1f};",
+        f"not tried: {', '.join(path for audit in audits for path in audit.not_covered) or 'nothing'}",
+        flush=True,
+    )
+    for ruling in result.rulings if result.verdict != "fast-but-invalid" else ():
+        print(f"  {ruling.reason}\n" * bool(ruling.reason), end="")
+
+
+def planted(trial: Trial, *names: str) -> None:
+    for fault in names or FAULTS.split():
+        (trial.folder / "fault").write_text(fault)
+        env = {"PYTHONPATH": str(HERE / "planted"), "PLANTED_FAULT": str(trial.folder / "fault")}
+        show(fault, trial.run({"extends": ["smollm2-cpu"], "env": env}, "-k", "audit"))
+
+
+def healthy(trial: Trial, *names: str) -> None:
+    for name in names or HEALTHY:
+        show(name, trial.run({"extends": ["smollm2-cpu"], **HEALTHY[name]}, "-k", "audit"))
+
+
+def price(trial: Trial) -> None:
+    base = {"extends": ["smollm2-cpu"]}
+    launch = Library(trial.folder / "suites" / "presets").load("smollm2-cpu").launch
+    python = ensure_environment(launch, print) / "bin" / "python"
+    trial.run(base, "-k", "drift", "--vllmbench-update")
+    changes: dict[str, dict[str, Any]] = {"unchanged": {}, "bfloat16": {"server": {"dtype": "bfloat16"}}}
+    for name in ("8-bit", "5-bit", "damaged"):
+        folder = trial.folder / name
+        subprocess.run(
+            [python, HERE / "planted" / "lossy_weights.py", SMALL, SMALL_REVISION, name, folder], check=True
+        )
+        changes[name] = {"model": str(folder), "server": {"revision": None, "tokenizer-revision": None}}
+    for name, keys in changes.items():
+        result = trial.run(base | keys, "-k", "drift")
+        print(name, result.verdict, *(ruling.price for ruling in result.rulings if ruling.price), flush=True)
+
+
+def noise(trial: Trial, runs: str = "1000") -> None:
+    verdicts, floors = Counter[str](), []
+    for seed in range(int(runs)):
+        preset = trial.scripted(exact=True, noise_seed=seed, **WORST_GPU) | {"quality": {"audit": {"depth": 2048}}}
+        verdicts[(result := trial.run(preset, "-k", "test_audit")).verdict] += 1
+        floors.append(next(iter(result.measurements())).metrics["audit_floor"].value)
+        if result.verdict != "pass":
+            show(f"seed {seed}", result)
+    print(dict(verdicts), f"median floor {median(floors):.3f}")
+
+
+def cost(trial: Trial) -> None:
+    """Each stream decodes at the same rate, so a batch of requests takes as long as its longest lane."""
+    for label, quality in (
+        ("with memory to spare", {"score_limit": 1 << 20}),
+        ("with none", {"score_limit": 640}),
+    ):
+        journal = trial.folder / f"{len(label)}.jsonl"
+        trial.run(trial.scripted(journal=str(journal)) | {"quality": quality}, "-k", "audit")
+        bodies = [
+            entry["body"] for entry in map(json.loads, journal.read_text().splitlines()) if "body" in entry
+        ]
+        prefilled = sum(len(body["prompt"]) for body in bodies if "prompt_logprobs" in body)
+        steps: float = sum("prompt_logprobs" in body for body in bodies)
+        batches: list[list[dict[str, Any]]] = []
+        for line in trial.store.requests(trial.store.load("latest").id, "trial"):
+            batches.append([]) if "key" in line else batches[-1].append(line["reply"])
+        for replies in batches:
+            prefilled += sum(reply["prompt_tokens"] - reply.get("cached_tokens", 0) for reply in replies)
+            at_once = max(sum(o["sent"] <= r["sent"] < o["ended"] for o in replies) for r in replies)
+            lengths = [reply["output_tokens"] for reply in replies]
+            steps += max(*lengths, sum(lengths) / min(8, at_once))
+        seconds = prefilled / PREFILL_TPS + steps / DECODE_TPS
+        print(
+            f"{label}: {len(bodies)} requests, {prefilled} tokens of prefill, {steps:.0f} steps: {seconds:.0f} s"
+        )
+
+
+if __name__ == "__main__":
+    trials = {trial.__name__: trial for trial in (planted, healthy, price, noise, cost)}
+    if sys.argv[1:2] not in ([name] for name in trials):
+        sys.exit(__doc__)
+    os.environ.pop("CI", None)
+    with tempfile.TemporaryDirectory() as scratch:
+        trials[sys.argv[1]](Trial(scratch), *sys.argv[2:])
