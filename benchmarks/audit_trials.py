@@ -124,7 +124,9 @@ def price(trial: Trial) -> None:
 def noise(trial: Trial, runs: str = "1000") -> None:
     verdicts, floors = Counter[str](), []
     for seed in range(int(runs)):
-        preset = trial.scripted(exact=True, noise_seed=seed, **WORST_GPU) | {"quality": {"audit": {"depth": 2048}}}
+        preset = trial.scripted(exact=True, noise_seed=seed, **WORST_GPU) | {
+            "quality": {"audit": {"depth": 2048}}
+        }
         verdicts[(result := trial.run(preset, "-k", "test_audit")).verdict] += 1
         floors.append(next(iter(result.measurements())).metrics["audit_floor"].value)
         if result.verdict != "pass":

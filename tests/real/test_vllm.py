@@ -39,7 +39,7 @@ def test_the_shipped_suites_pass_and_their_report_opens(pytester, monkeypatch, c
     store = Store(pytester.path / ".vllmbench")
     run = store.load("latest")
     assert run.presets[0].identity["version"].startswith("0.32.0")
-    assert {"outputs", "needle", "realistic", "acceptance", "throughput"} <= {
+    assert {"audit", "outputs", "needle", "realistic", "acceptance", "throughput"} <= {
         m.kind for m in run.presets[0].trusted()
     }
 
@@ -56,6 +56,25 @@ def test_the_shipped_suites_pass_and_their_report_opens(pytester, monkeypatch, c
     with opened(store.folder / "report.html") as page:
         assert page.locator(".js-plotly-plot").count() >= 7
         assert "tokens in" in page.locator("[data-picker=timelines] pre").inner_text()
+
+
+def test_a_fault_planted_in_its_decode_path_is_caught_with_no_baseline(pytester, monkeypatch, cli):
+    monkeypatch.setenv("HOME", USERS_ENV["HOME"])
+    cli("init")
+    (pytester.path / "fault").write_text("lost_writes")
+    settings = [
+        f"env.PYTHONPATH={ROOT / 'benchmarks' / 'planted'}",
+        f"env.PLANTED_FAULT={pytester.path / 'fault'}",
+        "quality.audit.paths=[alone]",
+    ]
+    changes = [f"--vllmbench-set={setting}" for setting in settings]
+    result = pytester.runpytest_subprocess(
+        "suites/", "--preset=smollm2-cpu", "-k", "test_audit", *changes, timeout=900
+    )
+    result.stdout.fnmatch_lines(
+        ["fast-but-invalid: audit: wrong alone: its KL from*", "  first bad token*>>>*<<<*"]
+    )
+    assert result.ret == 1
 
 
 def test_vllms_own_parser_reads_our_arguments_as_the_files_meant(tmp_path):
