@@ -373,7 +373,7 @@ def test_text_that_wavers():
     assert told(result) == [
         "unsure outputs invalid [t::outputs stable_share] 1 answer(s) that were stable now differ between repeats"
     ]
-    assert next(result.measurements()).compared_cases == 1
+    assert next(result.measurements()).compared_cases == 2
     assert gated(run(texts("x|y", "b")), run(texts("a", "b"))).verdict == "changed-output"
 
 
