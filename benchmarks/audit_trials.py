@@ -1,6 +1,6 @@
 """The audit on trial: planted faults and healthy servers on the real vLLM, noise and cost on the scripted one.
 
-usage: audit_trials.py planted|healthy|price [NAME ...] | noise [RUNS] | cost
+usage: audit_trials.py planted|healthy|price [NAME ...] | noise [RUNS [FIRST_SEED]] | cost
 """
 
 import json
@@ -54,7 +54,10 @@ class Trial:
         self.call("pytest_vllmbench.cli", "init")
 
     def call(self, module: str, *args: str) -> None:
-        subprocess.run([sys.executable, "-m", module, *args], cwd=self.folder, capture_output=True)
+        with (self.folder / "output.txt").open("a") as output:
+            subprocess.run(
+                [sys.executable, "-m", module, *args], cwd=self.folder, stdout=output, stderr=output
+            )
 
     def run(self, preset: dict[str, Any], *args: str) -> PresetResult:
         (self.folder / "suites" / "presets" / "trial.yaml").write_text(yaml.safe_dump(preset))
@@ -121,9 +124,9 @@ def price(trial: Trial) -> None:
         print(name, result.verdict, *(ruling.price for ruling in result.rulings if ruling.price), flush=True)
 
 
-def noise(trial: Trial, runs: str = "1000") -> None:
+def noise(trial: Trial, runs: str = "1000", first_seed: str = "0") -> None:
     verdicts, floors = Counter[str](), []
-    for seed in range(int(runs)):
+    for seed in range(int(first_seed), int(first_seed) + int(runs)):
         preset = trial.scripted(exact=True, noise_seed=seed, **WORST_GPU) | {
             "quality": {"audit": {"depth": 2048}}
         }

@@ -17,25 +17,29 @@ def test_drift(vllm_bench):
     vllm_bench.drift()
 
 
+def test_vectors(vllm_bench):
+    vllm_bench.vectors()
+
+
 @pytest.mark.vllm_cells(length="quality.needle_lengths")
 def test_needle(vllm_bench, vllm_preset, length):
     run = vllm_bench.needle(length)
-    assert run.recall >= vllm_preset.quality.min_recall, run.misses
+    assert run.recall >= vllm_preset.quality.required_recall, run.misses
 
 
 def test_canaries(vllm_bench, vllm_preset):
     run = vllm_bench.canaries()
-    assert run.canary_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
+    assert run.canary_pass_rate >= vllm_preset.quality.required_pass_rate, run.misses
 
 
 def test_tool_calls(vllm_bench, vllm_preset):
     run = vllm_bench.tool_calls()
-    assert run.tool_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
+    assert run.tool_pass_rate >= vllm_preset.quality.required_pass_rate, run.misses
 
 
 def test_agent(vllm_bench, vllm_preset):
     run = vllm_bench.agent()
-    assert run.agent_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
+    assert run.agent_pass_rate >= vllm_preset.quality.required_pass_rate, run.misses
 
 
 def test_thinking(vllm_bench):

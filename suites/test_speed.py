@@ -29,3 +29,8 @@ def test_chat_c1(vllm_bench, cohort):
 @pytest.mark.vllm_cells(file="workload.prompt_files", c="workload.concurrency")
 def test_own_prompts(vllm_bench, file, c):
     vllm_bench.throughput(prompts=file, concurrency=c)
+
+
+@pytest.mark.vllm_cells(c="workload.concurrency")
+def test_pooling(vllm_bench, c):
+    vllm_bench.pooling(concurrency=c)

@@ -7,7 +7,7 @@ def test_audit_after_load(vllm_bench):
 
 def test_agent_after_load(vllm_bench, vllm_preset):
     run = vllm_bench.agent()
-    assert run.agent_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
+    assert run.agent_pass_rate >= vllm_preset.quality.required_pass_rate, run.misses
 
 
 def test_server_log(vllm_bench):

@@ -26,10 +26,10 @@ def test_the_public_names():
     assert names.keys() >= set(RELEASED.split())
     assert shown(Bench) == (
         "acceptance agent audit boot_log canaries chat_c1 checks consistency conversations drift max_rate needle open_loop "
-        "outputs realistic record shared_prefix soak structured_output thinking throughput tool_calls trace"
+        "outputs pooling realistic record shared_prefix soak structured_output thinking throughput tool_calls trace vectors"
     )
     assert shown(Metric) == "of p50 p95 p99 rounds sd"
-    assert shown(Server) == "context_limit identity log model url"
+    assert shown(Server) == "api_key client context_limit identity log model url"
 
 
 def test_a_run_shows_its_metrics_and_no_internals(bench):

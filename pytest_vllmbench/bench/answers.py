@@ -1,24 +1,26 @@
 """The quality checks that a test can ask for."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache
 from os import environ
 from pathlib import Path
 from typing import Any, Literal
 
-from ..client.control import Refused
+from msgspec.structs import replace
+from typing_extensions import Unpack
+
 from ..client.session import Session
-from ..errors import InputError, NotApplicable
+from ..errors import InputError, InvalidMeasurement, NotApplicable
 from ..importers.prompts import to_prompt
 from ..importers.rows import read_rows, spelled
 from ..presets.library import with_variables
-from ..presets.schema import Quality
 from ..quality import canaries, cases, needle
 from ..quality.cases import Graded, Question
-from ..quality.checks import check_question
-from ..quality.tools import CASES, grade_tools
-from ..records.findings import Code, Flawed
+from ..quality.checks import CHECK_KEYS, check_question
+from ..quality.tools import grade_tools, parser_flaws
+from ..records.description import Task
+from ..records.findings import Code, Flaw
 from ..records.raw import Prompt
 from ..records.results import Measurement
 from ..records.verdicts import Grade
@@ -26,22 +28,17 @@ from ..redact import without_home
 from ..servers.connection import Connection
 from ..workloads.plans import repeated
 from ..workloads.realistic import class_prompts
-from .base import BenchBase, measuring
+from ..workloads.toolbox import CASES, PARALLEL
+from .base import BenchBase, Overrides, measuring
 from .run import Run
 
 NEEDLE_BUDGET = 64
 ANSWER_BUDGET = 256
+THINKING_ROOM = 4096
+_FLOOR_OF = {"recall": "min_recall"} | dict.fromkeys(
+    ("canary_pass_rate", "tool_pass_rate", "agent_pass_rate"), "min_pass_rate"
+)
 Length = int | Literal["max"]
-
-
-@contextmanager
-def needing_a_tool_parser(quality: Quality) -> Iterator[None]:
-    try:
-        yield
-    except (Refused, Flawed) as refusal:
-        if "enable-auto-tool-choice" in str(refusal) and not quality.tools:
-            raise NotApplicable("the server runs without --enable-auto-tool-choice") from None
-        raise
 
 
 class QualityBench(BenchBase):
@@ -50,12 +47,41 @@ class QualityBench(BenchBase):
     def _budget(self, default: int) -> int:
         return self._preset.sampling.max_tokens or default
 
-    def _tally(self, measurement: Measurement, metric: str, graded: Mapping[str, Graded]) -> Run:
+    def _with_thoughts(self, budget: int, prompt_tokens: int | None = None) -> int:
+        """The answer's budget, and room to think before it unless the user has set the whole."""
+        if self._preset.sampling.max_tokens or not self._session.thinks:
+            return budget
+        limit = self._session.context_limit or 1 << 20
+        room = limit // 3 if prompt_tokens is None else limit - prompt_tokens
+        return max(budget, min(budget + THINKING_ROOM, room))
+
+    def _require_tools(self) -> None:
+        if self._quality.tools is False:
+            raise NotApplicable("quality.tools is off")
+        if self._session.description.tools:
+            return
+        flags = "it needs --enable-auto-tool-choice, and a --tool-call-parser that fits its model"
+        if self._quality.tools:
+            raise InvalidMeasurement(f"quality.tools is true, and the server makes no tool call; {flags}")
+        self._session.require_chat()
+        raise NotApplicable(f"the server makes no tool call; {flags}")
+
+    def _tally(
+        self, measurement: Measurement, metric: str, graded: Mapping[str, Graded], flaws: Iterable[Flaw] = ()
+    ) -> Run:
+        collapsed = [
+            (Code.COLLAPSED, f"{n}: {g.story}") for n, g in graded.items() if g.grade is Grade.COLLAPSED
+        ]
         cases.tally(measurement, metric, graded)
-        collapsed = [name for name, grade in measurement.grades.items() if grade is Grade.COLLAPSED]
-        self._notebook.report(
-            measurement, [(Code.COLLAPSED, f"{n}: {measurement.details[n]}") for n in collapsed]
-        )
+        self._notebook.report(measurement, [*collapsed, *flaws])
+        missed = [name for name, found in graded.items() if found.grade is Grade.MISSED]
+        floor = _FLOOR_OF.get(metric)
+        if missed and floor and floor not in self._quality.model_fields_set and not self._entry(measurement):
+            measurement.note(
+                Code.MISSES,
+                f"{len(missed)} of {len(graded)} were missed, which may be all that this model can do; "
+                f"quality.{floor} would make that fail. In {missed[0]}: {graded[missed[0]].story}",
+            )
         return Run(measurement, [found.reply for found in graded.values()])
 
     def _ask(self, kind: str, metric: str, questions: Sequence[Question]) -> Run:
@@ -63,9 +89,8 @@ class QualityBench(BenchBase):
         measurement = self._open(kind, prompts, {}, quality=True, budget=budget)
         if judged := sum(question.model_judged for question in questions):
             measurement.note(Code.MODEL_JUDGED, f"{judged} answer(s) were graded by {self._quality.judge}")
-        return self._tally(
-            measurement, metric, cases.ask(self._session, questions, budget, self._quality.collapse)
-        )
+        graded = cases.ask(self._session, questions, self._with_thoughts(budget), self._quality.collapse)
+        return self._tally(measurement, metric, graded)
 
     @measuring
     def needle(
@@ -76,9 +101,11 @@ class QualityBench(BenchBase):
         needles: int | None = None,
         decoys: int | None = None,
         load: int | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Hides codes in prompts of `length` tokens, or "max". With a `load`, that many requests run beside."""
         quality, session, budget = self._quality, self._session, self._budget(NEEDLE_BUDGET)
+        session.require_chat()
         depths = list(quality.needle_depths if depths is None else depths)
         needles, decoys = needles or quality.needles, quality.decoys if decoys is None else decoys
         load = quality.needle_load if load is None else load
@@ -87,7 +114,8 @@ class QualityBench(BenchBase):
         asked = [length] if isinstance(length, (int, str)) else list(length)
         if "max" in asked and session.context_limit is None:
             raise NotApplicable("the server does not report its context limit")
-        lengths = [(session.context_limit or 0) - budget if size == "max" else int(size) for size in asked]
+        longest = (session.context_limit or 0) - self._with_thoughts(budget)
+        lengths = [longest if size == "max" else int(size) for size in asked]
         session.require_room(max(lengths) + budget)
         seed = self._preset.workload.seed
         questions = [
@@ -99,7 +127,12 @@ class QualityBench(BenchBase):
         params = {"lengths": lengths, "depths": depths, "needles": needles, "decoys": decoys, "load": load}
         prompts = [question.prompt for question in questions]
         measurement = self._open("needle", prompts, params, quality=True, budget=budget)
-        graded = cases.ask(session, questions, budget, quality.collapse, repeated(class_prompts(2), load))
+        beside = [
+            session.request(prompt, 4 * budget, force=True) for prompt in repeated(class_prompts(2), load)
+        ]
+        graded = cases.ask(
+            session, questions, self._with_thoughts(budget, max(lengths)), quality.collapse, beside
+        )
         if graded.pop(needle.CONTROL).grade is Grade.OK:
             measurement.note(
                 Code.LEAK, "the control gave a code that its prompt does not hold, so recall proves nothing"
@@ -107,34 +140,39 @@ class QualityBench(BenchBase):
         return self._tally(measurement, "recall", graded)
 
     @measuring
-    def canaries(self, kinds: Sequence[str] | None = None) -> Run:
+    def canaries(self, kinds: Sequence[str] | None = None, **overrides: Unpack[Overrides]) -> Run:
         """Copy a phrase, do arithmetic, fill JSON fields. Gives `canary_pass_rate`."""
         if not (questions := canaries.canary_questions(self._quality.canaries if kinds is None else kinds)):
             raise NotApplicable("no canaries are chosen; the kinds are copy, arithmetic and json")
+        self._session.require_chat()
         return self._ask("canaries", "canary_pass_rate", questions)
 
     @measuring
-    def structured_output(self) -> Run:
+    def structured_output(self, **overrides: Unpack[Overrides]) -> Run:
         """Answers under a JSON Schema. Gives `structured_pass_rate`."""
         if not self._quality.structured:
             raise NotApplicable("quality.structured is off")
+        self._session.require_chat()
         return self._ask("structured", "structured_pass_rate", canaries.structured_questions())
 
     @measuring
-    def tool_calls(self) -> Run:
+    def tool_calls(self, **overrides: Unpack[Overrides]) -> Run:
         """Gives `tool_pass_rate`. Skips where the server has no tool parser, unless `quality.tools` is true."""
-        if self._quality.tools is False:
-            raise NotApplicable("quality.tools is off")
+        self._require_tools()
         budget = self._budget(ANSWER_BUDGET)
         prompts = [Prompt.of(text) for text, _ in CASES.values()]
         measurement = self._open("tools", prompts, {}, quality=True, budget=budget)
-        with needing_a_tool_parser(self._quality):
-            graded = grade_tools(self._session, budget, self._quality.collapse)
-        return self._tally(measurement, "tool_pass_rate", graded)
+        entry = self._entry(measurement)
+        parallel = PARALLEL in entry.grades if entry else self._session.description.parallel_calls
+        graded = grade_tools(self._session, self._with_thoughts(budget), self._quality.collapse, parallel)
+        return self._tally(measurement, "tool_pass_rate", graded, parser_flaws(graded, self._session.greedy))
 
     @measuring
     def checks(
-        self, given: str | Path | Sequence[Mapping[str, Any]], check: Callable[..., object] | None = None
+        self,
+        given: str | Path | Sequence[Mapping[str, Any]],
+        check: Callable[..., object] | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Your own prompts, each with exact, contains, regex, schema, judge or a `check` function.
 
@@ -146,14 +184,18 @@ class QualityBench(BenchBase):
             rows = [(f"checks[{index}]", row) for index, row in enumerate(given)]
         if not rows:
             raise InputError("checks: the list is empty")
+        self._session.require_task(Task.GENERATE)
+        folder = self._path(given).parent if isinstance(given, (str, Path)) else self._path(".")
+        prompts = self._servable([to_prompt(row, where, folder, CHECK_KEYS) for where, row in rows])
         with ExitStack() as cleanup:
             judge, questions = cache(lambda: self._judge(cleanup)), {}
-            for number, (where, row) in enumerate(rows, 1):
+            for number, ((where, row), prompt) in enumerate(zip(rows, prompts, strict=True), 1):
                 fields = {"check": check, **(spelled(row) if isinstance(row, Mapping) else {})}
                 name = without_home(str(fields.get("name") or fields.get("id") or f"check {number}"))
                 if name in questions:
                     raise InputError(f"{where}: name: '{name}' is used twice; rename one")
-                questions[name] = check_question(name, to_prompt(row, where), row, fields, where, judge)
+                prompt = replace(prompt, unused=()) if fields["check"] else prompt  # it may read any key
+                questions[name] = check_question(name, prompt, row, fields, where, judge)
             return self._ask("checks", "check_pass_rate", list(questions.values()))
 
     def _judge(self, cleanup: ExitStack) -> Session:
@@ -163,4 +205,5 @@ class QualityBench(BenchBase):
         connection = Connection(with_variables(preset, environ))
         cleanup.callback(connection.close)
         connection.wait_until_ready(self._deployment.resources.say)
+        connection.describe({}, lambda line: None)
         return connection.session

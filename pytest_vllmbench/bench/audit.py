@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import get_args
 
+from typing_extensions import Unpack
+
 from ..errors import InputError, NotApplicable, suggest
 from ..gate.audit import fault_of, is_suspect
 from ..gate.obligations.of_audit import limit_for, metric_of
 from ..presets.schema import AuditPath
-from ..quality import agent, cases, thinking
+from ..quality import agent, thinking
 from ..quality.paths import Paths
 from ..records.findings import Code
 from ..records.results import Measurement, Summary
-from ..records.verdicts import Grade
-from .answers import ANSWER_BUDGET, needing_a_tool_parser
-from .base import BenchBase, measuring
+from .answers import ANSWER_BUDGET, QualityBench
+from .base import Overrides, measuring
 from .limits import audit_sizes
 from .run import Run
 
@@ -21,11 +22,11 @@ PATHS: tuple[str, ...] = get_args(AuditPath)
 THINKING_BUDGET = 1024
 
 
-class AuditBench(BenchBase):
+class AuditBench(QualityBench):
     """What is left as None comes from the preset's `quality`."""
 
     @measuring
-    def audit(self, paths: Sequence[str] | None = None) -> Run:
+    def audit(self, paths: Sequence[str] | None = None, **overrides: Unpack[Overrides]) -> Run:
         """Scores the server's decoded tokens with its own prefill, on each of the `paths`. Needs no baseline."""
         settings = self._quality.audit
         asked = [paths] if isinstance(paths, str) else list(PATHS if paths is None else paths)
@@ -34,6 +35,8 @@ class AuditBench(BenchBase):
         if not settings.enabled or (settings.paths is not None and not set(asked) & set(settings.paths)):
             raise NotApplicable("quality.audit turns this off")
         measurement = self._open("audit", [], {}, quality=True)
+        if overrides.get("sampling") or overrides.get("extra_body"):
+            measurement.note(Code.NOT_SENT, "the audit sets its own sampling, so only `model` is used")
         floor, ways = (
             self._scorer.floor,
             Paths(self._session, self._scorer, audit_sizes(self._deployment, self._preset)),
@@ -82,24 +85,18 @@ class AuditBench(BenchBase):
                 return  # then the others are wrong as a matter of course
 
     @measuring
-    def agent(self) -> Run:
+    def agent(self, **overrides: Unpack[Overrides]) -> Run:
         """A session with a dozen tools on a warm cache, then a cold canary. Gives `agent_pass_rate`."""
-        if self._quality.tools is False or not self._quality.agent:
-            raise NotApplicable(f"quality.{'tools' if self._quality.agent else 'agent'} is off")
-        budget = self._preset.sampling.max_tokens or ANSWER_BUDGET
+        if not self._quality.agent:
+            raise NotApplicable("quality.agent is off")
+        self._require_tools()
+        budget, session = self._budget(ANSWER_BUDGET), self._session
         measurement = self._open("agent", agent.prompts(), {}, quality=True, budget=budget)
-        block = audit_sizes(self._deployment, self._preset).block
-        with needing_a_tool_parser(self._quality):
-            graded, flaws = agent.play(self._session, budget, self._quality.collapse, block)
-        cases.tally(measurement, "agent_pass_rate", graded)
-        collapsed = [
-            (Code.COLLAPSED, f"{n}: {g.story}") for n, g in graded.items() if g.grade is Grade.COLLAPSED
-        ]
-        self._notebook.report(measurement, [*collapsed, *flaws])
-        return Run(measurement, [found.reply for found in graded.values()])
+        graded, flaws = agent.play(session, self._with_thoughts(budget), self._quality.collapse)
+        return self._tally(measurement, "agent_pass_rate", graded, flaws)
 
     @measuring
-    def thinking(self) -> Run:
+    def thinking(self, **overrides: Unpack[Overrides]) -> Run:
         """One request with thinking on, whose content must hold no tag. Skips where no reasoning parser is set."""
         identity = self._deployment.identity
         has_parser = any(key.replace("_", "-").endswith("reasoning-parser") for key in identity)

@@ -1,30 +1,38 @@
 """What all the calls of the bench share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar
 from weakref import WeakKeyDictionary
 
-from ..errors import InputError
-from ..gate.baseline import Baseline
+from msgspec import structs
+
+from ..errors import InputError, suggest
+from ..gate.baseline import Baseline, Entry
 from ..gate.reference import Reference
 from ..importers.prompts import read_prompts, to_prompt
+from ..presets.changes import plain
+from ..presets.flags import merge
+from ..presets.layer import validate
 from ..presets.schema import Preset
 from ..quality.doubts import CollapseCheck
 from ..quality.scorer import Scorer
 from ..records.catalog import FORMULA_VERSION
+from ..records.findings import Code, Flawed
 from ..records.raw import Prompt, digest
 from ..records.results import Measurement
 from ..redact import scrub_data
 from ..servers.deployment import Deployment
+from ..servers.describe import greeting
 from .limits import score_limit
 from .notebook import Notebook
 from .run import Run
 
 Prompts = Sequence[Any] | str | Path
-_SCORERS: WeakKeyDictionary[Deployment, dict[int | None, Scorer]] = WeakKeyDictionary()
+_SCORERS: WeakKeyDictionary[Deployment, dict[tuple[str, int | None], Scorer]] = WeakKeyDictionary()
 B = TypeVar("B", bound="BenchBase")
 P = ParamSpec("P")
 
@@ -39,11 +47,30 @@ class References:
     baselines: Mapping[str, Baseline] = field(default_factory=dict)  # and theirs, on this machine
 
 
+class Overrides(TypedDict, total=False):
+    """What any call may change about its requests."""
+
+    sampling: Mapping[str, Any] | None  # keys of the preset's `sampling`
+    model: str | None  # another one that the server has, such as a LoRA
+    extra_body: Mapping[str, Any] | None
+
+
 def measuring(method: Callable[Concatenate[B, P], Run]) -> Callable[Concatenate[B, P], Run]:
+    """Writes the call down, and applies its `Overrides` while it lasts."""
+    known = [*signature(method).parameters, *Overrides.__annotations__]
+
     @wraps(method)
     def call(self: B, /, *args: P.args, **kwargs: P.kwargs) -> Run:
-        with self._notebook.call():
-            return method(self, *args, **kwargs)
+        for name in kwargs.keys() - set(known):
+            raise TypeError(f"{method.__name__}() takes no argument '{name}'; {suggest(name, known[1:])}")
+        overrides: Any = {name: kwargs[name] for name in Overrides.__annotations__ if name in kwargs}
+        usual = self._session, self._preset
+        try:
+            with self._notebook.call():
+                self._override(method.__name__, overrides)
+                return method(self, *args, **kwargs)
+        finally:
+            self._session, self._preset = usual
 
     return call
 
@@ -59,13 +86,49 @@ class BenchBase:
         self._workload, self._quality = preset.workload, preset.quality
         self._session.on_batch = notebook.keep
 
+    def _override(self, call: str, overrides: Overrides) -> None:
+        sampling, model, extra = (overrides.get(name) for name in Overrides.__annotations__)
+        if not isinstance(model or "", str) or not all(
+            isinstance(v or {}, Mapping) for v in (sampling, extra)
+        ):
+            raise InputError(f"{call}: `model` takes a name, and `sampling` and `extra_body` take a dict")
+        if sampling or extra:
+            given: Any = {"sampling": sampling or {}, "client": {"extra_body": extra or {}}}
+            preset = self._preset = validate(Preset, merge(self._preset.stated, plain(given)), call)
+            self._session = replace(
+                self._session,
+                sampling=preset.sampling.fields,
+                thinking=preset.sampling.switch,
+                extra_body=merge(self._session.extra_body, plain(given["client"]["extra_body"])),
+            )
+        if model:
+            if not self._serves(str(model)):
+                served = [card["id"] for card in self._session.control.models()]
+                raise InputError(f"{call}: model: the server has no '{model}'; {suggest(str(model), served)}")
+            self._session = replace(self._session, model=str(model))
+
+    def _serves(self, model: str) -> bool:
+        """A resolver may load a LoRA that the server does not list yet, so the server is asked."""
+        session = replace(self._session, model=model, on_batch=lambda batch: None)
+        try:
+            if all(card["id"] != model for card in session.control.models()):
+                session.ask([greeting(session, self._workload.api)])
+        except Flawed as error:
+            return error.status != 404
+        return True
+
     @property
     def _scorer(self) -> Scorer:
-        """One for each boot, since it first has to find out how far it can be trusted."""
-        scorers, limit = _SCORERS.setdefault(self._deployment, {}), self._quality.score_limit
-        if limit not in scorers:
-            scorers[limit] = Scorer(self._session, score_limit(self._deployment, self._preset))
-        return scorers[limit]
+        """One for each boot and model, since it first has to find out how far it can be trusted."""
+        scorers = _SCORERS.setdefault(self._deployment, {})
+        if (key := (self._session.model, self._quality.score_limit)) not in scorers:
+            usual = self._deployment.session  # each test gives this one its own notebook
+            session = replace(self._session, on_batch=lambda batch: usual.on_batch(batch))
+            scorers[key] = Scorer(session, score_limit(self._deployment, self._preset))
+        return scorers[key]
+
+    def _entry(self, measurement: Measurement) -> Entry | None:
+        return self._references.own.entry_for(measurement) if self._references.own else None
 
     def _collapse_check(self) -> CollapseCheck:
         return CollapseCheck(self._session, self._scorer, self._quality.collapse)
@@ -76,19 +139,41 @@ class BenchBase:
     def _prompts(self, given: Prompts) -> list[Prompt]:
         """A list of prompts in any known shape, or the path of a file of them."""
         if isinstance(given, (str, Path)):
-            return read_prompts(self._path(given))
+            return self._servable(read_prompts(self._path(given)))
         if not given:
             raise InputError("prompts: the list is empty")
-        return [to_prompt(item, f"prompts[{index}]") for index, item in enumerate(given)]
+        return self._servable(
+            [to_prompt(row, f"prompts[{at}]", self._path(".")) for at, row in enumerate(given)]
+        )
+
+    def _servable(self, prompts: list[Prompt]) -> list[Prompt]:
+        """Many a log names the model that it was taken from. Where this server has none such, its own stands in."""
+        absent = {
+            name for name in {p.fields.get("model") for p in prompts} if name and not self._serves(name)
+        }
+        return [
+            structs.replace(
+                prompt,
+                fields={name: value for name, value in prompt.fields.items() if name != "model"},
+                unused=(*prompt.unused, f"model {prompt.fields['model']!r}, which the server does not have"),
+            )
+            if prompt.fields.get("model") in absent
+            else prompt
+            for prompt in prompts
+        ]
 
     def _open(
         self, kind: str, prompts: Sequence[Prompt], params: Mapping[str, Any], *, quality: bool, **hidden: Any
     ) -> Measurement:
         """`hidden` is part of the workload too, and is not shown in reports."""
         session, workload = self._session, {"formulas": FORMULA_VERSION, "kind": kind, **params}
+        if session.model != self._deployment.session.model:
+            workload["model"] = scrub_data(session.model)
         if prompts:
             workload |= {
-                "prompts": digest([[prompt.messages, prompt.output_tokens, prompt.at] for prompt in prompts]),
+                "prompts": digest(
+                    [[p.messages, p.output_tokens, p.at, *filter(None, [p.fields])] for p in prompts]
+                ),
                 "sampling": session.sampling,
                 "thinking": session.thinking,
                 "extra_body": scrub_data(session.extra_body) or None,
@@ -97,10 +182,15 @@ class BenchBase:
                 **hidden,
             }
         self._notebook.phase = kind
-        return self._notebook.open(
+        measurement = self._notebook.open(
             kind,
             quality=quality,
             synthetic=bool(prompts) and prompts[0].tokens is not None,
             params=dict(params),
             workload={name: value for name, value in workload.items() if value is not None},
         )
+        if unused := list(dict.fromkeys(key for prompt in prompts for key in prompt.unused)):
+            measurement.note(
+                Code.NOT_SENT, f"the prompts' rows have keys that are not sent: {', '.join(unused[:20])}"
+            )
+        return measurement

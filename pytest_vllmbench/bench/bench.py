@@ -5,16 +5,15 @@ from ..gate.obligations.of_preset import log_problem
 from ..records.findings import Code
 from ..records.results import Summary
 from ..servers import bootlog
-from .answers import QualityBench
 from .audit import AuditBench
 from .base import measuring
 from .own import OwnBench
+from .pooling import PoolingBench
 from .run import Run
-from .speed import SpeedBench
 from .texts import TextBench
 
 
-class Bench(SpeedBench, QualityBench, TextBench, AuditBench, OwnBench):
+class Bench(PoolingBench, TextBench, AuditBench, OwnBench):
     """The `vllm_bench` fixture. Each call is one measurement, which the preset and the baseline gate."""
 
     @measuring

@@ -52,12 +52,7 @@ def audit_sizes(deployment: Deployment, preset: Preset) -> Sizes:
     depth = settings.depth or (DEPTH_IF_ATTACHED if attached else DEPTH)
     depth = min(depth, (session.context_limit or depth * 2) - settings.tokens - 2)
     companion = min(depth, LONGEST_COMPANION, 2 * (_flag(deployment, "max-num-batched-tokens") or 2048))
-    size, cached = (
-        scrape.cache_config.get("block_size", ""),
-        scrape.cache_config.get("enable_prefix_caching") != "False",
-    )
-    block = int(size) if size.isdigit() else 16
-    return Sizes(settings.tokens, settings.batch or safe, depth, companion, block if cached else None)
+    return Sizes(settings.tokens, settings.batch or safe, depth, companion, session.description.block)
 
 
 def price_depth(deployment: Deployment, preset: Preset) -> int:

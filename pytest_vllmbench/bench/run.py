@@ -16,6 +16,7 @@ _WHY_ABSENT = {
     "tokens_per_joule": "no GPU here reports energy or power, or the server is remote",
     "top1_agreement": "there is no baseline text to score",
     "price_": "the baseline has no ratings of the fixed texts",
+    "vector_change": "the baseline has no vectors",
     "max_rate_rps": "the limits held at every rate tried, or at none",
 }
 
@@ -64,6 +65,7 @@ class Run:
     decode_tps: Metric
     output_tps: Metric
     total_tps: Metric
+    input_tps: Metric
     e2e_tps: Metric
     prefill_tps: Metric
     first100_tps: Metric
@@ -107,6 +109,7 @@ class Run:
     price_kl: Metric
     price_kl_tail: Metric
     price_agreement: Metric
+    vector_change: Metric
     audit_kl: Metric
     audit_floor: Metric
     agent_pass_rate: Metric

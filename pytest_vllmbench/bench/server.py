@@ -1,5 +1,10 @@
 """What the `vllm_server` fixture gives."""
 
+from functools import cached_property
+
+import httpx
+
+from ..client.control import http_client
 from ..servers.deployment import Deployment
 
 
@@ -18,6 +23,19 @@ class Server:
     def model(self) -> str:
         """The name to send as `model`."""
         return self._deployment.session.model
+
+    @property
+    def api_key(self) -> str:
+        """Its key, or "EMPTY" if it has none: the OpenAI SDK insists on one."""
+        header = self._deployment.session.endpoint.headers.get("authorization", "")
+        return header.removeprefix("Bearer ") or "EMPTY"
+
+    @cached_property
+    def client(self) -> httpx.Client:
+        """A client with `url` as its base, and the key set. It is closed when the server stops."""
+        return self._deployment.resources.cleanup.enter_context(
+            http_client(self._deployment.session.endpoint)
+        )
 
     @property
     def context_limit(self) -> int | None:

@@ -6,12 +6,15 @@ from pathlib import Path
 from statistics import fmean
 
 from msgspec.structs import replace
+from typing_extensions import Unpack
 
+from ..client.images import image_part, showing
 from ..errors import InputError, InvalidMeasurement, NotApplicable, suggest
 from ..files import read_text
 from ..importers.prompts import read_trace
 from ..importers.rows import ROWS_LIMIT
 from ..quality.acceptance import looks_up
+from ..records.description import Task
 from ..records.findings import Code
 from ..records.raw import Prompt
 from ..records.results import Summary
@@ -19,7 +22,7 @@ from ..workloads import plans, realistic
 from ..workloads.arrivals import arrival_times
 from ..workloads.plans import Plan, Shape
 from ..workloads.synthetic import sized_prompts
-from .base import BenchBase, Prompts, measuring
+from .base import BenchBase, Overrides, Prompts, measuring
 from .run import Run
 from .timed import TimedRun
 
@@ -27,7 +30,7 @@ LIMITS = ("ttft_ms", "tpot_ms", "e2e_ms")
 Limits = Mapping[str, float]
 
 
-def _at_least(least: int, **given: float | None) -> None:
+def at_least(least: int, **given: float | None) -> None:
     for name, value in given.items():
         if value is not None and value < least:
             raise InputError(f"{name}: is {value}, and must be at least {least}")
@@ -42,7 +45,13 @@ class SpeedBench(BenchBase):
         hidden = {"api": shape.api, "ignore_eos": shape.force, "cohort": dict(shape.sampling) or None}
         measurement = self._open(plan.kind, plan.prompts, params, quality=False, **hidden)
         timed = TimedRun(
-            self._deployment, self._preset, self._notebook, plan, measurement, self._collapse_check()
+            self._deployment,
+            self._session,
+            self._preset,
+            self._notebook,
+            plan,
+            measurement,
+            self._collapse_check(),
         )
         timed.settle(warmup)
         return timed
@@ -50,7 +59,7 @@ class SpeedBench(BenchBase):
     def _play(self, plan: Plan, rounds: int | None = None, warmup: int | None = None) -> TimedRun:
         """Every round is played here, while whatever the test has set up around this call still holds."""
         workload = self._workload
-        _at_least(1, rounds=rounds)
+        at_least(1, rounds=rounds)
         rounds = rounds or workload.rounds
         timed = self._timed(plan, workload.warmup if warmup is None else warmup)
         timed.play(rounds)
@@ -63,7 +72,10 @@ class SpeedBench(BenchBase):
         return self._play(plan, rounds, warmup).run
 
     def _shape(self, output_tokens: int | None) -> Shape:
-        return Shape(output_tokens or self._workload.realistic_tokens, self._workload.api)
+        self._session.require_task(Task.GENERATE)
+        return Shape(
+            output_tokens or self._workload.realistic_tokens, self._session.api_for(self._workload.api)
+        )
 
     def _own_or_realistic(self, prompts: Prompts | None) -> list[Prompt]:
         return (
@@ -76,6 +88,15 @@ class SpeedBench(BenchBase):
         workload = self._workload
         source = read_text(self._path(workload.text), ROWS_LIMIT) if workload.text else ""
         return sized_prompts(self._session, tokens, count, api, workload.seed, source, shuffle)
+
+    def _with_images(self, prompts: list[Prompt], images: Sequence[str | Path]) -> list[Prompt]:
+        listed = [images] if isinstance(images, (str, Path)) else images
+        parts = [image_part(image, self._path("."), "images") for image in listed]
+        return (
+            [replace(p, messages=showing(p.messages, parts), tokens=None) for p in prompts]
+            if parts
+            else prompts
+        )
 
     def _limits(self, limits: Limits | None) -> dict[str, float]:
         chosen = {
@@ -96,36 +117,46 @@ class SpeedBench(BenchBase):
         depth: int = 0,
         cached: bool = False,
         requests: int | None = None,
+        images: Sequence[str | Path] = (),
         ignore_eos: bool | None = None,
         api: str | None = None,
         rounds: int | None = None,
         warmup: int | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """A closed loop over your `prompts`, or over text of exactly `depth + prompt_tokens` tokens.
 
         With `cached`, the first `depth` tokens are loaded into the prefix cache beforehand.
+        Each of the `images` is added to every prompt: a path, a URL, or a size such as "640x480".
         """
-        _at_least(
+        at_least(
             1,
             prompt_tokens=prompt_tokens,
             output_tokens=output_tokens,
             concurrency=concurrency,
             requests=requests,
         )
-        _at_least(int(cached), depth=depth)
+        at_least(int(cached), depth=depth)
         workload, session = self._workload, self._session
+        session.require_task(Task.GENERATE)
         force = (prompts is None and workload.ignore_eos) if ignore_eos is None else ignore_eos
-        shape = Shape(output_tokens or workload.output_tokens, api or workload.api, force)
+        shape = Shape(
+            output_tokens or workload.output_tokens, session.api_for(api or workload.api, force), force
+        )
+        if images and cached:
+            raise InputError("throughput: give either images or cached")
         if prompts is not None:
             if prompt_tokens or depth:
                 raise InputError("throughput: give either prompts, or prompt_tokens and depth")
-            own = self._prompts(prompts)
+            own = self._with_images(self._prompts(prompts), images)
             chosen = plans.repeated(own, max(requests or len(own), concurrency))
             return self._measure(plans.closed_loop(chosen, shape, concurrency), rounds, warmup)
         prompt_tokens = prompt_tokens or workload.prompt_tokens
         session.require_room(depth + prompt_tokens + shape.output_tokens)
         count = concurrency if cached else max(requests or 0, concurrency)
-        sized = self._sized(depth + prompt_tokens, count, shape.api, shuffle=not cached)
+        sized = self._with_images(
+            self._sized(depth + prompt_tokens, count, shape.api, shuffle=not cached), images
+        )
         if cached:
             contexts = self._sized(depth, count, shape.api, shuffle=False)
             plan = plans.cached_context(contexts, sized, shape, session.control.round_trip())
@@ -136,15 +167,26 @@ class SpeedBench(BenchBase):
 
     @measuring
     def realistic(
-        self, output_tokens: int | None = None, concurrency: int = 1, *, prompts: Prompts | None = None
+        self,
+        output_tokens: int | None = None,
+        concurrency: int = 1,
+        *,
+        prompts: Prompts | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Six classes of real prompts, or your own by their `class`, with figures for each class."""
-        _at_least(1, output_tokens=output_tokens, concurrency=concurrency)
+        at_least(1, output_tokens=output_tokens, concurrency=concurrency)
         chosen = [replace(p, at=None, label=p.label or "other") for p in self._own_or_realistic(prompts)]
         return self._measure(plans.by_class(chosen, self._shape(output_tokens), concurrency))
 
     @measuring
-    def acceptance(self, output_tokens: int | None = None, *, prompts: Prompts | None = None) -> Run:
+    def acceptance(
+        self,
+        output_tokens: int | None = None,
+        *,
+        prompts: Prompts | None = None,
+        **overrides: Unpack[Overrides],
+    ) -> Run:
         """One pass over real prompts for the draft counters. Skips where nothing speculates."""
         session, method = self._session, self._deployment.draft_method
         counters = session.scrape().counters
@@ -173,11 +215,19 @@ class SpeedBench(BenchBase):
 
     @measuring
     def chat_c1(
-        self, cohort: str = "greedy", output_tokens: int = 1024, *, prompts: Prompts | None = None
+        self,
+        cohort: str = "greedy",
+        output_tokens: int = 1024,
+        *,
+        prompts: Prompts | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """The chat-c1-v1 method: eight prompts in turn, a discarded pass, then `greedy` or `sampled`."""
         if cohort not in realistic.CHAT_COHORTS:
             raise InputError(f"unknown cohort '{cohort}'; {suggest(cohort, realistic.CHAT_COHORTS)}")
+        if fixed := sorted(realistic.CHAT_COHORTS[cohort].keys() & (overrides.get("sampling") or {}).keys()):
+            raise InputError(f"chat_c1: its method sets {fixed[0]}; use throughput(prompts=, sampling=)")
+        self._session.require_chat()
         chosen = realistic.chat_prompts() if prompts is None else self._prompts(prompts)
         shape = Shape(output_tokens, sampling=realistic.CHAT_COHORTS[cohort])
         plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), shape, 1)
@@ -215,6 +265,7 @@ class SpeedBench(BenchBase):
         output_tokens: int | None = None,
         limits: Limits | None = None,
         max_concurrency: int | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Requests arrive at `rate` a second whatever the server does, and are timed from then."""
         chosen = self._arriving(self._own_or_realistic(prompts), rate, arrival, requests)
@@ -230,11 +281,12 @@ class SpeedBench(BenchBase):
         speed: float = 1.0,
         output_tokens: int | None = None,
         limits: Limits | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Replays a file of prompts at their timestamps, `speed` times as fast."""
         if speed <= 0:
             raise InputError("speed: must be above 0")
-        prompts = read_trace(self._path(path), speed)
+        prompts = self._servable(read_trace(self._path(path), speed))
         return self._measure(plans.open_loop(prompts, self._shape(output_tokens), None, self._limits(limits)))
 
     @measuring
@@ -247,6 +299,7 @@ class SpeedBench(BenchBase):
         requests: int | None = None,
         prompts: Prompts | None = None,
         output_tokens: int | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Searches from `start` for the highest rate at which `share` of requests meet the limits."""
         if not (chosen_limits := self._limits(limits)):
@@ -269,9 +322,11 @@ class SpeedBench(BenchBase):
         *,
         output_tokens: int | None = None,
         prompts: Prompts | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Growing conversations, with `cache_hit_rate`."""
-        _at_least(1, turns=turns, concurrency=concurrency)
+        at_least(1, turns=turns, concurrency=concurrency)
+        self._session.require_chat()
         openers = plans.repeated(self._own_or_realistic(prompts), concurrency)
         shape = Shape(output_tokens or self._workload.output_tokens)
         self._session.require_room(turns * (shape.output_tokens + 32) + 256)
@@ -279,15 +334,21 @@ class SpeedBench(BenchBase):
 
     @measuring
     def shared_prefix(
-        self, prefix_tokens: int, concurrency: int = 4, *, output_tokens: int | None = None
+        self,
+        prefix_tokens: int,
+        concurrency: int = 4,
+        *,
+        output_tokens: int | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Different questions after one cached prefix, with `cache_hit_rate`."""
-        _at_least(1, prefix_tokens=prefix_tokens, concurrency=concurrency)
-        shape = Shape(output_tokens or self._workload.output_tokens)
+        at_least(1, prefix_tokens=prefix_tokens, concurrency=concurrency)
+        self._session.require_task(Task.GENERATE)
+        shape = Shape(output_tokens or self._workload.output_tokens, self._session.api_for("chat"))
         self._session.require_room(prefix_tokens + shape.output_tokens + 256)
         questions = plans.repeated(self._own_or_realistic(None), 2 * concurrency)
         return self._measure(
-            plans.shared_prefix(self._sized(prefix_tokens, 1, "chat")[0], questions, shape, concurrency)
+            plans.shared_prefix(self._sized(prefix_tokens, 1, shape.api)[0], questions, shape, concurrency)
         )
 
     @measuring
@@ -298,6 +359,7 @@ class SpeedBench(BenchBase):
         *,
         output_tokens: int | None = None,
         prompts: Prompts | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """The same load for a long time, with `speed_retention` and the growth in memory."""
         chosen = self._own_or_realistic(prompts)

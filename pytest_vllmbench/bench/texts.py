@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from typing_extensions import Unpack
+
 from ..errors import InvalidMeasurement, NotApplicable
 from ..gate import outputs
-from ..gate.baseline import Entry
 from ..gate.price import drift_figures
 from ..quality import cases, texts
 from ..quality.cases import Graded
 from ..quality.rescoring import parting, rate_fixed_texts, score
+from ..quality.scorer import require_ratings
+from ..records.description import Task
 from ..records.findings import Code, NothingCached
 from ..records.raw import Prompt, Reply
 from ..records.results import Measurement, Output, Parting, Summary
 from ..records.verdicts import Grade
 from ..workloads.plans import repeated
-from .base import BenchBase, Prompts, measuring
-from .limits import audit_sizes, price_depth
+from .base import BenchBase, Overrides, Prompts, measuring
+from .limits import price_depth
 from .run import Run
 
 
@@ -26,11 +29,16 @@ class TextBench(BenchBase):
     def _texts(
         self, kind: str, prompts: Prompts | None, output_tokens: int | None
     ) -> tuple[Measurement, list[Prompt], int]:
+        self._session.require_task(Task.GENERATE)
         chosen = self._prompts((self._quality.prompts or texts.PROMPTS) if prompts is None else prompts)
         chosen, tokens = repeated(chosen, len(chosen)), output_tokens or self._quality.output_tokens
         timeouts = self._preset.timeouts
         measurement = self._open(
-            kind, chosen, {"output_tokens": tokens}, quality=True, api=self._workload.api
+            kind,
+            chosen,
+            {"output_tokens": tokens},
+            quality=True,
+            api=self._session.api_for(self._workload.api),
         )
         self._session.wait_until_idle(timeouts.idle, timeouts.idle_poll)  # a shared batch changes the text
         return measurement, chosen, tokens
@@ -44,11 +52,10 @@ class TextBench(BenchBase):
             self._notebook.report(measurement, [(Code.COLLAPSED, found)])
         return replies
 
-    def _entry(self, measurement: Measurement) -> Entry | None:
-        return self._references.own.entry_for(measurement) if self._references.own else None
-
     @measuring
-    def outputs(self, prompts: Prompts | None = None, output_tokens: int | None = None) -> Run:
+    def outputs(
+        self, prompts: Prompts | None = None, output_tokens: int | None = None, **overrides: Unpack[Overrides]
+    ) -> Run:
         """Hashes the answers. One that was stable in the baseline and is now another fails, with a diff."""
         measurement, chosen, tokens = self._texts("outputs", prompts, output_tokens)
         passes = [self._generate(measurement, chosen, tokens) for _ in range(self._quality.repeats)]
@@ -72,18 +79,21 @@ class TextBench(BenchBase):
     ) -> None:
         for reply, new in ((reply, texts.to_output(prompt, [reply])) for reply in replies):
             with suppress(NotApplicable):
-                if (pair := outputs.pair(old, new.hash)) not in measurement.partings and (
-                    found := self._parting(reply, old, new)
+                if (
+                    not outputs.prompt_changed(old, new)
+                    and (pair := outputs.pair(old, new.hash)) not in measurement.partings
+                    and (found := self._parting(reply, old, new))
                 ):
                     measurement.partings[pair] = found
 
     @measuring
-    def drift(self, prompts: Prompts | None = None, output_tokens: int | None = None) -> Run:
+    def drift(
+        self, prompts: Prompts | None = None, output_tokens: int | None = None, **overrides: Unpack[Overrides]
+    ) -> Run:
         """Scores the baseline's text, and fixed ones, on this server. Gives `top1_agreement` and `price_kl`."""
         if not self._quality.drift:
             raise NotApplicable("quality.drift is off")
-        if self._session.engine != "vllm":
-            raise NotApplicable("the drift score needs vLLM's logprobs")
+        require_ratings(self._session)
         measurement, chosen, tokens = self._texts("drift", prompts, output_tokens)
         entry, scorer, replies = self._entry(measurement), self._scorer, []
         rated, again = rate_fixed_texts(self._session, scorer, price_depth(self._deployment, self._preset))
@@ -102,15 +112,21 @@ class TextBench(BenchBase):
 
     @measuring
     def consistency(
-        self, against: str, prompts: Prompts | None = None, output_tokens: int | None = None
+        self,
+        against: str,
+        prompts: Prompts | None = None,
+        output_tokens: int | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Answers alone and cold, against "batched", "cached", or another preset's recorded outputs."""
         if not self._session.greedy:
             raise NotApplicable("with sampling on, a near tie cannot be told from a real difference")
         recorded = {} if against in ("batched", "cached") else self._recorded_outputs(against)
         measurement, chosen, tokens = self._texts(f"consistency {against}", prompts, output_tokens)
+        if any(prompt.fields.get("temperature") for prompt in chosen):
+            raise NotApplicable("with sampling on, a near tie cannot be told from a real difference")
         if against == "cached":
-            block = audit_sizes(self._deployment, self._preset).block or 0
+            block = self._session.description.block or 0
             ours, others, hits = texts.cold_and_cached(
                 self._session, chosen, tokens, self._workload.api, block
             )

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ..client.session import Session
 from ..gate import rule, validity
 from ..presets.schema import Preset
 from ..quality.acceptance import acceptance_flaws
 from ..quality.doubts import CollapseCheck
 from ..records.catalog import definition
+from ..records.description import Task
 from ..records.findings import Code, Flaw
 from ..records.raw import Batch
 from ..records.results import Measurement
@@ -38,6 +40,7 @@ class TimedRun:
     def __init__(
         self,
         deployment: Deployment,
+        session: Session,
         preset: Preset,
         notebook: Notebook,
         plan: Plan,
@@ -45,7 +48,7 @@ class TimedRun:
         collapse: CollapseCheck,
     ) -> None:
         self._deployment, self._preset, self._notebook, self._plan = deployment, preset, notebook, plan
-        self.measurement, self._collapse = measurement, collapse
+        self.measurement, self._session, self._collapse = measurement, session, collapse
         self.rounds: dict[str, list[float]] = defaultdict(list)
         self._samples: dict[str, list[float]] = defaultdict(list)
         self._batches: list[Batch] = []
@@ -60,7 +63,7 @@ class TimedRun:
 
     def settle(self, warmup: int) -> None:
         timeouts = self._preset.timeouts
-        if not self._deployment.session.wait_until_idle(timeouts.idle, timeouts.idle_poll):
+        if not self._session.wait_until_idle(timeouts.idle, timeouts.idle_poll):
             self._report(
                 [
                     (
@@ -76,11 +79,13 @@ class TimedRun:
 
     def _play(self, phase: str) -> list[Batch]:
         self._notebook.phase = phase
-        batches = self._plan.play(self._deployment.session)
+        batches = self._plan.play(self._session)
         for batch in batches:
             self._report(validity.fatal_flaws(batch))
         pairs = (pair for batch in batches for pair in zip(batch.requests, batch.replies, strict=True))
-        if found := self._collapse.first_in(pairs):
+        if self._session.description.task is not Task.GENERATE:
+            self._report(validity.vector_flaws([reply for _, reply in pairs]))
+        elif found := self._collapse.first_in(pairs):
             self._report([(Code.COLLAPSED, f"{found}; speed and acceptance are void")])
         return batches
 
@@ -90,6 +95,7 @@ class TimedRun:
             batches = self._play(f"round {self._played}")
         for batch in batches:
             self._report(validity.batch_flaws(batch))
+            self._report(validity.other_rank_flaws(batch, self._session.description))
         figures = self._plan.figures(batches) | self._resource_figures(batches, sensed)
         self._add_bandwidth_share(figures)
         self._report(self._bursts(batches))

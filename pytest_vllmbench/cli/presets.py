@@ -59,7 +59,7 @@ def show(arguments: Arguments) -> None:
     """Show a preset with its layers applied, and the server's command line."""
     preset = find_project().library.load(arguments.name, arguments.set)
     data: dict[str, Any] = {"name": preset.name, "model": None, "server": {}, "env": {}, "launch": {}}
-    data |= preset.model_dump(exclude_defaults=True)
+    data |= preset.stated
     if preset.launch.kind == "command":
         data["launch"] = {"command": preset.program, **data["launch"]}
     data["argv"] = [] if preset.launch.url else [*preset.program, *preset.arguments]

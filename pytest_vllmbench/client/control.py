@@ -20,6 +20,7 @@ from .wire import RESPONSE_LIMIT
 
 SCRAPE_LIMIT = 16 * MIB
 RETRIES = 5
+REFUSALS = (400, 422, 501)  # it understood the request, and does not serve it
 LONGEST_RETRY_WAIT = 120.0
 QUICK = 10.0
 
@@ -28,7 +29,8 @@ class Refused(ServerError):
     """The server answered, with an error status."""
 
     def __init__(self, url: str, status: int, body: bytes) -> None:
-        hint = "; set client.api_key to ${VARIABLE}, or export VLLM_API_KEY" if status == 401 else ""
+        fix = "set client.api_key to ${VARIABLE}, or export VLLM_API_KEY"
+        hint = f"; it runs, and wants another API key: {fix}" if status == 401 else ""
         super().__init__(f"{url} answered HTTP {status}: {error_message(body)}{hint}")
         self.status = status
 
@@ -44,33 +46,46 @@ def retry_wait(header: str | None, attempt: int) -> float:
     return min(wait, LONGEST_RETRY_WAIT) if wait > 0 else 0.0
 
 
+def http_client(endpoint: Endpoint) -> httpx.Client:
+    parts = urlsplit(endpoint.url)
+    return httpx.Client(
+        base_url=parts._replace(query="").geturl(),
+        headers=endpoint.headers,
+        params=parts.query,
+        timeout=endpoint.deadline,
+        trust_env=False,  # like the timed client, never go through a proxy
+        verify=parts.scheme == "https" and ssl.create_default_context(cafile=endpoint.ca_file),
+        limits=httpx.Limits(keepalive_expiry=2.0),
+    )
+
+
 class Control:
     """An HTTP client for the calls that are not timed."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        parts = urlsplit(endpoint.url)
-        self.api = parts._replace(query="").geturl().rstrip("/")
+        self.api = urlsplit(endpoint.url)._replace(query="").geturl().rstrip("/")
         self.root = self.api.removesuffix("/v1")
         self._deadline = endpoint.deadline
-        self._http = httpx.Client(
-            headers=endpoint.headers,
-            params=parts.query,
-            trust_env=False,  # like the timed client, never go through a proxy
-            verify=parts.scheme == "https" and ssl.create_default_context(cafile=endpoint.ca_file),
-            limits=httpx.Limits(keepalive_expiry=2.0),
-        )
+        self._http = http_client(endpoint)
 
     def close(self) -> None:
         self._http.close()
 
     def fetch(
-        self, url: str, body: object = None, timeout: float | None = None, limit: int = RESPONSE_LIMIT
+        self,
+        url: str,
+        body: object = None,
+        timeout: float | None = None,
+        limit: int = RESPONSE_LIMIT,
+        headers: dict[str, str] | None = None,
     ) -> bytes:
         for attempt in range(RETRIES + 1):
             data = bytearray()
             try:
                 method = "GET" if body is None else "POST"
-                with self._http.stream(method, url, json=body, timeout=timeout or self._deadline) as response:
+                with self._http.stream(
+                    method, url, json=body, headers=headers, timeout=timeout or self._deadline
+                ) as response:
                     for piece in response.iter_bytes():
                         data += piece
                         if len(data) > limit:
@@ -84,9 +99,15 @@ class Control:
             raise Refused(url, response.status_code, bytes(data))
         return bytes(data)
 
-    def call(self, url: str, body: object = None, timeout: float | None = None) -> dict[str, Any]:
+    def call(
+        self,
+        url: str,
+        body: object = None,
+        timeout: float | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> dict[str, Any]:
         try:
-            answer = json.loads(self.fetch(url, body, timeout))
+            answer = json.loads(self.fetch(url, body, timeout, headers=headers))
         except ValueError:
             answer = None
         if not isinstance(answer, dict):

@@ -21,6 +21,7 @@ IDLE_LIMIT = 2.5  # uvicorn closes an idle socket after 5 s
 TICK = 0.02
 UNPARSED_LIMIT = 16 * MIB  # past this, finished responses are parsed during the run
 SPARE_FILES = 256
+BYTES_PER_STALL = 64_000  # each 16,000 tokens or so of prompt add one `stall` to the wait for a first token
 
 
 def raise_file_limit(connections: int) -> None:
@@ -49,6 +50,7 @@ class _Load:
         self.results: dict[int, Exchange | Reply] = {}
         self.lags: list[float] = []
         self.unparsed = self.retries = 0
+        self.answered = 0.0
         self.gave_up: str | None = None
 
     async def connect(self) -> Wire:
@@ -94,6 +96,7 @@ class _Load:
             except (OSError, asyncio.TimeoutError) as error:
                 exchange.error = f"cannot connect to {self.host}:{self.port}: {error or 'timed out'}"
         self.unparsed += exchange.size
+        self.answered = self.answered if exchange.error else exchange.ended
         self.results[index] = parse(exchange) if self.unparsed > UNPARSED_LIMIT else exchange
 
     async def keep_one_in_flight(self, indices: Iterator[int]) -> None:
@@ -125,12 +128,19 @@ class _Load:
                 self.enforce_deadlines(now)
 
     def enforce_deadlines(self, now: float) -> None:
-        stall, deadline = self.endpoint.stall, self.endpoint.deadline
-        for connection in self.connections:
-            exchange = connection.exchange
-            if not connection.busy or now - exchange.sent < min(stall, deadline):
-                continue
-            if now - connection.last_progress() > stall:
+        stall, busy = self.endpoint.stall, [connection for connection in self.connections if connection.busy]
+        late = [c for c in busy if now - c.exchange.sent >= min(stall, self.endpoint.deadline)]
+        if not late:
+            return
+        prefill = stall * (max(map(len, self.payloads)) // BYTES_PER_STALL)
+        deadline, progress = self.endpoint.deadline + prefill, {c: c.last_progress() for c in busy}
+        # A request that waits for its first token may be in the queue behind one that gets on.
+        moved = max(self.answered, *(time or 0.0 for time in progress.values()))
+        for connection in late:
+            exchange, last = connection.exchange, progress[connection]
+            if last is None and now - max(exchange.sent, moved) > stall + prefill:
+                reason = f"no first token came within {stall + prefill:g} s (timeouts.stall)"
+            elif last is not None and now - last > stall + prefill * (None in progress.values()):
                 reason = f"the stream stalled for {stall:g} s (timeouts.stall)"
             elif now - exchange.sent > deadline:
                 reason = f"the request ran past its deadline of {deadline:g} s (timeouts.request)"

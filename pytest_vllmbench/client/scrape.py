@@ -43,6 +43,7 @@ class Scrape:
     counters: dict[str, float] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
     cache_config: dict[str, str] = field(default_factory=dict)
+    engines: int = 0
 
     @property
     def in_flight(self) -> float | None:
@@ -87,4 +88,4 @@ def parse_scrape(text: str) -> Scrape:
             counters.setdefault(_COUNTERS[name] + (f".{position}" if position else ""), sum(values))
         elif name in _GAUGES:
             gauges.setdefault(_GAUGES[name], max(values) if _GAUGES[name] == "kv_usage" else sum(values))
-    return Scrape(counters, gauges, cache_config)
+    return Scrape(counters, gauges, cache_config, len(series.get(("vllm:num_requests_running", ""), ())))

@@ -1,4 +1,4 @@
-"""A live model: builds requests in its engine's dialect, and sends them between two scrapes."""
+"""One model on one server: builds the requests that it takes, and sends them between two scrapes."""
 
 import os
 import secrets
@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from ..errors import NotApplicable, ServerError
+from ..records.description import Description, Task
 from ..records.findings import Code, Flawed
-from ..records.raw import PROBE, Batch, Endpoint, Engine, Message, Prompt, Reply, Request, ToolCall, digest
+from ..records.raw import PROBE, Batch, Endpoint, Message, Prompt, Reply, Request, ToolCall, digest
 from .control import RETRIES, Control, Refused, retry_wait
+from .images import has_images, with_images
 from .processes import send_spread
 from .scrape import Scrape
 
@@ -19,6 +21,9 @@ IDLE_POLLS = 3
 SETTLE_LIMIT = 3.0
 STREAMS_PER_PROCESS = 1024
 BUSY_SHARE = 0.7
+# Stated outright, so that the model's generation_config.json cannot fill them in.
+NEUTRAL = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+QUERY = "What happened at the harbour?"  # a reranker scores each text against this
 
 
 @dataclass
@@ -28,7 +33,7 @@ class Session:
     endpoint: Endpoint
     control: Control
     model: str
-    engine: Engine = "vllm"
+    description: Description
     context_limit: int | None = None
     sampling: dict[str, Any] = field(default_factory=dict)
     thinking: bool | None = False
@@ -36,6 +41,7 @@ class Session:
     processes: int | None = None  # None grows with the load
     on_batch: Callable[[Batch], None] = lambda batch: None
     _grown: int = 1
+    _ranks: dict[str, int] = field(default_factory=dict)  # by salt
 
     @property
     def greedy(self) -> bool:
@@ -44,14 +50,54 @@ class Session:
     @property
     def salted(self) -> bool:
         """Whether a new salt hides what earlier requests left in the cache."""
-        return self.engine == "vllm"
+        return self.description.takes("cache_salt")
 
-    def _template_options(self) -> dict[str, Any]:
-        options = (
-            {} if self.thinking is None else {"enable_thinking": self.thinking, "thinking": self.thinking}
+    @property
+    def thinks(self) -> bool:
+        """Whether its answers may begin with thoughts, as it is asked here."""
+        return (
+            self.description.thinks == "always"
+            or (self.description.thinks == "on request" and self.thinking is not False)
+            or any(
+                self.template_options().get("chat_template_kwargs", {}).get(name)
+                for name in ("enable_thinking", "thinking")
+            )
         )
-        options |= self.extra_body.get("chat_template_kwargs", {})
-        return {"chat_template_kwargs": options} if options and self.engine != "openai" else {}
+
+    def require_task(self, *tasks: Task) -> None:
+        if (task := self.description.task) not in tasks:
+            raise NotApplicable(f"the server's task is to {task}")
+
+    def require_chat(self) -> None:
+        self.require_task(Task.GENERATE)
+        if not self.description.chat:
+            raise NotApplicable("the model has no chat template")
+
+    def api_for(self, wanted: str, force: bool = False) -> str:
+        """Plain completions stand in where the server cannot serve such a chat."""
+        can_chat = self.description.chat and (self.description.forces_chat or not force)
+        return wanted if can_chat else "completions"
+
+    def template_options(self) -> dict[str, Any]:
+        options = self.extra_body.get("chat_template_kwargs") or {}
+        # Told that a model does not think, a parser would hand over its thoughts as the answer.
+        switches = self.description.takes("chat_template_kwargs") and self.description.thinks != "always"
+        if switches and self.thinking is not None:
+            options = {"enable_thinking": self.thinking, "thinking": self.thinking} | options
+        return {"chat_template_kwargs": options} if options else {}
+
+    def _taken(self, **optional: Any) -> dict[str, Any]:
+        return {name: value for name, value in optional.items() if self.description.takes(name)}
+
+    def _caching(self, salt: str | None) -> dict[str, Any]:
+        return self._taken(cache_salt=salt or secrets.token_hex(12), cache_prompt=salt is not None)
+
+    def _routing(self, salt: str | None) -> dict[str, str]:
+        """Requests that share a salt go to the one engine whose cache has their prefix."""
+        if salt is None or self.description.ranks == 1:
+            return {}
+        rank = self._ranks.setdefault(salt, len(self._ranks) % self.description.ranks)
+        return {"x-data-parallel-rank": str(rank)}
 
     def request(
         self,
@@ -65,40 +111,55 @@ class Session:
         **fields: Any,
     ) -> Request:
         """A streamed request. It is cold unless it shares a `salt` with an earlier one."""
-        length = prompt.output_tokens or output_tokens
-        force = force and self.engine != "openai"
+        self.require_task(Task.GENERATE)
+        length, force = prompt.output_tokens or output_tokens, force and self.description.takes("ignore_eos")
         body: dict[str, Any] = {"model": self.model, "max_tokens": length, "stream": True}
-        body["stream_options"] = {"include_usage": True}
-        if self.engine == "vllm":
-            # Stated outright, so that the model's generation_config.json cannot fill them in.
-            body |= {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
-            body["stream_options"]["continuous_usage_stats"] = True
-            body["cache_salt"] = salt or secrets.token_hex(12)
-            if ids:
-                body["return_token_ids"] = True
-            if force:
-                body["skip_special_tokens"] = False  # shows where the model wanted to stop
-        elif self.engine == "llama.cpp":
-            body["cache_prompt"] = salt is not None
-        if force:
-            body["ignore_eos"] = True
-        body |= self.sampling | self.extra_body
-        if api == "chat":
-            body |= {"messages": prompt.messages, **self._template_options()}
+        body["stream_options"] = {"include_usage": True, **self._taken(continuous_usage_stats=True)}
+        body |= self._taken(**NEUTRAL) | self._caching(salt)
+        if ids or self.description.holds_tokens or "tools" in prompt.fields:
+            body |= self._taken(
+                return_token_ids=True
+            )  # then each step has its chunk, whatever a parser holds
+        if force:  # special tokens show where the model wanted to stop
+            body |= self._taken(ignore_eos=True, skip_special_tokens=False)
+        body |= self.sampling | self.extra_body | prompt.fields
+        if is_chat := self.api_for(api, force) == "chat":
+            options = self.template_options().get("chat_template_kwargs", {})
+            options = options | prompt.fields.get("chat_template_kwargs", {})
+            body |= {"chat_template_kwargs": options} if options else {}
+            body["messages"] = with_images(prompt.messages, body.get("cache_salt"))
+        elif "tools" in body or has_images(prompt.messages):
+            raise NotApplicable("a prompt with tools or images needs the chat API")
         else:
             body["prompt"] = prompt.text
-        route = "chat/completions" if api == "chat" else "completions"
-        return Request(route, body | fields, prompt, length if force else None)
+        return Request(
+            "chat/completions" if is_chat else "completions",
+            body | fields,
+            prompt,
+            length if force else None,
+            self._routing(salt),
+            may_think=is_chat and self.thinks,
+            may_loop=not self.description.chat,
+        )
 
     def probe(
         self, ids: list[int], tokens: int, *, salt: str | None = None, at: float | None = None, **fields: Any
     ) -> Request:
         """Exactly `tokens` more tokens after these ids. It is greedy, and nothing of the preset's shapes them."""
         body = {"model": self.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
-        body |= {"temperature": 0, "top_p": 1, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
-        body |= {"stream_options": {"include_usage": True}, "cache_salt": salt or secrets.token_hex(12)}
+        body |= {"temperature": 0, "top_p": 1, **self._taken(**NEUTRAL), **self._caching(salt)}
+        body |= {"stream_options": {"include_usage": True}}
         body |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
-        return Request("completions", body | fields, Prompt([], PROBE, at=at))
+        return Request("completions", body | fields, Prompt([], PROBE, at=at), headers=self._routing(salt))
+
+    def pooling(self, prompt: Prompt, start: str = "") -> Request:
+        """One text to embed, or to score against a query. The first message of two is that query."""
+        self.require_task(Task.EMBED, Task.RERANK)
+        body = {"model": self.model, **self._caching(None), **self.extra_body, **prompt.fields}
+        if self.description.task is Task.EMBED:
+            return Request("embeddings", body | {"input": start + prompt.text}, prompt)
+        query, text = Prompt(prompt.messages[:-1]).text or QUERY, Prompt(prompt.messages[-1:]).text
+        return Request("rerank", body | {"query": start + query, "documents": [text]}, prompt)
 
     def detokenize(self, ids: list[int]) -> str:
         found = self.control.optional("detokenize", {"model": self.model, "tokens": ids}).get("prompt")
@@ -121,7 +182,7 @@ class Session:
         return False
 
     def scrape(self) -> Scrape:
-        return Scrape() if self.engine == "openai" else self.control.scrape()
+        return self.control.scrape() if self.description.side_routes else Scrape()
 
     def measure(
         self, requests: list[Request], concurrency: int | None, label: str = "", cold: bool = True
@@ -173,7 +234,8 @@ class Session:
         """An untimed request that is not streamed."""
         body = {name: value for name, value in request.body.items() if not name.startswith("stream")}
         sent = time.perf_counter()
-        choices = self.control.call(f"{self.control.api}/{request.route}", body).get("choices")
+        url = f"{self.control.api}/{request.route}"
+        choices = self.control.call(url, body, headers=request.headers).get("choices")
         if not choices:
             raise Flawed(Code.FAILED_REQUEST, "the response has no choices")
         message = choices[0].get("message") or {}
@@ -192,15 +254,15 @@ class Session:
     def tokenize(self, prompt: list[Message] | str) -> list[int]:
         """The token ids that the model would see: messages go through the chat template."""
         url = f"{self.control.root}/tokenize"
-        if self.engine == "openai":
+        if not self.description.side_routes:
             raise NotApplicable(
                 "a hosted endpoint has no /tokenize, so prompts cannot be sized; pass prompts="
             )
         body: dict[str, Any] = {"model": self.model, "prompt": prompt}
         if not isinstance(prompt, str):
-            body = {"model": self.model, "messages": prompt, **self._template_options()}
+            body = {"model": self.model, "messages": prompt, **self.template_options()}
         try:
-            if self.engine == "llama.cpp":
+            if self.description.side_routes == "llama.cpp":
                 if "messages" in body:
                     body = self.control.call(f"{self.control.root}/apply-template", body)
                 body = {"content": body["prompt"], "add_special": True}

@@ -1,6 +1,8 @@
 """Turning the stamped bytes of an event stream into a reply."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,6 +10,7 @@ from msgspec import Struct
 
 from ..files import MIB
 from ..records.raw import Rating, Reply, ToolCall
+from .pooled import pooled_reply
 from .wire import Exchange
 
 EVENT_LIMIT = 16 * MIB
@@ -226,6 +229,13 @@ def parse(exchange: Exchange) -> Reply:
     reader, error = _Reader(), exchange.error
     if exchange.status not in (200, None):
         error = f"HTTP {exchange.status}: {error_message(b''.join(exchange.pieces)[:MIB])}"
+    elif not error and exchange.pieces and exchange.pieces[0][:1] == b"{":
+        body = b"".join(exchange.pieces)
+        with suppress(ValueError, RecursionError):
+            if pooled := pooled_reply(exchange, json.loads(body)):
+                return pooled
+        # This is how vLLM 0.11 refuses a task that its model lacks.
+        error = f"HTTP 200 with neither a stream nor a vector: {error_message(body[:MIB])}"
     else:
         try:
             reader.read(exchange)

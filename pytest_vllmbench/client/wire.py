@@ -22,6 +22,7 @@ def encode(endpoint: Endpoint, request: Request) -> bytes:
         "host": parts.netloc,
         "content-type": "application/json",
         "accept": "text/event-stream",
+        **request.headers,
         **{name.lower(): value for name, value in endpoint.headers.items()},
         "content-length": str(len(body)),
     }
@@ -77,15 +78,15 @@ class Wire(asyncio.Protocol):
     def busy(self) -> bool:
         return self._done is not None
 
-    def last_progress(self) -> float:
-        """Keep-alive comments do not count: a hung engine still sends them."""
+    def last_progress(self) -> float | None:
+        """When its last event came, if any has. Keep-alive comments do not count: a hung engine sends them too."""
         progress = False
         for item in reversed(self._tape):
             if isinstance(item, bytes):
                 progress = progress or not item.startswith(b":") or b"data:" in item
             elif progress:
                 return item
-        return self.exchange.sent
+        return None
 
     def send(self, payload: bytes, exchange: Exchange) -> "asyncio.Future[None]":
         self.exchange = exchange

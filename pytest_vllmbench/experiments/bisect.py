@@ -53,7 +53,7 @@ def most_boots(candidates: int) -> int:
 
 def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
     """For each setting that differs, the overrides that move the good preset to the bad one's value."""
-    old, new = good.model_dump(exclude_defaults=True), bad.model_dump(exclude_defaults=True)
+    old, new = good.stated, bad.stated
     found: dict[str, list[str]] = {}
     for section in ("server", "env"):
         before, after = old.get(section, {}), new.get(section, {})

@@ -34,7 +34,9 @@ class Recording:
     borrowed: bool = False  # the baseline is another preset's, so recording it accepts nothing
 
 
-def _after(ruling: Ruling, commands: Recording) -> str:
+def _after(ruling: Ruling, commands: Recording, has_baseline: bool) -> str:
+    if ruling.cause is Cause.QUALITY and not has_baseline:  # so we know of no change to undo
+        return f"Answers are wrong in {ruling.key}, so no speed here counts: fix the cause named above."
     if ruling.status is Status.UNSURE:
         return _UNSURE
     if ruling.status is Status.UNCHECKED and ruling.check is Check.ENTRY:
@@ -47,8 +49,8 @@ def _after(ruling: Ruling, commands: Recording) -> str:
     return text.format(test=ruling.key or "the run", accept=accept, record=commands.record)
 
 
-def advise(decision: Decision, commands: Recording) -> str:
+def advise(decision: Decision, commands: Recording, has_baseline: bool = True) -> str:
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
     doubts = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.that_are(Status.UNSURE)]
-    return _after(doubts[0], commands)
+    return _after(doubts[0], commands, has_baseline)

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 
 from ..files import read_text
 from ..records.catalog import RESCORED, STATISTICS
+from ..records.description import common_features
 from ..records.raw import digest
 from ..records.results import (
     FORMAT,
@@ -51,6 +52,7 @@ class Entry(Struct, omit_defaults=True):
     scored: list[ScoredText] = []
     rated: list[RatedText] = []
     rated_again: list[RatedText] = []  # of all later ratings by this setup, those that differ most
+    vectors: list[list[float]] = []
 
     def values(self, metric: str) -> list[list[float]]:
         """The rounds of each boot, or nothing."""
@@ -80,6 +82,7 @@ class Entry(Struct, omit_defaults=True):
                     self.percentiles.setdefault(f"{metric}.{statistic}", []).append(_rounded(value))
         self.outputs = outputs.pooled(self.outputs, measurement.outputs)
         self.scored, self.rated = self.scored or measurement.scored, self.rated or measurement.rated
+        self.vectors = self.vectors or measurement.vectors
         others = (self.rated_again, measurement.rated_again, measurement.rated)
         self.rated_again = max(others, key=lambda other: getattr(price_between(self.rated, other), "kl", -1))
 
@@ -106,7 +109,7 @@ class Baseline(Struct, omit_defaults=True):
             identity = result.identity_of(case)
             stack = digest(configured(identity))
             for measurement in (found for found in case.measurements if not found.void):
-                self.stacks.setdefault(stack, identity)
+                self.stacks[stack] = common_features(self.stacks.get(stack, identity), identity)
                 new = Entry(measurement.kind, 0, stack, measurement.workload)
                 if (entry := self.entries.setdefault(measurement.key, new)).workload == measurement.workload:
                     entry.add_boot(measurement)

@@ -117,7 +117,7 @@ def concluded(
     return replace(
         result,
         verdict=decision.verdict,
-        advice=advise(decision, commands),
+        advice=advise(decision, commands, reference is not None),
         rulings=decision.rulings,
         cases=[annotated(case) for case in result.cases],
         changes=list(dict.fromkeys(changes)),

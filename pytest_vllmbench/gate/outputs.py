@@ -45,6 +45,11 @@ def changed(old: dict[str, Output], new: dict[str, Output]) -> list[str]:
     return [name for name in gated(old, new) if old[name].hash != new[name].hash]
 
 
+def prompt_changed(old: Output, new: Output) -> bool:
+    """Whether the chat template made other tokens of the same messages."""
+    return bool(old.rendered and new.rendered) and old.rendered != new.rendered
+
+
 def pair(old: Output, new_hash: str) -> str:
     return f"{old.hash} {new_hash}"
 
@@ -58,7 +63,7 @@ def parts_at_ties(old: Output, new: Output, partings: Mapping[str, Parting]) -> 
 
 
 def change(old: Output, new: Output, partings: Mapping[str, Parting]) -> OutputChange:
-    parting = partings.get(pair(old, new.hash))
+    parting = "the rendered prompt changed" if prompt_changed(old, new) else partings.get(pair(old, new.hash))
     return OutputChange(
         new.prompt, old.text, new.text, describe(old, new) + (f"\n  {parting}" if parting else "")
     )

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median, stdev
 
+from ..records.description import Description
 from ..records.findings import Code, Flaw
 from ..records.raw import Batch, Reply
 from ..workloads.formulas import most_at_once
+from ..workloads.vectors import defect
 
 NOISY_CV = 0.08
 CLIENT_CPU_LIMIT = 0.9
@@ -25,6 +27,28 @@ def fatal_flaws(batch: Batch) -> Iterator[Flaw]:
     if errors := [reply for reply in batch.replies if reply.error]:
         first = min(errors, key=lambda reply: reply.ended).error
         yield Code.FAILED_REQUEST, f"{len(errors)} of {len(batch.replies)} requests failed: {first}"
+
+
+def vector_flaws(replies: Sequence[Reply]) -> Iterator[Flaw]:
+    for reply in replies:
+        if found := defect(reply.vector):
+            yield Code.BAD_VECTOR, f"the result for a text of {reply.prompt_tokens} tokens {found}"
+
+
+def other_rank_flaws(batch: Batch, description: Description) -> Iterator[Flaw]:
+    """Each data-parallel engine has its own cache, so a request that went to another one ran cold."""
+    if batch.cold or description.ranks == 1 or not description.block:
+        return
+    due = [reply for reply in batch.replies if (reply.prompt_tokens or 0) > 3 * description.block]
+    hits = [
+        batch.counters.get("cache_hits") if reply.cached_tokens is None else reply.cached_tokens
+        for reply in due
+    ]
+    if missed := hits.count(0):
+        yield Code.OTHER_RANK, (
+            f"{missed} of {len(due)} requests missed the cache of this data-parallel server; "
+            "the header X-data-parallel-rank must reach it, and vLLM 0.11 ignores that"
+        )  # fmt: skip
 
 
 def _traffic(batch: Batch) -> Iterator[Flaw]:
@@ -84,7 +108,8 @@ def _cache(batch: Batch) -> Iterator[Flaw]:
     elif hits and batch.cold and not ambiguous:
         yield (
             Code.CACHE_HIT,
-            f"{hits:g} prompt tokens came from the cache in a cold test; does the server obey cache_salt?",
+            f"{hits:g} prompt tokens came from the cache in a cold test; does the server obey cache_salt? "
+            "If it cannot, as with gpt-oss before vLLM 0.11, set gate.validity.cache_hit: mark",
         )
     elif not hits and not batch.cold:
         yield Code.CACHE_MISS, "nothing came from the cache: it is off, or the prefix is shorter than a block"

@@ -1,6 +1,6 @@
 """Users' own prompts: JSONL, JSON, ShareGPT, OpenAI messages, plain text, and traces."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from math import isfinite
 from pathlib import Path
@@ -8,11 +8,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..client.images import image_part, showing
 from ..errors import InputError
 from ..records.raw import Message, Prompt
+from .requests import REQUEST_KEYS, request_fields
 from .rows import pick, read_rows, spelled
 
 _TEXT_KEYS = ("prompt", "text", "question", "instruction", "input", "content", "turns")
+_TURN_KEYS = ("messages", "conversations", "conversation")
+_LENGTH_KEYS = ("output_tokens", "max_tokens", "max_completion_tokens", "output_length")
+_LABEL_KEYS = ("class", "category", "label")
+_KNOWN_KEYS = {
+    *_TEXT_KEYS, *_TURN_KEYS, *_LENGTH_KEYS, *_LABEL_KEYS, *REQUEST_KEYS,
+    "system", "image", "images", "timestamp", "timestamp_ms", "at",
+    "id", "name", "custom_id", "body", "method", "url", "stream", "stream_options",  # no part of a workload
+}  # fmt: skip
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "bard", "bing"), "assistant"),
@@ -53,7 +63,23 @@ def _seconds(fields: Mapping[str, Any], where: str) -> float | None:
     return None
 
 
-def to_prompt(row: Any, where: str) -> Prompt:
+def _system_text(system: Any, where: str) -> str:
+    """A text, or a list of blocks of text."""
+    if not isinstance(system, (str, list)):
+        raise InputError(f"{where}: system: must be text")
+    return Prompt([{"content": system}]).text
+
+
+def _image_parts(fields: Mapping[str, Any], folder: Path, where: str) -> list[dict[str, Any]]:
+    given = pick(fields, "images", "image") or []
+    return [
+        image_part(image, folder, f"{where}: images")
+        for image in (given if isinstance(given, list) else [given])
+    ]
+
+
+def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collection[str] = ()) -> Prompt:
+    """Its images are relative to `folder`."""
     if isinstance(row, Prompt):
         return row
     fields = (
@@ -61,7 +87,7 @@ def to_prompt(row: Any, where: str) -> Prompt:
     )
     if isinstance(fields.get("body"), dict):  # a line of an OpenAI batch file
         fields |= spelled(fields["body"])
-    turns, text = pick(fields, "messages", "conversations", "conversation"), pick(fields, *_TEXT_KEYS)
+    turns, text = pick(fields, *_TURN_KEYS), pick(fields, *_TEXT_KEYS)
     if isinstance(text, list) and text:
         turns, text = (turns, text[0]) if isinstance(text[0], str) else (turns or text, None)
     if isinstance(text, str) and fields.get("instruction") == text and fields.get("input"):
@@ -72,24 +98,38 @@ def to_prompt(row: Any, where: str) -> Prompt:
         messages = Prompt.of(text).messages if isinstance(text, str) and text.strip() else []
     if not messages:
         raise InputError(f"{where}: has no prompt; give it `prompt`, `messages` or `conversations`")
-    if isinstance(fields.get("system"), str) and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": fields["system"]})
-    length = pick(fields, "output_tokens", "max_tokens", "max_completion_tokens", "output_length")
+    unused = [name for name in fields if name not in _KNOWN_KEYS and name not in also_known]
+    if fields.get("system") is not None:
+        system = _system_text(fields["system"], where)
+        if messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": system})
+        elif system and system != messages[0]["content"]:
+            unused.append("system, where the messages have their own")
+    if parts := _image_parts(fields, folder, where):
+        messages = showing(messages, parts)
+    length = pick(fields, *_LENGTH_KEYS)
     if length is not None and not (str(length).strip().removesuffix(".0").isdecimal() and float(length) > 0):
         raise InputError(f"{where}: output_tokens: {length!r} must be a whole number above 0")
-    label = str(pick(fields, "class", "category", "label") or "")
-    return Prompt(messages, label, output_tokens=length and int(float(length)), at=_seconds(fields, where))
+    label = str(pick(fields, *_LABEL_KEYS) or "")
+    return Prompt(
+        messages,
+        label,
+        output_tokens=length and int(float(length)),
+        at=_seconds(fields, where),
+        fields=request_fields(fields, where),
+        unused=tuple(unused),
+    )
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    return [to_prompt(row, where) for where, row in read_rows(path)]
+    return [to_prompt(row, where, path.parent) for where, row in read_rows(path)]
 
 
 def read_trace(path: Path, speed: float = 1.0) -> list[Prompt]:
     """The prompts in order of time, with the first arriving at 0."""
     timed = []
     for where, row in read_rows(path):
-        prompt = to_prompt(row, where)
+        prompt = to_prompt(row, where, path.parent)
         if prompt.at is None:
             raise InputError(f"{where}: has no time; give it `timestamp` in seconds, or `timestamp_ms`")
         timed.append((prompt.at, prompt))

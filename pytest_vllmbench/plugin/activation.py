@@ -18,7 +18,7 @@ from ..presets.layer import canonical, override_layer, validate
 from ..presets.library import Library, remember_secrets, require_model
 from ..presets.lint import dropped_by_vllm, lint
 from ..presets.rules import rules_of
-from ..presets.schema import Preset
+from ..presets.schema import FLOORS, Preset
 from ..records.results import Mode
 from ..records.store import Store, new_id
 from ..records.verdicts import Verdict
@@ -54,7 +54,8 @@ def _policy(config: pytest.Config, mode: Mode) -> Policy:
 
 def _through_hooks(config: pytest.Config, preset: Preset, overrides: Sequence[str] = ()) -> Preset:
     """The command line has the last word, or an experiment would not test its change."""
-    written = preset.model_dump(exclude={"name"})
+    unstated = set(FLOORS) - preset.quality.model_fields_set
+    written = preset.model_dump(exclude={"name": True, "quality": unstated})
     settings = copy.deepcopy(written)
     try:
         config.hook.pytest_vllmbench_modify_preset(name=preset.name, settings=settings, config=config)
@@ -116,7 +117,7 @@ def _controller(config: pytest.Config) -> Controller:
         full_rounds=mode in ("update", "extend") or config.getoption("vllmbench_measure") == "full",
         policy=_policy(config, mode),
         selected=list(selected),
-        presets={name: preset.model_dump(exclude_defaults=True) for name, preset in presets.items()},
+        presets={name: preset.stated for name, preset in presets.items()},
         written_rules=written_rules,
         baselines={name: read_baselines(baselines, preset.name) for name, preset in presets.items()},
         against=read_baseline(Path(against)) if against else None,

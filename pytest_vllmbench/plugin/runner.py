@@ -130,7 +130,7 @@ class Runner:
             if cause in self._explained and "\n" in cause:
                 cause = cause.partition("\n")[0] + " (the rest is under its first failure)"
             self._explained.add(deployment.lost)
-            raise Failed(Cause.UNSTABLE, scrub(f"{attempt.name} is not running: {cause}")) from None
+            raise Failed(Cause.UNSTABLE, scrub(f"{attempt.name} cannot be used: {cause}")) from None
         if boot_settings(preset) != boot_settings(deployment.preset):
             raise Failed(
                 Cause.OTHER,

@@ -31,7 +31,7 @@ def with_settings(preset: Preset, settings: Mapping[str, Any], where: str) -> Pr
     layers = [
         canonical(nest(key_path(key), plain(value)), f"{where}: {key}") for key, value in settings.items()
     ]
-    return validate(Preset, stack([preset.model_dump(exclude_defaults=True), *layers]), where)
+    return validate(Preset, stack([preset.stated, *layers]), where)
 
 
 def boot_settings(preset: Preset) -> dict[str, Any]:

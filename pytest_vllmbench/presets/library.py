@@ -157,7 +157,7 @@ def with_variables(preset: Preset, variables: Mapping[str, str]) -> Preset:
     def fill(text: str) -> str:
         return substitute(text, variables, unset, bare=False)
 
-    data = preset.model_dump(exclude_defaults=True)
+    data = preset.stated
     for key in ("model", "server", "env", "client", "launch"):
         if key in data:
             data[key] = map_strings(data[key], fill)

@@ -41,9 +41,17 @@ def broken_rules(preset: Preset) -> list[str]:
         if switch in on and needed not in on
     ]
     together = [[name for name in group if name in on] for group in preset.conflicts]
-    return missing + [
-        f"env: {' and '.join(names)} conflict; turn one off" for names in together if len(names) > 1
+    unreachable = [
+        f"server.{flag}: a launched server is reached by plain HTTP on a loopback port; remove this flag, "
+        "or start the server yourself and set launch.url"
+        for flag in ("ssl-certfile", "uds")
+        if preset.server.get(flag) and preset.launch.pass_flags and not preset.launch.url
     ]
+    return (
+        missing
+        + unreachable
+        + [f"env: {' and '.join(names)} conflict; turn one off" for names in together if len(names) > 1]
+    )
 
 
 def dropped_by_vllm(path: Path) -> list[str]:

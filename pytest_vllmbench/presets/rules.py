@@ -11,7 +11,12 @@ _RULES: Any = {
     "gate": True,
     "expect": True,
     "log": True,
-    "quality": {"min_agreement": True, "max_logprob_change": True, "audit": {"max_kl"}},
+    "quality": {
+        "min_agreement": True,
+        "max_logprob_change": True,
+        "max_vector_change": True,
+        "audit": {"max_kl"},
+    },
 }
 
 
@@ -37,4 +42,4 @@ def changed_rules(written: dict[str, Any], preset: Preset) -> dict[str, Any]:
 def with_rules(preset: Preset, changed: dict[str, Any]) -> Preset:
     if not changed:
         return preset
-    return validate(Preset, merge(preset.model_dump(exclude_defaults=True), changed), f"preset {preset.name}")
+    return validate(Preset, merge(preset.stated, changed), f"preset {preset.name}")

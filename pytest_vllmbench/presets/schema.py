@@ -21,10 +21,11 @@ from pydantic import (
 from ..records.catalog import check_metric
 from ..records.raw import Engine
 from .expectations import parse_expectations
-from .flags import as_text, flatten, to_argv
+from .flags import as_text, flatten, merge, to_argv
 
 LAUNCH_KINDS = ("command", "requirements", "image", "url")
 VISIBILITY_NAMES = {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
+FLOORS = ("min_recall", "min_pass_rate")  # of `quality`; our own questions obey them only if they are stated
 HUB_MOUNT = "~/.cache/huggingface:/root/.cache/huggingface"
 Tier = Literal["experimental", "candidate", "validated", "production"]
 
@@ -71,7 +72,7 @@ OnChange = Annotated[
 AuditPath = Literal["alone", "short", "batch", "beside", "depth", "cache", "sampled", "sampler", "after"]
 Adjustable = Literal[
     "foreign_traffic", "counts_disagree", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
-    "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared",
+    "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared", "other_rank",
 ]  # fmt: skip
 
 
@@ -161,6 +162,15 @@ class Sampling(Section):
     repetition_penalty: PositiveFloat | None = None
     max_tokens: PositiveInt | None = None
     thinking: bool | Literal["default"] = False
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those that go into a request as they are."""
+        return self.model_dump(exclude_none=True, exclude={"max_tokens", "thinking"})
+
+    @property
+    def switch(self) -> bool | None:
+        return None if self.thinking == "default" else bool(self.thinking)
 
 
 class Client(Section):
@@ -276,6 +286,7 @@ class Quality(Section):
     judge: str | None = None
     min_agreement: Share = 0.9
     max_logprob_change: PositiveFloat = 0.1
+    max_vector_change: PositiveFloat = 0.1
     near_tie: PositiveFloat = 0.3
     min_acceptance: Share = 0.02
     audit: Audit = Field(default_factory=Audit)
@@ -285,6 +296,16 @@ class Quality(Section):
     agent: bool = True
     thinking: bool = True
     collapse: Collapse = Field(default_factory=Collapse)
+
+    @property
+    def required_recall(self) -> float:
+        """`min_recall` if the preset states it. Otherwise a miss may be all that the model can do."""
+        return self.min_recall if "min_recall" in self.model_fields_set else 0.0
+
+    @property
+    def required_pass_rate(self) -> float:
+        """`min_pass_rate` if the preset states it."""
+        return self.min_pass_rate if "min_pass_rate" in self.model_fields_set else 0.0
 
 
 class Gate(Section):
@@ -395,6 +416,13 @@ class Preset(Section):
             return [*self.program, *self.arguments, "--host", host, "--port", str(port)]
         program = (self.launch.entrypoint or []) if self.launch.image else self.program
         return [word.replace("{port}", str(port)) for word in [*program, *self.arguments]]
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """What would give this preset again. A floor that is stated counts, even at its default value."""
+        floors = {name: True for name in FLOORS if name in self.quality.model_fields_set}
+        kept = self.model_dump(include={"quality": floors}) if floors else {}
+        return merge(self.model_dump(exclude_defaults=True), kept)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from ..records.findings import Code, Flaw
 from ..records.raw import Message, Prompt, ToolCall
 from ..records.verdicts import Grade
 from ..workloads import prose
+from ..workloads.toolbox import object_schema
 from . import cases
-from .canaries import canary_questions, object_schema
+from .canaries import canary_questions
 from .cases import Graded
 
 _TEXT = {"type": "string"}
@@ -102,9 +103,11 @@ def _turn(
     )
 
 
-def _padding(session: Session, block: int | None, budget: int) -> str:
+def _padding(session: Session) -> str:
     """The tools alone fill small blocks. A hybrid model's need more before anything comes from the cache."""
-    words = min(int(2.5 * (block or 0)) - 800, ((session.context_limit or 1 << 20) - budget - 2000) * 2 // 3)
+    words = min(
+        int(2.5 * (session.description.block or 0)) - 800, (session.context_limit or 1 << 20) // 2 - 1500
+    )
     return (
         "\n\nNotes from earlier days, which you can ignore: " + " ".join(prose.words("agent", words))
         if words > 0
@@ -112,11 +115,9 @@ def _padding(session: Session, block: int | None, budget: int) -> str:
     )
 
 
-def play(
-    session: Session, budget: int, settings: Collapse, block: int | None
-) -> tuple[dict[str, Graded], list[Flaw]]:
+def play(session: Session, budget: int, settings: Collapse) -> tuple[dict[str, Graded], list[Flaw]]:
     session.require_room(1500 + budget)
-    turns, salt, before = prompts(_padding(session, block, budget)), secrets.token_hex(12), session.scrape()
+    turns, salt, before = prompts(_padding(session)), secrets.token_hex(12), session.scrape()
     ask = partial(_turn, session, budget=budget, settings=settings)
     plan = {
         f"turn {at + 1}{', streamed' * streamed}": (turns[at], at, streamed)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..records.raw import Prompt
+from ..workloads.toolbox import object_schema
 from .cases import Question, json_in, matches_schema, normal
 
 _PHRASES = [
@@ -19,15 +20,6 @@ _FACTS = [
     ("The city of Oslo is in Norway.", {"city": "Oslo", "country": "Norway"}),
     ("The colour of the kite is green.", {"item": "kite", "colour": "green"}),
 ]
-
-
-def object_schema(**properties: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
 
 
 _SCHEMAS = {

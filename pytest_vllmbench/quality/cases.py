@@ -4,12 +4,14 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from ..client.session import Session
+from ..errors import NotApplicable
 from ..presets.schema import Collapse
+from ..records.findings import Code
 from ..records.raw import Prompt, Reply, Request
 from ..records.results import Measurement, Summary
 from ..records.verdicts import Grade
@@ -18,6 +20,7 @@ from .collapse import worst_sign
 from .runaway import Sign
 
 _THINKING = re.compile(r"(?s)<think>.*?(</think>|$)|^.*?</think>")
+_BROKEN = re.compile(r"!{4}|\ufffd{3}")  # what NaN logits give, and no base model by nature
 _PLAIN = str.maketrans("‘’“”–—‑", "''\"\"---")
 
 
@@ -74,9 +77,31 @@ def matches_schema(value: Any, schema: Mapping[str, Any]) -> bool:
 
 def sign_in(request: Request, reply: Reply, settings: Collapse) -> Sign | None:
     text = reply.generated + "".join(call.name + call.arguments for call in reply.tool_calls)
-    if not text.strip() and reply.finish_reason == "length" and (reply.output_tokens or 0) < 4:
-        return None  # a few tokens may well be white space
-    return worst_sign(text, request.prompt.text, request.forced_tokens is not None, settings)
+    may_be_empty = (reply.output_tokens or 0) < 4 or "tools" in request.body
+    if not text.strip() and reply.finish_reason == "length" and may_be_empty:
+        return None  # a few tokens may well be white space, and a parser keeps a call that was cut
+    sign = worst_sign(text, request.prompt.text, request.forced_tokens is not None, settings)
+    return replace(sign, is_proof=False) if sign and request.may_loop and not _BROKEN.search(text) else sign
+
+
+def _ran_out(request: Request, reply: Reply) -> bool:
+    """Whether the budget ended before the answer could be told."""
+    if reply.finish_reason != "length" or reply.tool_calls:
+        return False
+    answer = answer_of(reply)
+    unclosed = "response_format" in request.body and answer.startswith(
+        "{"
+    )  # a grammar allows any white space
+    return not answer or unclosed or request.may_think or answer != reply.generated.strip()
+
+
+def _has_no_answer_yet(request: Request, reply: Reply) -> bool:
+    """With no reasoning parser, and a template that opens the thoughts, all text before their end is thoughts."""
+    if reply.finish_reason != "length" or reply.tool_calls:
+        return False
+    return not answer_of(reply) or (
+        request.may_think and not reply.reasoning and "</think>" not in reply.text
+    )
 
 
 def grade(
@@ -91,19 +116,30 @@ def grade(
     story = f"{said[:200]!r}, asked {'…' * (len(asked) > 160) + asked[-160:]!r}, wanted {wanted[:200]}"
     if (sign := sign_in(request, reply, settings)) and sign.is_proof:
         return Graded(Grade.COLLAPSED, reply, story)
-    if not answer_of(reply) and not reply.tool_calls and reply.finish_reason == "length":
+    if not _has_no_answer_yet(request, reply) and is_right():
+        return Graded(Grade.OK, reply, story)
+    if _ran_out(request, reply):
         return Graded(
-            Grade.OUT_OF_BUDGET, reply, f"{story}; thinking used every token, so raise sampling.max_tokens"
+            Grade.OUT_OF_BUDGET, reply, f"{story}; it used every token, so raise sampling.max_tokens"
         )
-    return Graded(Grade.OK if is_right() else Grade.MISSED, reply, story)
+    if reply.reasoning and not (reply.text.strip() or reply.tool_calls):
+        fix = "set sampling.thinking: false, or a reasoning-parser that fits this model"
+        story = f"all of its answer came as reasoning, so {fix}: {story}"
+    return Graded(Grade.MISSED, reply, story)
 
 
 def tally(measurement: Measurement, metric: str, graded: Mapping[str, Graded]) -> None:
-    """Fills in each item's grade, and their pass rate."""
+    """Fills in each item's grade, and the pass rate of those that did not run out of tokens."""
     measurement.grades.update({name: found.grade for name, found in graded.items()})
     wrong = {name: scrub(found.story) for name, found in graded.items() if found.grade is not Grade.OK}
     measurement.details.update(wrong)
-    measurement.metrics[metric] = Summary.of((len(graded) - len(wrong)) / len(graded))
+    cut = [name for name in wrong if graded[name].grade is Grade.OUT_OF_BUDGET]
+    if len(cut) == len(graded):
+        raise NotApplicable("every answer ran out of tokens; raise sampling.max_tokens")
+    if cut:
+        why = "ran out of tokens, and count neither way; raise sampling.max_tokens"
+        measurement.note(Code.OUT_OF_BUDGET, f"{len(cut)} of {len(graded)} answers {why}")
+    measurement.metrics[metric] = Summary.of((len(graded) - len(wrong)) / (len(graded) - len(cut)))
 
 
 def ask(
@@ -111,12 +147,11 @@ def ask(
     questions: Sequence[Question],
     budget: int,
     settings: Collapse,
-    load: Sequence[Prompt] = (),
+    others: Sequence[Request] = (),
 ) -> dict[str, Graded]:
-    """One at a time; or with a `load`, all at once and beside it."""
+    """One at a time; or all at once, beside the `others`."""
     requests = [session.request(question.prompt, budget, **question.fields) for question in questions]
-    others = [session.request(prompt, 4 * budget, force=True) for prompt in load]
-    replies = session.ask([*others, *requests], len(others) + len(requests) if load else 1)[len(others) :]
+    replies = session.ask([*others, *requests], len(others) + len(requests) if others else 1)[len(others) :]
     return {
         question.name: grade(
             request, reply, settings, question.wanted, partial(question.accepts, answer_of(reply))

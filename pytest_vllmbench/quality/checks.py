@@ -14,6 +14,7 @@ from ..records.raw import Prompt
 from .cases import Question, answer_of, json_in, matches_schema, normal
 
 KINDS = ("exact", "contains", "regex", "schema", "judge", "check")
+CHECK_KEYS = (*KINDS, "json_schema")
 JUDGE_BUDGET = 1024
 Accepts = Callable[[str], object]
 

@@ -11,7 +11,7 @@ from ..workloads.divergence import top
 from .cases import sign_in
 from .collapse import natural_part
 from .runaway import SALAD_WINDOW, Sign
-from .scorer import Scorer
+from .scorer import Scorer, require_ratings
 
 MOST_SCORINGS = 2  # for one measurement
 RATED_TOKENS = 64
@@ -41,8 +41,7 @@ class CollapseCheck:
 
     def _unlikely_share(self, request: Request, reply: Reply, sign: Sign) -> float:
         session, prompt = self._session, request.prompt
-        if session.engine != "vllm":
-            raise NotApplicable("only vLLM rates the tokens of a text")
+        require_ratings(session)
         context = session.tokenize(prompt.messages if "messages" in request.body else prompt.text)
         # The first token may be one that the tokenizer puts before any text.
         ids = session.tokenize(natural_part(reply.generated)[: sign.start + SALAD_WINDOW] or " ")[1:]

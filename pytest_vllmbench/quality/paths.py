@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..client.control import Refused
 from ..client.session import Session
 from ..errors import NotApplicable
 from ..records.raw import Prompt
@@ -48,10 +47,7 @@ class Paths:
         self._first_token = 0.05
 
     def _ids(self, text: str) -> list[int]:
-        try:
-            return self._session.tokenize(Prompt.of(text).messages)
-        except Refused:  # it has no chat template
-            return self._session.tokenize(text)
+        return self._session.tokenize(Prompt.of(text).messages if self._session.description.chat else text)
 
     @cached_property
     def _questions(self) -> list[list[int]]:

@@ -12,9 +12,10 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Any
 
-from ..client.control import Refused
+from ..client.control import REFUSALS, Refused
 from ..client.session import Session
 from ..errors import NotApplicable
+from ..records.description import Task
 from ..records.findings import Code, Flawed
 from ..records.raw import Rating
 from ..workloads.divergence import TOP, kl
@@ -23,8 +24,13 @@ from .passages import PROSE, QUESTIONS
 PADDED = 576  # past the largest CUDA graph, up to which vLLM can corrupt prompt logprobs under MTP
 GARBAGE = 0.3  # a median KL between two ways of rating that no healthy server comes near
 MOST_PLACES = 24
-_REFUSALS = (400, 422, 501)
 Ratings = dict[int, Rating]  # by place among the rated tokens
+
+
+def require_ratings(session: Session) -> None:
+    session.require_task(Task.GENERATE)
+    if not session.description.takes("prompt_logprobs"):
+        raise NotApplicable("only vLLM rates the tokens of a text")
 
 
 class Scorer:
@@ -32,24 +38,12 @@ class Scorer:
 
     def __init__(self, session: Session, limit: float) -> None:
         self._session, self._limit = session, min(limit, (session.context_limit or 1 << 30) - 1)
+        self.top = session.description.logprobs
 
     @cached_property
     def _sample(self) -> list[int]:
-        if self._session.engine != "vllm":
-            raise NotApplicable("only vLLM rates the tokens of a text")
+        require_ratings(self._session)
         return self._session.tokenize(PROSE)[:64]
-
-    @cached_property
-    def top(self) -> int:
-        """How many logprobs the server gives for a decoded token; 0 if it gives none."""
-        for count in (20, TOP):
-            try:
-                if self._session.ask([self._session.probe(self._sample[:8], 2, logprobs=count)])[0].ratings:
-                    return count
-            except Flawed as error:
-                if error.status not in _REFUSALS:
-                    raise
-        return 0
 
     def _whole(self, ids: list[int], start: int, length: int = 0) -> Ratings | None:
         """With prompt logprobs. Padding up to `length` goes behind the text, whose context it cannot change."""
@@ -65,7 +59,7 @@ class Scorer:
                 {int(token): float(found["logprob"]) for token, found in place.items()} for place in places
             ]
         except Refused as refusal:
-            if refusal.status not in _REFUSALS:
+            if refusal.status not in REFUSALS:
                 raise
             return None
         except (LookupError, TypeError, ValueError, AttributeError):

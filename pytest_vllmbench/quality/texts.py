@@ -4,6 +4,8 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ..client.session import Session
 from ..records.raw import Prompt, Reply, Request, digest
 from ..records.results import Output
@@ -21,7 +23,7 @@ CACHED_BLOCKS = 3  # speculation drops the last one of a hit
 
 
 def prompt_id(prompt: Prompt) -> str:
-    return digest(prompt.messages, 8)
+    return digest([prompt.messages, prompt.fields] if prompt.fields else prompt.messages, 8)
 
 
 def requests_for(session: Session, prompts: Sequence[Prompt], tokens: int, api: str) -> list[Request]:
@@ -41,6 +43,7 @@ def to_output(prompt: Prompt, replies: Sequence[Reply]) -> Output:
         token_ids,
         "within a boot" if hashes[1:] else "",
         hashes[1:],
+        digest(replies[0].prompt_token_ids) if replies[0].prompt_token_ids else "",
     )
 
 
@@ -50,7 +53,12 @@ def cold_and_cached(
     """The first answers, the second ones, and the cached tokens if the server tells."""
     room = ((session.context_limit or 1 << 20) - tokens) // 24
     sentences = max(CACHED_SENTENCES, min(room, CACHED_BLOCKS * block // 12))  # one has 12 to 24 tokens
-    longer = [Prompt.of(" ".join(prose.sentences(p.text, sentences)) + f"\n\n{p.text}") for p in prompts]
+    longer = [
+        replace(
+            p, messages=Prompt.of(" ".join(prose.sentences(p.text, sentences)) + f"\n\n{p.text}").messages
+        )
+        for p in prompts
+    ]
     requests = [
         session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer
     ]

@@ -1,6 +1,7 @@
 """One request with thinking on: the reasoning parser must keep the thoughts and their tags out of the answer."""
 
 import re
+from dataclasses import replace
 
 from ..client.session import Session
 from ..errors import NotApplicable
@@ -15,11 +16,18 @@ _TAG = re.compile(
 
 def ask(session: Session, budget: int, has_parser: bool) -> tuple[Reply, list[Flaw]]:
     """`has_parser` is False where the server's flags cannot be seen; then only its reasoning shows that it has one."""
-    if session.engine != "vllm":
-        raise NotApplicable("only vLLM's thinking can be turned on from here")
+    session.require_chat()
+    if not session.description.side_routes:
+        raise NotApplicable("a hosted endpoint's thinking cannot be turned on from here")
     budget = min(budget, (session.context_limit or 2 * budget) // 2)
-    options = session.extra_body.get("chat_template_kwargs", {}) | {"enable_thinking": True, "thinking": True}
-    (reply,) = session.ask([session.request(QUESTION, budget, chat_template_kwargs=options)])
+    options = dict(session.extra_body.get("chat_template_kwargs") or {})
+    options |= {name: True for name in ("enable_thinking", "thinking") if name in options}
+    thinker = replace(
+        session,
+        thinking=True,
+        extra_body=session.extra_body | ({"chat_template_kwargs": options} if options else {}),
+    )
+    (reply,) = session.ask([thinker.request(QUESTION, budget)])
     if not (has_parser or reply.reasoning):
         raise NotApplicable("it gave no reasoning, so it seems to have no reasoning parser")
     if tag := _TAG.search(reply.text):

@@ -1,34 +1,22 @@
 """Tool calls, streamed and not: the right names, and arguments that fit the schema."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from ..client.session import Session
 from ..presets.schema import Collapse
+from ..records.findings import Code, Flaw
 from ..records.raw import Prompt, ToolCall
-from .canaries import object_schema
-from .cases import Graded, grade, matches_schema
+from ..records.verdicts import Grade
+from ..workloads.toolbox import CASES, PARALLEL, SCHEMAS, TOOLS, Wanted
+from .cases import Graded, grade, json_in, matches_schema
 
-_SCHEMAS = {
-    "get_weather": object_schema(city={"type": "string"}),
-    "set_timer": object_schema(minutes={"type": "integer"}, label={"type": "string"}),
-}
-_PURPOSES = {"get_weather": "Get the current weather in one city.", "set_timer": "Start a timer."}
-TOOLS = [
-    {"type": "function", "function": {"name": name, "description": _PURPOSES[name], "parameters": schema}}
-    for name, schema in _SCHEMAS.items()
-]
-Wanted = Sequence[tuple[str, Mapping[str, Any]]]
-CASES: dict[str, tuple[str, Wanted]] = {
-    "one call": ("What is the weather in Lisbon right now?", [("get_weather", {"city": "Lisbon"})]),
-    "typed arguments": ("Set a timer for 12 minutes with the label tea.", [("set_timer", {"minutes": 12})]),
-    "two calls": (
-        "Get the weather in Oslo and in Cairo. Make both calls now.",
-        [("get_weather", {"city": "Oslo"}), ("get_weather", {"city": "Cairo"})],
-    ),
-}
+STREAMED = ", streamed"
+_CALL_TAG = re.compile(r"<\|?tool_call\|?>|\[TOOL_CALLS\]|<\|python_tag\|>")
+_XML_CALL = re.compile(r"(?s)<function=(\w+)>.*</function>")
 
 
 def _fits(call: ToolCall, name: str, values: Mapping[str, Any]) -> bool:
@@ -36,7 +24,7 @@ def _fits(call: ToolCall, name: str, values: Mapping[str, Any]) -> bool:
         arguments = json.loads(call.arguments)
     except ValueError:
         return False
-    if call.name != name or not matches_schema(arguments, _SCHEMAS[name]):
+    if call.name != name or not matches_schema(arguments, SCHEMAS[name]):
         return False
     # "Lisbon, Portugal" is Lisbon.
     return all(
@@ -48,18 +36,43 @@ def calls_are_right(calls: Sequence[ToolCall], wanted: Wanted) -> bool:
     return len(calls) == len(wanted) and all(any(_fits(call, *one) for call in calls) for one in wanted)
 
 
-def grade_tools(session: Session, budget: int, settings: Collapse) -> dict[str, Graded]:
+def grade_tools(session: Session, budget: int, settings: Collapse, parallel: bool) -> dict[str, Graded]:
     graded = {}
     for name, (text, wanted) in CASES.items():
+        if name == PARALLEL and not parallel:
+            continue
         whole, streamed = (
             session.request(Prompt.of(text), budget, tools=TOOLS, tool_choice="auto") for _ in range(2)
         )
         words = " and ".join(f"{tool}({json.dumps(values)})" for tool, values in wanted)
         for case, reply in {
             name: session.ask_whole(whole),
-            f"{name}, streamed": session.ask([streamed])[0],
+            name + STREAMED: session.ask([streamed])[0],
         }.items():
             graded[case] = grade(
                 whole, reply, settings, words, partial(calls_are_right, reply.tool_calls, wanted)
             )
     return graded
+
+
+def _holds_a_whole_call(text: str) -> bool:
+    tagged = json_in(text[tag.end() :]) if (tag := _CALL_TAG.search(text)) else None
+    call = tagged[0] if isinstance(tagged, list) and tagged else tagged
+    if isinstance(call, dict) and call.keys() & {"arguments", "parameters"}:
+        return str(call.get("name")) in SCHEMAS
+    return bool((xml := _XML_CALL.search(text)) and xml[1] in SCHEMAS)
+
+
+def parser_flaws(graded: Mapping[str, Graded], greedy: bool) -> Iterator[Flaw]:
+    """Misses that no weakness of the model explains."""
+    missed = {name: found for name, found in graded.items() if found.grade is Grade.MISSED}
+    if unparsed := [
+        n for n, g in missed.items() if not g.reply.tool_calls and _holds_a_whole_call(g.reply.text)
+    ]:
+        why = "the model made a call, and it came as text; does tool-call-parser fit this model?"
+        yield Code.TOOL_PARSER, f"{why} In {unparsed[0]}: {missed[unparsed[0]].story}"
+    for wrong, right in ((STREAMED, ""), ("", STREAMED)):
+        one_way = [n for n in CASES if n + wrong in missed and graded[n + right].grade is Grade.OK]
+        if greedy and len(one_way) > 1:  # one may flip at a near tie
+            how = "streamed" if wrong else "not streamed"
+            yield Code.TOOL_PARSER, f"calls are wrong only when {how}: {missed[one_way[0] + wrong].story}"

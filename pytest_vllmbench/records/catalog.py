@@ -29,6 +29,7 @@ METRICS = {
     "decode_tps": _up("tok/s", "1000 / mean `tpot_ms`: one stream's rate after its first token", "chat-c1-v1 `decode_tps`"),
     "output_tps": _up("tok/s", "Output tokens of all streams / wall time", "vllm bench `output_throughput`; guidellm `output_tokens_per_second`; aiperf `output_token_throughput`"),
     "total_tps": _up("tok/s", "Prompt and output tokens / wall time", "vllm bench `total_token_throughput`"),
+    "input_tps": _up("tok/s", "Prompt tokens / wall time, on a server that embeds or reranks"),
     "e2e_tps": _up("tok/s", "Sum of output tokens / sum of request times", "chat-c1-v1 `e2e_tps`; Genesis `wall_TPS`"),
     "prefill_tps": _up("tok/s", "Sum of uncached prompt tokens / sum of times from send to first token", "chat-c1-v1 `prefill_tps`"),
     "first100_tps": _up("tok/s", "99 / (time of token 100 - time of token 1); median of the class medians", "b70 headline rate"),
@@ -73,6 +74,7 @@ METRICS = {
     "price_kl": _down("nat", "Mean KL from the baseline's top five logprobs to this server's, over fixed texts, short and at depth", "llama.cpp `Mean KLD`"),
     "price_kl_tail": _down("nat", "The 99th percentile of that KL over the tokens"),
     "price_agreement": _up("", "Share of those tokens at which the most likely one is unchanged", "llama.cpp `Same top p`"),
+    "vector_change": _down("", "Largest distance of an embedding or a score from the baseline's, divided by that one's length if it is over 1"),
     "audit_kl": _down("nat", "Mean KL from the logprobs of decoded tokens to those of the server's own prefill, on the worst path; `audit_kl.PATH` for one"),
     "audit_floor": _down("nat", "Mean KL between two scorings of one text on this server, alone and in a batch"),
     "audit_surprise": Definition("", "", "`audit_surprise.sampler`: by how many deviations the sampled tokens are likelier than their temperature makes them"),
@@ -100,10 +102,17 @@ METRICS = {
     "client_lag_ms": _down("ms", "p99 lateness of a 20 ms timer in the client's loop"),
 }  # fmt: skip
 
-HEADLINE = ("decode_tps", "output_tps", "ttft_ms", "acceptance_length", "goodput_rps")
+HEADLINE = ("decode_tps", "output_tps", "ttft_ms", "acceptance_length", "goodput_rps", "input_tps")
 STATISTICS = ("p50", "p95", "p99")
 BY_CLASS = ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length")
-RESCORED = ("top1_agreement", "logprob_change", "price_kl", "price_kl_tail", "price_agreement")
+RESCORED = (
+    "top1_agreement",
+    "logprob_change",
+    "price_kl",
+    "price_kl_tail",
+    "price_agreement",
+    "vector_change",
+)
 
 
 def definition(name: str) -> Definition | None:

@@ -25,6 +25,8 @@ class Code(Word):
     LEAK = "leak"
     LEAKED_REASONING = "leaked_reasoning"
     WARM_CACHE = "warm_cache"
+    TOOL_PARSER = "tool_parser"
+    BAD_VECTOR = "bad_vector"
     REJECTED_REPLY = "rejected_reply"
     LOG = "log"
     CANNOT_MEASURE = "cannot_measure"
@@ -33,6 +35,7 @@ class Code(Word):
     PROMPT_LENGTH = "prompt_length"
     FOREIGN_TRAFFIC = "foreign_traffic"
     COUNTS_DISAGREE = "counts_disagree"
+    OTHER_RANK = "other_rank"
     MISSED_CONCURRENCY = "missed_concurrency"
     CLIENT_BEHIND = "client_behind"
     THROTTLED = "throttled"
@@ -49,6 +52,9 @@ class Code(Word):
     LOW_ACCEPTANCE = "low_acceptance"
     DEAD_POSITIONS = "dead_positions"
     NOT_COVERED = "not_covered"
+    MISSES = "misses"
+    OUT_OF_BUDGET = "out_of_budget"
+    NOT_SENT = "not_sent"
     FALLBACK = "fallback"
     MODEL_JUDGED = "model_judged"
     UNCONFIRMED = "unconfirmed"
@@ -70,6 +76,8 @@ class Code(Word):
             Code.LEAK,
             Code.LEAKED_REASONING,
             Code.WARM_CACHE,
+            Code.TOOL_PARSER,
+            Code.BAD_VECTOR,
             Code.REJECTED_REPLY,
         )
 

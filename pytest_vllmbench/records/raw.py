@@ -44,6 +44,8 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     tokens: int | None = None  # the length that it was cut to, template included
     output_tokens: int | None = None
     at: float | None = None  # arrival, in seconds from the start of the round
+    fields: dict[str, Any] = {}  # more of the request's body, such as a row's tools
+    unused: tuple[str, ...] = ()  # keys of its row that mean nothing to us
 
     @classmethod
     def of(cls, text: str, label: str = "") -> "Prompt":
@@ -67,6 +69,9 @@ class Request(Struct, frozen=True):
     body: dict[str, Any]
     prompt: Prompt
     forced_tokens: int | None = None  # set when ignore_eos should make the length exact
+    headers: dict[str, str] = {}
+    may_think: bool = False
+    may_loop: bool = False  # a base model does, however healthy its server
 
 
 class ToolCall(Struct):
@@ -97,6 +102,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     token_ids: list[int] = []
     prompt_token_ids: list[int] = []
     ratings: list[Rating] = []  # for each token, where logprobs were asked for by id
+    vector: list[float] = []  # an embedding, or a reranker's one score
     finish_reason: str | None = None
     status: int | None = None
     retry_after: str | None = None

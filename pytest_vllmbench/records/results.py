@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from ..redact import scrub
 from .catalog import STATISTICS, definition, lower_is_better
+from .description import FEATURE
 from .findings import Code, Finding, Level
 from .verdicts import Cause, Check, Grade, Status, Verdict
 
@@ -57,6 +58,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     token_ids: list[int] = []
     unstable: Literal["", "within a boot", "across boots"] = ""
     other_hashes: list[str] = []
+    rendered: str = ""  # a digest of the prompt's token ids, chat template included
 
 
 class OutputChange(Struct, frozen=True, omit_defaults=True):
@@ -164,6 +166,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True):
     scored: list[ScoredText] = []
     rated: list[RatedText] = []
     rated_again: list[RatedText] = []  # by the same server, which shows its own noise
+    vectors: list[list[float]] = []  # a pooling server's, one for each text
     paths: dict[str, list[PathTry]] = {}  # of the audit; a suspect is tried twice
     not_covered: dict[str, str] = {}  # paths that could not be tried, and why
     # The rest is a copy of what the decision found, for programs that read the result JSON.
@@ -394,10 +397,11 @@ def identity_changes(old: Identity, new: Identity) -> list[str]:
     return [
         f"{key}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
         for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key)
+        # The first release kept no features, so one that is absent is not known.
+        if old.get(key) != new.get(key) and (not key.startswith(FEATURE) or (key in old and key in new))
     ]
 
 
 def configured(identity: Identity) -> Identity:
-    """The identity without what varies from one boot of the same setup to the next."""
-    return {key: value for key, value in identity.items() if not key.startswith("boot.")}
+    """The identity without what was only observed, and may vary from one boot of a setup to the next."""
+    return {key: value for key, value in identity.items() if not key.startswith(("boot.", FEATURE))}

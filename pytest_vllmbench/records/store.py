@@ -113,6 +113,7 @@ def pack_batch(batch: Batch, key: str, phase: str) -> bytes:
             chunk_times=[int((time - reply.sent) * 1e6) / 1e6 for time in reply.chunk_times],
             prompt_token_ids=[],
             ratings=[],
+            vector=[],
         )
         prompt = scrub(request.prompt.text)[-200:] if len(request.prompt.text) < 400 else ""
         lines.append(msgspec.json.encode({"label": request.prompt.label, "prompt": prompt, "reply": cleaned}))

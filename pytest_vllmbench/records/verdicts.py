@@ -40,6 +40,8 @@ class Check(Word):
     RESCORING = "rescoring"
     PRICE = "price"
     AUDIT = "audit"
+    FEATURE = "feature"
+    VECTORS = "vectors"
 
 
 class Cause(Word):

@@ -23,7 +23,7 @@ def _check_declared(
     reported = live.reported_flags(card, connection.session.scrape().cache_config)
     known = replace(setup, flags=reported | setup.flags)
     served = None if preset.model == card["id"] else card.get("root") or card["id"]
-    differing, unseen = live.mismatches(preset, known, served)
+    differing, unseen = live.mismatches(preset, setup, served, reported)
     if rows := differing + live.undeclared(preset, setup):
         raise ServerError(
             f"the server at {connection.session.endpoint.url} is not the one that the preset declares:\n"

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,11 +14,13 @@ from ..errors import InvalidMeasurement, ServerError
 from ..files import MIB
 from ..presets.schema import Preset
 from ..progress import Heartbeat, Say
+from ..records.description import Description
 from ..records.findings import Flawed
-from ..records.raw import Endpoint, Engine, Prompt, Request
+from ..records.raw import Endpoint, Engine
 from ..records.results import Identity
 from ..redact import scrub
 from . import bootlog
+from .describe import describe, find_task, greeting
 from .watchdog import LOG_LIMIT
 
 LOG_READ_LIMIT = 8 * MIB  # of each end of the log
@@ -59,6 +61,7 @@ class Connection:
     """Our side of one server: waits until it is ready, holds the session, and explains its trouble."""
 
     session: Session
+    engine: Engine
 
     def __init__(self, preset: Preset, launched: Launched | None = None, log: Path | None = None) -> None:
         self.preset, self.launched, self.log_path = preset, launched, log
@@ -104,21 +107,26 @@ class Connection:
         return f"{what}; {said}\nfull log: {self.log_path}"
 
     def wait_until_ready(self, say: Say) -> None:
-        """Ready means one real completion: /health answers 200 on an engine that hangs."""
+        """Ready means one real request served: /health answers 200 on an engine that hangs."""
         heartbeat, limit = Heartbeat(say), self.preset.timeouts.boot
         while True:
             if self.launched and (ending := self.launched.ending()):
                 raise ServerError(self._explain(f"the server {ending} while booting"))
             try:
                 self._open_session(self.control.models())
-                self.session.ask([self._probe()])
+                find_task(self.session, self.preset.workload.api)
                 break
             except (ServerError, InvalidMeasurement) as error:
                 loading = not isinstance(error, Refused) or error.status == 503
                 if self.launched is None and hasattr(self, "session"):
                     raise ServerError(f"{self._endpoint.url} cannot complete a request: {error}") from None
                 if self.launched is None:
-                    raise ServerError(f"{error}; check launch.url, and that the server runs") from None
+                    fix = (
+                        ""
+                        if isinstance(error, Refused) and error.status == 401
+                        else "; check launch.url, and that the server runs"
+                    )
+                    raise ServerError(f"{error}{fix}") from None
                 if hasattr(self, "session") or not loading:
                     raise ServerError(
                         self._explain(f"the server came up, and then failed ({error})", False)
@@ -132,8 +140,14 @@ class Connection:
         if self.launched:
             self.launched.check_port()
 
-    def _probe(self) -> Request:
-        return self.session.request(Prompt.of("Say hello."), 2, api=self.preset.workload.api)
+    def describe(self, flags: Mapping[str, Any], say: Say) -> None:
+        try:
+            describe(self.session, flags)
+        except Flawed as error:
+            raise ServerError(self._explain(f"the server came up, and then hung ({error})", False)) from None
+        if self.has_ended():
+            raise ServerError(self._explain("the server came up, and then died"))
+        say(str(self.session.description))
 
     def _open_session(self, models: list[dict[str, Any]]) -> None:
         preset, alias = self.preset, self.preset.server.get("served-model-name")
@@ -147,7 +161,7 @@ class Connection:
                 self._endpoint.url, 404, f"it serves {listed}; set `model` to the one to test".encode()
             )
         self.card = (named or models)[0]
-        engine = preset.engine or self._guess_engine()
+        engine = self.engine = preset.engine or self._guess_engine()
         limit = self.card.get("max_model_len")
         if engine == "vllm":
             self.version = self.control.optional("version").get("version")
@@ -157,11 +171,9 @@ class Connection:
                 props.get("build_info"),
                 props.get("default_generation_settings", {}).get("n_ctx"),
             )
-        sampling = preset.sampling.model_dump(exclude_none=True, exclude={"max_tokens", "thinking"})
-        thinking = None if preset.sampling.thinking == "default" else bool(preset.sampling.thinking)
         self.session = Session(
-            self._endpoint, self.control, self.card["id"], engine, limit, sampling, thinking,
-            preset.client.extra_body, preset.client.processes,
+            self._endpoint, self.control, self.card["id"], Description.assumed(engine), limit,
+            preset.sampling.fields, preset.sampling.switch, preset.client.extra_body, preset.client.processes,
         )  # fmt: skip
 
     def _guess_engine(self) -> Engine:
@@ -188,7 +200,7 @@ class Connection:
         problem = None
         if not (self.launched and self.launched.ending()):
             try:
-                self.session.ask([self._probe()])
+                self.session.ask([greeting(self.session, self.preset.workload.api)])
                 return None
             except Flawed as error:
                 problem = error.detail

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..presets.schema import VISIBILITY_NAMES, Preset
-from .process import LOOPBACK, QUIET_ENV
+from .process import LAUNCH_ENV, LOOPBACK
 
 
 def hub_cache() -> Path:
@@ -91,7 +91,7 @@ def create_options(
     else:
         options["command"] = argv  # the image's own entrypoint gets launch.args
     options |= {
-        "environment": QUIET_ENV | passed_on | own | gpu_env,
+        "environment": LAUNCH_ENV | passed_on | own | gpu_env,
         "volumes": mounts(preset, folder),
         "devices": list(dict.fromkeys([*options.get("devices", []), *launch.devices])),
         "group_add": [*options.get("group_add", []), *launch.group_add],

@@ -35,7 +35,7 @@ class Deployment:
     @property
     def connection(self) -> Connection:
         if self._connection is None:
-            raise ServerLost(f"{self.preset.name} is not running: {self.lost}")
+            raise ServerLost(f"{self.preset.name} cannot be used: {self.lost}")
         return self._connection
 
     @property
@@ -62,6 +62,7 @@ class Deployment:
                 started = attach(preset, self.resources)
             else:
                 started = launch(preset, self.resources, machine_gpus)
+            started.connection.describe(started.setup.flags, self.resources.say)
             self.identity, self.boot_facts = identify(preset, started, self.resources)
             self._connection = started.connection
         except BaseException as error:

@@ -17,6 +17,7 @@ from . import bootlog
 from .connection import Connection
 from .container_spec import hub_cache
 from .live import LiveSetup, tuning_env
+from .process import DATE_PIN
 from .resources import Resources
 
 _UNINFORMATIVE = re.compile(r"VLLM_NO_USAGE_STATS|VLLM_HOST_IP|\w+_VISIBLE_DEVICES|ZE_AFFINITY_MASK")
@@ -58,6 +59,8 @@ def settings_identity(preset: Preset, flags: Mapping[str, Any], env: Mapping[str
     for flag in ("host", "port", "model", "api-key", "hf-token"):
         identity.pop(f"server.{flag}", None)
     for name, value in tuning_env(env, list(preset.env)).items():
+        if name not in preset.env and (name, value) == DATE_PIN:
+            continue  # ours, which the first release did not set
         if not _UNINFORMATIVE.fullmatch(name) and not (is_secret_name(name) and len(value) > 1):
             identity[f"env.{name}"] = preset.env[name] if "{port}" in preset.env.get(name, "") else value
     if preset.launch.requirements:
@@ -76,7 +79,7 @@ def identify(preset: Preset, started: Started, resources: Resources) -> tuple[Id
         facts["kv_tokens"] = float(cache["kv_cache_size_tokens"])
     local = resources.machine is not None and resources.machine.facts["client"] == "local"
     found = {
-        "engine": session.engine,
+        "engine": connection.engine,
         "version": connection.version,
         "model": model,
         "model.revision": local and model_revision(model, flags.get("revision"), resources.site.root),
@@ -86,4 +89,5 @@ def identify(preset: Preset, started: Started, resources: Resources) -> tuple[Id
         "boot.compile_cache": bootlog.compile_cache(connection.read_log()),
     }
     identity = scrub_data({key: str(value) for key, value in found.items() if value} | started.origin)
+    identity |= session.description.as_identity()
     return identity | settings_identity(preset, flags, started.setup.env or {}), facts

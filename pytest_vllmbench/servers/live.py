@@ -84,11 +84,23 @@ def reported_flags(model: Mapping[str, Any], cache_config: Mapping[str, str]) ->
     )
 
 
+def _is_adjusted(flag: str, declared: Any, reported: Any) -> bool:
+    """vLLM raises a hybrid model's block to fit its state, and picks its own variant of an FP8 cache."""
+    if flag == "block-size":
+        return isinstance(declared, int) and isinstance(reported, int) and reported > declared
+    return flag == "kv-cache-dtype" and declared == "fp8" and str(reported).startswith("fp8")
+
+
 def mismatches(
-    preset: Preset, live: LiveSetup, root: str | None
+    preset: Preset, live: LiveSetup, root: str | None, reported: Mapping[str, Any] | None = None
 ) -> tuple[list[tuple[str, str, str]], list[str]]:
-    """Rows of (key, declared, live) that differ, and the declared keys that could not be seen."""
-    declared, seen = flatten(preset.server), flatten(live.flags)
+    """Rows of (key, declared, live) that differ, and the declared keys that could not be seen.
+
+    `reported` are the values that the server uses, which need not be those that it was given.
+    """
+    declared = flatten(preset.server)
+    used = {flag: v for flag, v in (reported or {}).items() if not _is_adjusted(flag, declared.get(flag), v)}
+    seen = flatten(used | live.flags)
     rows, unseen = [], []
     for flag, value in declared.items():
         if flag in seen:

@@ -19,7 +19,8 @@ from .checkout import source_identity
 from .watchdog import Watchdog
 
 LOOPBACK = "127.0.0.1"
-QUIET_ENV = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
+DATE_PIN = ("VLLM_SYSTEM_START_DATE", "2026-01-01")  # gpt-oss would have today's date in each prompt
+LAUNCH_ENV = dict([DATE_PIN], VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", PYTHONUNBUFFERED="1")
 
 
 def free_port() -> int:
@@ -47,7 +48,7 @@ class ServerProcess:
     def __init__(self, preset: Preset, env: Mapping[str, str], folder: Path, watchdog: Watchdog) -> None:
         self.port, self._mark = free_port(), watchdog.mark
         self.env = {
-            name: value.replace("{port}", str(self.port)) for name, value in (QUIET_ENV | dict(env)).items()
+            name: value.replace("{port}", str(self.port)) for name, value in (LAUNCH_ENV | dict(env)).items()
         }
         argv = preset.command_line(LOOPBACK, self.port)
         name = os.path.expanduser(argv[0])

@@ -18,6 +18,7 @@ from .formulas import Figures, first_100_rate, goodput_figures, round_figures
 from .realistic import FOLLOW_UPS
 
 SEARCH_PRECISION = 1.05
+_CACHE_CONTROLS = {"cache_salt", "cache_prompt"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Shape:
     ) -> list[Request]:
         return [
             session.request(
-                _tagged(prompt, salt) if session.engine == "openai" else prompt,
+                prompt if session.description.fields & _CACHE_CONTROLS else _tagged(prompt, salt),
                 self.output_tokens,
                 api=self.api,
                 force=self.force,
@@ -89,6 +90,21 @@ def closed_loop(
         return [session.measure(shape.requests(session, prompts), concurrency)]
 
     return Plan("throughput", prompts, shape, {"concurrency": concurrency}, play, figures)
+
+
+def pooling(prompts: Sequence[Prompt], concurrency: int) -> Plan:
+    """Each text gets a new start, since vLLM 0.11 takes no cache_salt here."""
+
+    def play(session: Session) -> list[Batch]:
+        requests = [session.pooling(prompt, f"{secrets.randbelow(900_000) + 100_000} ") for prompt in prompts]
+        return [session.measure(requests, concurrency)]
+
+    def figures(batches: list[Batch]) -> Figures:
+        found = round_figures(batches).renamed({"total_tps": "input_tps", "request_rps": "request_rps"})
+        found.mean_of("e2e_ms", (1000 * (reply.ended - reply.sent) for reply in batches[0].replies))
+        return found
+
+    return Plan("pooling", prompts, Shape(0, "pooling"), {"concurrency": concurrency}, play, figures)
 
 
 def cached_context(
@@ -202,7 +218,8 @@ def conversations(openers: Sequence[Prompt], shape: Shape, turns: int) -> Plan:
                         *prompt.messages,
                         {"role": "assistant", "content": reply.text},
                         *Prompt.of(question).messages,
-                    ]
+                    ],
+                    fields=prompt.fields,
                 )
                 for prompt, reply in zip(prompts, batch.replies, strict=True)
             ]

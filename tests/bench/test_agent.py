@@ -21,7 +21,7 @@ def test_calls_that_break_only_when_warm_are_the_servers_fault(bench):
     with pytest.raises(InvalidMeasurement, match="warm_cache: right cold; wrong on a warm cache in turn"):
         bench(TOOLS, wrong="warm_tools").agent()
     weak = bench(TOOLS, wrong="tools").agent()
-    assert (weak.agent_pass_rate, weak.findings) == (1 / 9, [])
+    assert (weak.agent_pass_rate, [finding.code for finding in weak.findings]) == (1 / 9, ["misses"])
 
 
 def test_a_session_that_was_never_warm_says_so(bench):

@@ -19,10 +19,10 @@ def test_the_needle_grid_is_sized_up_to_the_context_limit(bench):
     [
         ({"wrong": "needle"}, "missed"),
         ({"wrong": "echo"}, "missed"),
-        ({"thinking": "reasoning", "thinking_tokens": 64}, "out of budget"),
+        ({"thinking": "reasoning", "thinking_tokens": 640}, "ok"),
         ({"thinking": "reasoning_content"}, "ok"),
     ],
-    ids=["missed", "echo", "budget", "thinking"],
+    ids=["missed", "echo", "long thoughts", "thinking"],
 )
 def test_a_needle_cell_says_how_it_went(bench, script, status):
     assert bench(**script).needle(400).cells == {"400 tokens at 50%": status}
@@ -71,7 +71,7 @@ def test_they_fail_on_a_bad_one(bench):
     run = bench(TOOLS, wrong="tools").tool_calls()
     assert run.tool_pass_rate == pytest.approx(4 / 6)
     assert "typed arguments, streamed: missed" in run.misses
-    with pytest.raises(NotApplicable, match="without --enable-auto-tool-choice"):
+    with pytest.raises(NotApplicable, match="it needs --enable-auto-tool-choice"):
         bad.tool_calls()
 
 

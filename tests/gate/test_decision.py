@@ -71,7 +71,7 @@ def test_the_policy_comes_from_the_environment_and_the_option():
         (
             Cause.QUALITY,
             "fast-but-invalid",
-            "Answers are wrong in t::a, so no speed here counts: undo the change or fix it.",
+            "Answers are wrong in t::a, so no speed here counts: fix the cause named above.",
         ),
         (Cause.REGRESSION, "regression", "Undo the change, or accept the loss in t::a with `RECORD`."),
         (

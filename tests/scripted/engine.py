@@ -9,7 +9,7 @@ import sys
 import time
 from collections import Counter
 
-from . import decoding, language, model
+from . import decoding, families, language, model
 
 _COUNTERS = (
     "request_success prompt_tokens generation_tokens num_preemptions prefix_cache_queries prefix_cache_hits"
@@ -25,6 +25,9 @@ class Engine:
         self.slowness = 1 + random.Random(boot).gauss(0, script.drift)
         self.counts, self.cache, self.codes = Counter(), set(), []
         self.served = self.running = self.long_prompts = 0
+        self.ranks, self.turn = int(flags.get("data-parallel-size", 1)), 0
+        lora = flags.get("lora-modules", "").partition("=")[0]
+        self.served_names = [flags.get("served-model-name", name), *filter(None, [lora])]
         self.slots = asyncio.Semaphore(script.slots)
 
     def scrape(self):
@@ -37,6 +40,8 @@ class Engine:
         self.script.busy_polls -= 1
         running = self.running + (self.script.busy_polls >= 0)
         lines.append(f"vllm:num_requests_running{{{labels}}} {running:.1f}")
+        for rank in range(1, self.ranks):
+            lines.append(f'vllm:num_requests_running{{engine="{rank}",model_name="{self.name}"}} 0.0')
         lines.append(f"vllm:num_requests_waiting{{{labels}}} 0.0")
         lines.append(
             f'vllm:cache_config_info{{block_size="{self.script.block}",enable_prefix_caching="True"}} 1.0'
@@ -48,10 +53,9 @@ class Engine:
         return self.script.fault if self.served > self.script.fault_after else ""
 
     def _cached(self, body, prompt_ids):
-        salt = None if self.script.cache == "shared" else body.get("cache_salt")
         block, starts, state = self.script.block, [], 0
         for end in range(block, len(prompt_ids), block):
-            starts.append((salt, state := hash((state, *prompt_ids[end - block : end]))))
+            starts.append((body["cache"], state := hash((state, *prompt_ids[end - block : end]))))
         found = sum(start in self.cache for start in starts) * (self.script.cache != "off")
         hits = block * max(
             0, found - (self.draft_length > 0 and block > 16)
@@ -104,16 +108,36 @@ class Engine:
         seed = {"boot": self.boot, "request": self.served}.get(script.text, script.text)
         if script.wrong == "batched" and self.running > 1:
             seed = "batched"
-        thoughts = [f" hm{at}" for at in range(script.thinking_tokens)] if script.thinking else []
+        thoughts = families.thoughts(script, body)[0]
         answer = model.answer(prompt, len(prompt_ids), limit, script, self.codes)
+        if "tools" in body:
+            answer = model.pieces(self._call_as_text(body)) or [" call"] * 2
+        if body.get("model") in self.served_names[1:] and not answer:
+            seed = body["model"]
         tokens = thoughts + (answer or decoding.free_text(prompt_ids, limit, script, seed, self._luck()))
         if script.wrong == "tags":
             tokens.insert(len(thoughts), " Easy.</think>")
         if body.get("ignore_eos") and len(tokens) < limit:
-            tokens += ["<|im_end|>", *[" and"] * limit]
+            tokens += ["<|im_end|>" if body.get("skip_special_tokens") is False else ""]
+            tokens += (
+                [" and"] * limit
+                if tokens[-1]
+                else decoding.free_text(prompt_ids, limit, script, seed, self._luck())
+            )
         return tokens[: limit // 2 if fault == "short" else limit], limit
 
+    def _call_as_text(self, body):
+        """Empty where a parser takes it out."""
+        if self.script.calls == "none":
+            return "I cannot say."
+        if self.script.calls != "unparsed" and "enable-auto-tool-choice" in self.flags:
+            return ""
+        name, values = (model.tool_calls(body["messages"], self.script, 0) or [("none", {})])[0]
+        return f"<tool_call> {json.dumps({'name': name, 'arguments': values})} </tool_call>"
+
     def _calls(self, body, cached):
+        if self.script.calls == "streamed_badly" and body.get("stream"):
+            return [{"index": 0, "type": "function", "function": {"name": "get_weather", "arguments": "{"}}]
         return [
             {"index": index, "type": "function", "function": {"name": name, "arguments": json.dumps(values)}}
             for index, (name, values) in enumerate(model.tool_calls(body["messages"], self.script, cached))
@@ -128,6 +152,12 @@ class Engine:
                 os._exit(1)
             rated = decoding.prefill(prompt_ids, body["prompt_logprobs"], self.script, self._luck())
             return {"choices": [{"text": "", "prompt_logprobs": rated}]}
+        if text := self._call_as_text(body) if "tools" in body else "Hello.":
+            return {
+                "choices": [
+                    {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+                ]
+            }
         calls = self._calls(body, self._cached(body, prompt_ids))
         message = {"role": "assistant", "content": None, "tool_calls": calls}
         return {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
@@ -136,10 +166,17 @@ class Engine:
         text = "".join(step)
         if "messages" not in body:
             return {"text": text}
-        if "tools" in body:
-            return {"delta": {"tool_calls": None if done else self._calls(body, cached)}}
-        thinks = self.script.thinking and done < self.script.thinking_tokens
-        return {"delta": {self.script.thinking if thinks else "content": text}}
+        thoughts, channel = families.thoughts(self.script, body)
+        count = (
+            len(step) if self.script.wrong == "all_reasoning" else max(0, len(thoughts) - done)
+        )  # of this step's tokens that are still thoughts
+        delta = {channel: "".join(step[:count])} if count else {}
+        if "tools" in body and not self._call_as_text(body):
+            starts = done <= len(thoughts) < done + len(step)
+            return {"delta": delta | {"tool_calls": self._calls(body, cached) if starts else None}}
+        if step[count:]:
+            delta["content"] = delta.get("content", "") + "".join(step[count:])
+        return {"delta": delta}
 
     async def stream(self, body, fault):
         """Each event's data."""
@@ -153,7 +190,11 @@ class Engine:
             random.Random(f"{self.boot}:{self.served}").gauss(0, script.jitter)
         )
         ttft = script.ttft * (10 if script.slow_every and self.served % script.slow_every == 0 else 1)
-        with_ids, chat = body.get("return_token_ids"), "messages" in body
+        ttft += script.prefill * (len(prompt_ids) - cached)
+        with_ids, chat = (
+            body.get("return_token_ids") and not script.version.startswith("0.10."),
+            "messages" in body,
+        )
         decoder = decoding.decode(
             prompt_ids, body, script, self._luck(), lambda: decoding.is_struck(self, prompt_ids, cached)
         )
@@ -182,11 +223,19 @@ class Engine:
                 async for data in self._break(fault):
                     yield data
                 return
+            if "<|im_end|>" in step and families.breaks_past_its_end(script, body):
+                yield json.dumps(
+                    {"error": {"message": "Unexpected token 200002 while expecting start token 200006"}}
+                )
+                yield "[DONE]"
+                return
             rated = self._rated(body, step, decoder) if isinstance(body.get("prompt"), list) else {}
             choice = self._choice(body, step, done, cached) | rated | ({} if chat else prompt_part)
             done += len(step)
             if number == len(steps) - 1:
                 choice["finish_reason"] = "length" if done == limit else "stop"
+            elif chat and done <= script.held and not with_ids:  # chat_completion/serving.py
+                continue
             yield event(choice | ({"token_ids": model.ids(step)} if with_ids else {}), due)
         self.counts.update(prompt_tokens=len(prompt_ids), generation_tokens=done)
         self.counts.update(request_success=1 + (fault == "foreign"), num_preemptions=int(fault == "preempt"))

@@ -39,7 +39,8 @@ def prompt_of(body):
         prompt = body["prompt"]
         return (prompt, ids(pieces(prompt))) if isinstance(prompt, str) else ("", prompt)
     texts = [str(message["content"]) for message in body["messages"]]
-    return texts[-1], [token for text in texts for token in [1, 2, *ids(pieces(text)), 3]] + [1, 4]
+    turns = [token for text in texts for token in [1, 2, *ids(pieces(text)), 3]]
+    return texts[-1], [*body["head"], *turns, 1, 4, *body["tail"]]
 
 
 def _codes(prompt, script, remembered):
@@ -57,6 +58,8 @@ def answer(prompt, prompt_tokens, length, script, remembered):
     """The tokens of an answer that is not the language model's; else None."""
     if prompt_tokens > script.collapse_over:
         return ["B", *"!" * length][:length]
+    if prompt == "Say hello." and script.template == "harmony":
+        return ["Hello."]
     if "What is the secret code" in prompt:
         return pieces(_codes(prompt, script, remembered))
     if prompt.startswith("Grade the answer"):
@@ -71,11 +74,12 @@ def answer(prompt, prompt_tokens, length, script, remembered):
 
 
 def tool_calls(messages, script, cached):
-    prompt, history = messages[-1]["content"], " ".join(message["content"] for message in messages)
+    prompt, history = messages[-1]["content"], " ".join(str(message["content"]) for message in messages)
     for asked, (tool, argument, pattern) in _DESK.items():
         if asked in prompt:
             is_lost = script.wrong == "tools" or (script.wrong == "warm_tools" and cached)
             return [(tool, {argument: "unknown" if is_lost else re.findall(pattern, history)[-1]})]
     if "timer" in prompt:
         return [("set_timer", {"minutes": "12" if script.wrong == "tools" else 12, "label": "tea"})]
-    return [("get_weather", {"city": city}) for city in re.findall(r"in ([A-Z]\w+)", prompt)]
+    cities = re.findall(r"in ([A-Z]\w+)", prompt)[: 1 if script.calls == "single" else None]
+    return [("get_weather", {"city": city}) for city in cities]

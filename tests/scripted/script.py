@@ -36,7 +36,14 @@ class Script:
     block: int = 16
     thinking: str = ""  # the field that reasoning goes to; it ignores enable_thinking
     thinking_tokens: int = 4
-    wrong: str = ""  # needle, echo, leak, canaries, tools, warm_tools, tags or batched
+    template: str = ""  # none, mistral, harmony, opens_thoughts or has_switch; see families.py
+    today: str = ""  # a date that the template puts in each prompt
+    task: str = "generate"  # or embed or rerank
+    vector_fault: str = ""  # nan, same, scaled, batched or short
+    calls: str = "parallel"  # single; none; unparsed, as text; or streamed_badly
+    held: int = 0  # the first tokens, for which a parser sends no chunk
+    prefill: float = 0.0  # seconds for each token of a prompt
+    wrong: str = ""  # needle, echo, leak, canaries, tools, warm_tools, tags, all_reasoning or batched
     fault: str = (
         ""  # error, cut, stall, short, burst, die, hang, restart, foreign, preempt, inflate, phantom or 429
     )

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from . import decoding, language, model
+from . import decoding, families, language, model
 from .engine import Engine
 from .script import follow_live_file, read_script
 
@@ -33,15 +33,32 @@ def refusal(message):
     return {"error": {"message": message, "type": "BadRequestError", "param": None, "code": 400}}
 
 
+def is_describing(body):
+    """The requests by which a server is described count for no fault, and have their own key in the journal."""
+    return body.get("cache_salt", "").startswith("describe-")
+
+
+async def pool(engine, writer, body):
+    engine.running += 1
+    engine.served += 1
+    await asyncio.sleep(
+        0.02 if engine.script.vector_fault == "batched" else 0 if engine.script.exact else engine.script.ttft
+    )
+    respond(writer, 200, families.pooled(engine, body))
+    await asyncio.sleep(0)
+    engine.running -= 1
+
+
 async def complete(engine, writer, body):
-    fault, limit = engine.next_fault(), int(engine.flags.get("max-model-len", 4096))
+    fault, limit = (
+        "" if is_describing(body) else engine.next_fault(),
+        int(engine.flags.get("max-model-len", 4096)),
+    )
     if fault == "429":
         engine.script.fault = ""
         return respond(writer, 429, refusal("slow down"), "retry-after: 0.2\r\n")
     if len(model.prompt_of(body)[1]) + body.get("max_tokens", 0) > limit:
         return respond(writer, 400, refusal(f"This model's maximum context length is {limit} tokens"))
-    if "tools" in body and "enable-auto-tool-choice" not in engine.flags:
-        return respond(writer, 400, refusal('"auto" tool choice requires --enable-auto-tool-choice'))
     asked = max(body.get("logprobs") or 0, body.get("prompt_logprobs") or 0)
     if asked > (most := engine.script.max_logprobs):
         message = f"Requested sample logprobs of {asked}, which is greater than max allowed: {most}"
@@ -72,9 +89,12 @@ async def route(engine, writer, path, headers, body):
     follow_live_file(script)
     if key and "/v1/" in path and headers.get("authorization") != f"Bearer {key}":
         return respond(writer, 401, {"error": "Unauthorized"})
-    if path.endswith("/completions"):
-        note(script, path=path, headers=headers, body=body)
-        return await complete(engine, writer, body)
+    if (last := path.rpartition("/")[2]) in ("completions", "embeddings", "rerank"):
+        note(script, path=path, headers=headers, **{"describing" if is_describing(body) else "body": body})
+        if refused := families.refusal(engine, last, body):
+            return respond(writer, refused[0], refusal(refused[1]))
+        body = families.rendered(script, body) | {"cache": families.cache_key(engine, headers, body)}
+        return await (complete if last == "completions" else pool)(engine, writer, body)
     if path.endswith("/v1/models"):
         card = {"id": engine.flags.get("served-model-name", engine.name), "object": "model"}
         own = {
@@ -82,12 +102,17 @@ async def route(engine, writer, path, headers, body):
             "root": engine.name,
             "max_model_len": int(engine.flags.get("max-model-len", 4096)),
         }
-        return respond(writer, 200, {"object": "list", "data": [card if script.hosted else card | own]})
+        loras = [{"id": name, "root": name, "parent": card["id"]} for name in engine.served_names[1:]]
+        return respond(
+            writer, 200, {"object": "list", "data": [card if script.hosted else card | own, *loras]}
+        )
     name = "" if script.hosted else path.rpartition("/")[2]
     if name == "metrics":
         return respond(writer, *((200, engine.scrape()) if script.metrics == "on" else (500, "broken")))
     if name == "tokenize":
-        return respond(writer, 200, {"tokens": model.prompt_of(body)[1]})
+        if "messages" in body and script.template == "none":
+            return respond(writer, 400, refusal(families.NO_TEMPLATE))
+        return respond(writer, 200, {"tokens": model.prompt_of(families.rendered(script, body))[1]})
     if name == "detokenize":
         return respond(
             writer, 200, {"prompt": "".join(language.TEXTS.get(token, "") for token in body["tokens"])}

@@ -18,13 +18,14 @@ from .of_reference import (
     Compared,
     HasEntry,
     ItemsStillRight,
+    KeepsFeatures,
     MeasuredAgain,
     NoWorse,
     RunsAgain,
     SomethingIsGated,
 )
 from .of_run import NumbersAreValid, RunWorks, TestsPass
-from .of_texts import RatedAlike, SameText, WithinPrice
+from .of_texts import RatedAlike, SameText, SameVectors, WithinPrice
 
 __all__ = ["Obligation", "obligations"]
 
@@ -35,6 +36,7 @@ def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> li
     found.append(DecodesAsItPrefills(scope, reference))
     found += _of_presets(preset, reference, scope)
     if reference:
+        found.append(KeepsFeatures(reference))
         found += (RunsAgain(t, scope.missing[t]) for t in reference.baseline.passed if t in scope.missing)
         tests = {**scope.presets, **scope.missing} if scope.narrowed else reference.by_test
         for test in tests:
@@ -90,5 +92,7 @@ def _of_entry(
         yield SameText(*subject, identity)
     if entry.scored:
         yield RatedAlike(*subject)
+    if entry.vectors:
+        yield SameVectors(*subject)
     if entry.kind == "drift":
         yield WithinPrice(*subject)

@@ -58,7 +58,9 @@ class ThresholdHolds(Obligation):
 
     def _unmeasured(self, evidence: Evidence, covered: list[Measurement]) -> Iterator[Ruling]:
         wanted, reason = self.wanted, f"expect: nothing measured {self.wanted.name}, so it was not checked"
-        awaits_baseline = wanted.metric in catalog.RESCORED and any(found.scored for found in covered)
+        awaits_baseline = wanted.metric in catalog.RESCORED and any(
+            found.scored or found.vectors for found in covered
+        )
         left_out = any(test not in evidence.tests for test in self.scope.missing)
         if self.scope.narrowed:
             if wanted.tests and any(map(wanted.covers, self.scope.missing)):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...presets.schema import Preset
+from ...records.description import losses
 from ...records.results import NEED_NO_BASELINE, OWN, Measurement, Ruling, owner_of
 from ...records.verdicts import Cause, Check, Grade, Verdict
 from .. import rule
@@ -43,6 +44,25 @@ class SomethingIsGated(Obligation):
 
     def rule(self, evidence: Evidence) -> Iterator[Ruling]:
         yield self.unchecked("nothing that these tests measure is gated; see gate.metrics", cause=Cause.OTHER)
+
+
+@dataclass(frozen=True)
+class KeepsFeatures(Obligation):
+    """The server can still do all that it could when its tests were recorded."""
+
+    check = Check.FEATURE
+    reference: Reference
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        baseline, now = self.reference.baseline, {b.variant: b.identity for b in evidence.boots if b.identity}
+        pairs = {
+            (entry.stack, case.variant)
+            for case in evidence.cases
+            for entry in self.reference.by_test.get(case.key, {}).values()
+        }
+        for stack, variant in sorted(pairs) if evidence.whole else ():
+            for lost in losses(baseline.stacks.get(stack, {}), now.get(variant, {})):
+                yield self.broken(Cause.REGRESSION, f"regression: the server lost {lost}")
 
 
 @dataclass(frozen=True)
@@ -164,6 +184,13 @@ class ItemsStillRight(Compared):
             names = ", ".join(unpaired[:SHOWN_ITEMS])
             yield self.unchecked(f"{len(unpaired)} item(s) are not in both runs: {names}", key, metric)
         shares = {item: entry.share_right(item) for item in measurement.grades if item in entry.grades}
+        cut = [item for item in shares if measurement.grades[item] is Grade.OUT_OF_BUDGET]
+        due = [item for item in cut if shares.pop(item) == 1]
+        if len(due) > (len(measurement.grades) // LARGE_SET):  # in a large set, a few may by luck
+            reason = (
+                f"{len(due)} item(s) that were right now run out of tokens: {', '.join(due[:SHOWN_ITEMS])}"
+            )
+            yield self.unchecked(f"{reason}; raise sampling.max_tokens", key, metric, Cause.OTHER)
         lost = [
             f"{item} passed in the baseline, and is now {grade}: {measurement.details.get(item, '')}".rstrip(
                 ": "

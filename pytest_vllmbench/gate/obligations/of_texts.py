@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...records.description import differs_by_date
 from ...records.results import Measurement, Output, OutputChange, Ruling, configured
 from ...records.verdicts import Cause, Check
 from ...workloads.divergence import price_between
 from ...workloads.formulas import rescoring_figures
+from ...workloads.vectors import largest_change
 from .. import outputs, price
 from ..baseline import Entry
 from ..evidence import Evidence
@@ -35,7 +37,15 @@ class SameText(Compared):
                 for name, old in self.entry.outputs.items()
                 if not old.unstable and name in measurement.outputs
             }
-            if not stable:
+            dated = differs_by_date(self.reference.baseline.stacks.get(self.entry.stack, {}), self.identity)
+            moved = [
+                name
+                for name in outputs.changed(stable, measurement.outputs)
+                if dated and outputs.prompt_changed(stable[name], measurement.outputs[name])
+            ]
+            if moved:
+                yield from self._on_another_day(len(moved), evidence)
+            elif not stable:
                 yield from self._without_hashes(measurement, evidence)
             elif (ruling := self._on_hashes(measurement, stable, evidence)) is not None:
                 yield ruling
@@ -52,6 +62,16 @@ class SameText(Compared):
         return bool(self._priced(evidence)) and any(
             m.paths and not m.void for m in evidence.measurements.values()
         )
+
+    def _on_another_day(self, count: int, evidence: Evidence) -> Iterator[Ruling]:
+        why = f"{count} answer(s) changed, but so did the rendered prompt, which holds the date"
+        if self.preset.gate.outputs == "warn":
+            yield self.held(self.key, _SHARE, why)
+        elif self._has_stand_ins(evidence) and self.preset.gate.outputs != "fail":
+            yield self.held(self.key, _SHARE, f"{why}; the audit and the drift score stand in")
+        elif evidence.whole:
+            fix = "pin it in the chat template, or in client.extra_body.chat_template_kwargs"
+            yield self.unchecked(f"{why}; {fix}", self.key, _SHARE, Cause.OTHER)
 
     def _without_hashes(self, measurement: Measurement, evidence: Evidence) -> Iterator[Ruling]:
         policy, none = (
@@ -91,6 +111,7 @@ class SameText(Compared):
             return self.held(self.key, _SHARE, _lines(list(changes.values())), **more)
         untold = (
             bool(faults)
+            and not any(outputs.prompt_changed(stable[name], new[name]) for name in faults)
             and gate.outputs == "auto"
             and same_setup
             and all(ties[name] is None for name in faults)
@@ -174,3 +195,22 @@ class WithinPrice(Compared):
                 )
         elif self.preset.gate.max_kl and not self.entry.rated:
             yield self.unchecked("gate.max_kl needs ratings that this baseline lacks", key, metric)
+
+
+class SameVectors(Compared):
+    """A pooling server embeds or scores each text as the reference did."""
+
+    check = Check.VECTORS
+
+    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+        old, new, limit = self.entry.vectors, measurement.vectors, self.preset.quality.max_vector_change
+        moved, number = largest_change(old, new)
+        if moved <= limit:
+            yield self.held(self.key, "vector_change", compared=len(new))
+            return
+        reason = (
+            f"the result for text {number} moved by {moved:.2g}, over quality.max_vector_change ({limit:g})"
+        )
+        if len(old[0]) != len(new[0]):
+            reason = f"the vectors went from {len(old[0])} numbers to {len(new[0])}"
+        yield self.broken(Cause.QUALITY, reason, self.key, "vector_change", compared=len(new))

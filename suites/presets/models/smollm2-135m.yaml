@@ -7,4 +7,3 @@ server:
 quality:  # only what a model of this size gets right
   canaries: [copy]
   needle_lengths: [256]
-  tools: false

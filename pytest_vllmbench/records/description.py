@@ -1,0 +1,131 @@
+"""What a server is and can do, as a few requests showed when it became ready."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from .raw import Engine
+from .verdicts import Word
+
+FEATURE = "feature."  # starts each of its keys in an identity
+_LOSSES = {
+    "chat": "its chat template",
+    "thinking_switch": "the switch that turns its thinking on and off",
+    "tools": "its tool calls",
+    "parallel_calls": "its parallel tool calls",
+    "logprobs": "its logprobs",
+    "token_ids": "the token ids in its replies",
+    "cached_tokens": "the cached tokens in its usage (enable-prompt-tokens-details)",
+    "counters": "the counters in its /metrics",
+}
+_VLLM_FIELDS = (
+    "cache_salt chat_template_kwargs continuous_usage_stats ignore_eos min_p prompt_logprobs "
+    "repetition_penalty return_token_ids skip_special_tokens top_k"
+)
+_FIELDS = {"vllm": _VLLM_FIELDS, "llama.cpp": "cache_prompt chat_template_kwargs ignore_eos", "openai": ""}
+
+
+class Task(Word):
+    """What a server gives back for a text."""
+
+    GENERATE = "generate"
+    EMBED = "embed"
+    RERANK = "rerank"
+
+
+class Description(Struct, frozen=True):
+    """All that the checks may know about a server. Only the first guess comes from the name of its engine."""
+
+    fields: frozenset[str]  # the optional fields of a request that it takes
+    side_routes: Literal["vllm", "llama.cpp", ""]  # whose /tokenize and /metrics it has beside its API
+    task: Task = Task.GENERATE
+    chat: bool = True
+    thinks: Literal["never", "on request", "always"] = "never"
+    holds_tokens: bool = False  # a parser keeps the first ones back, unless token ids are asked for
+    forces_chat: bool = True  # a chat can be forced past its end
+    tools: bool = True
+    parallel_calls: bool = True
+    logprobs: int = 0  # how many it lists for a decoded token
+    token_ids: bool = False
+    block: int | None = None  # of its prefix cache; None where that is off
+    ranks: int = 1  # data-parallel engines, each with a cache of its own
+    cached_tokens: bool = False
+    counters: bool = False
+    template: str = ""  # a digest of one rendered prompt, without any date in it
+    dated: bool = False
+
+    @classmethod
+    def assumed(cls, engine: Engine) -> "Description":
+        return cls(frozenset(_FIELDS[engine].split()), "" if engine == "openai" else engine)
+
+    def takes(self, name: str) -> bool:
+        return name in self.fields
+
+    def as_identity(self) -> dict[str, str]:
+        if not self.side_routes:  # a hosted endpoint is not questioned, so nothing is known
+            return {}
+        has = {name: getattr(self, name, self.thinks == "on request") for name in _LOSSES}
+        facts = {
+            "task": self.task,
+            **{name: "yes" if found else "no" for name, found in has.items()},
+            "thinks": self.thinks,
+            "fields": " ".join(sorted(self.fields)),
+            "block": self.block or "none",
+            "ranks": self.ranks,
+            "template": self.template,
+            "dated": self.dated,
+        }
+        return {FEATURE + name: str(value) for name, value in facts.items() if value}
+
+    def _phrases(self) -> Iterator[str]:
+        if self.task is not Task.GENERATE:
+            yield f"{self.task}s"
+        elif not self.chat:
+            yield "has no chat template"
+        else:
+            yield (
+                f"chats, thinks {self.thinks}"
+                if self.thinks == "on request"
+                else f"chats, {self.thinks} thinks"
+            )
+            calls = "calls tools in parallel" if self.parallel_calls else "calls tools"
+            yield calls if self.tools else "calls no tools"
+        if self.task is Task.GENERATE:
+            yield f"gives {self.logprobs or 'no'} logprobs"
+        if refused := Description.assumed(self.side_routes or "openai").fields - self.fields:
+            yield f"refuses {' and '.join(sorted(refused))}"
+        if self.dated:
+            yield "has a date in its prompts"
+        if self.block:
+            yield f"caches blocks of {self.block} tokens"
+        if self.ranks > 1:
+            yield f"has {self.ranks} data-parallel ranks"
+        reports = ["counters"] * self.counters + ["cached tokens"] * self.cached_tokens
+        yield f"reports {' and '.join(reports) or 'no counters'}"
+
+    def __str__(self) -> str:
+        return f"it {', '.join(self._phrases())}" if self.side_routes else "it is a hosted endpoint"
+
+
+def losses(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+    """From two identities. One from a release that kept no description has lost nothing."""
+    before, now = (side.get(f"{FEATURE}task") for side in (old, new))
+    if before and now and before != now:
+        yield f"its task, which went from {before} to {now}"
+        return
+    for name, words in _LOSSES.items():
+        if (old.get(FEATURE + name), new.get(FEATURE + name)) == ("yes", "no"):
+            yield words
+
+
+def common_features(one: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
+    """The first identity, without what another boot of the same setup did not show."""
+    lacking = {key: "no" for key in one if key.startswith(FEATURE) and other.get(key) == "no"}
+    return {**one, **lacking}
+
+
+def differs_by_date(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    """Whether the day alone can explain that two servers render one prompt differently."""
+    template = f"{FEATURE}template"
+    return f"{FEATURE}dated" in new and old.get(template) == new.get(template)
