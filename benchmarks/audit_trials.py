@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -22,6 +23,7 @@ from pytest_vllmbench.servers.environment import ensure_environment
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
+from forked import run_module  # noqa: E402
 from support import SPECULATION, WORST_GPU, script_env, write_vllm  # noqa: E402
 
 FAULTS = "lost_writes kv_4_bit shifted_positions lenient batch_leak one_row mixed_batch deep cache hot cool no_top_k late"
@@ -54,10 +56,9 @@ class Trial:
         self.call("pytest_vllmbench.cli", "init")
 
     def call(self, module: str, *args: str) -> None:
-        with (self.folder / "output.txt").open("a") as output:
-            subprocess.run(
-                [sys.executable, "-m", module, *args], cwd=self.folder, stdout=output, stderr=output
-            )
+        os.chdir(self.folder)
+        with open("output.txt", "a") as output, redirect_stdout(output):
+            run_module(module, *args, timeout=None)
 
     def run(self, preset: dict[str, Any], *args: str) -> PresetResult:
         (self.folder / "suites" / "presets" / "trial.yaml").write_text(yaml.safe_dump(preset))

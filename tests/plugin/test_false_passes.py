@@ -66,10 +66,11 @@ def test_a_lost_drafter_and_tool_parser_are_named(project, unchecked):
     project.suite(SPEED + "def test_tools(vllm_bench):\n    vllm_bench.tool_calls()")
     project.preset(server=SPECULATION | {"enable-auto-tool-choice": True})
     project.record()
-    project.preset()
-    output = unchecked()
-    assert "the baseline has acceptance_length, and this run does not" in output
-    assert "without --enable-auto-tool-choice" in output
+    project.preset(server={"enable-auto-tool-choice": True})
+    assert "the baseline has acceptance_length, and this run does not" in unchecked()
+    project.preset(server=SPECULATION)
+    result = project.run()
+    assert (result.ret, "regression: the server lost its tool calls" in said(result)) == (1, True)
 
 
 def test_a_feature_that_the_server_never_had_is_no_obligation(project, monkeypatch):

@@ -48,7 +48,7 @@ def test_an_accepted_price_does_not_excuse_text_that_changed_for_another_reason(
 def test_a_lossy_change_wins_an_ab_only_within_the_price(priced):
     change = ["ab", "p", "--max-boots=4", "--set=SCRIPT_LOSSY=0.3", "--set=SCRIPT_TPOT=0.0016"]
     priced.cli(*change).stdout.fnmatch_lines(["diagnostic-only: *"])
-    priced.preset(gate={"max_kl": 0.1})
+    priced.preset(gate={"max_kl": 0.1}, script={"drift": 0.0002})
     priced.cli(*change).stdout.fnmatch_lines(["win: decode_tps*+2[45].*for a KL of 0.0*"])
 
 
@@ -83,5 +83,5 @@ def test_where_no_text_is_stable_the_audit_and_the_drift_score_stand_in(priced, 
     assert (result.ret, "the audit and the drift score stand in" in said(result)) == (0, True), said(result)
     assert priced.run(lossy=1.5).ret == priced.run(state_fault="always", damage=1.5).ret == 1
     monkeypatch.delenv("CI")
-    result = priced.run(max_logprobs=0)
+    result = priced.run("-k", "outputs")
     assert (result.ret, priced.latest.verdict) == (0, "unchecked")
