@@ -124,7 +124,7 @@ def record_and_gate(trial: Trial, name: str, keys: dict[str, Any]) -> None:
         result = trial.run({"extends": ["smollm2-cpu"], **UNTAILORED, **keys}, *arguments)
         ran = [case for case in result.cases if case.outcome != "skipped"]
         print(f"{name}: {result.verdict}; {len(ran)} tests in {time.monotonic() - began:.0f} s", flush=True)
-        for ruling in (ruling for ruling in result.rulings if ruling.status != "held"):
+        for ruling in [ruling for ruling in result.rulings if ruling.status != "held"][:5]:
             print(f"  {ruling.status}: {ruling}", flush=True)
 
 

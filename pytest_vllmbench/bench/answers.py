@@ -1,7 +1,7 @@
 """The quality checks that a test can ask for."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from os import environ
 from pathlib import Path
@@ -10,17 +10,19 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from typing_extensions import Unpack
 
+from ..client.control import Refused
 from ..client.session import Session
 from ..errors import InputError, InvalidMeasurement, NotApplicable
 from ..importers.prompts import to_prompt
 from ..importers.rows import read_rows, spelled
+from ..presets.expectations import parse_expectations
 from ..presets.library import with_variables
 from ..quality import canaries, cases, needle
 from ..quality.cases import Graded, Question
 from ..quality.checks import CHECK_KEYS, check_question
 from ..quality.tools import grade_tools, parser_flaws
 from ..records.description import Task
-from ..records.findings import Code, Flaw
+from ..records.findings import Code, Flaw, Flawed
 from ..records.raw import Prompt
 from ..records.results import Measurement
 from ..records.verdicts import Grade
@@ -55,16 +57,29 @@ class QualityBench(BenchBase):
         room = limit // 3 if prompt_tokens is None else limit - prompt_tokens
         return max(budget, min(budget + THINKING_ROOM, room))
 
-    def _require_tools(self) -> None:
+    @contextmanager
+    def _needing_tools(self) -> Iterator[None]:
         if self._quality.tools is False:
             raise NotApplicable("quality.tools is off")
-        if self._session.description.tools:
-            return
+        try:
+            if self._session.description.tools is not False:
+                yield
+                return
+        except (Refused, Flawed) as refusal:  # a gateway is not described, and may have a vLLM behind it
+            if "enable-auto-tool-choice" not in str(refusal):
+                raise
         flags = "it needs --enable-auto-tool-choice, and a --tool-call-parser that fits its model"
         if self._quality.tools:
             raise InvalidMeasurement(f"quality.tools is true, and the server makes no tool call; {flags}")
         self._session.require_chat()
         raise NotApplicable(f"the server makes no tool call; {flags}")
+
+    def _demanded(self, metric: str) -> float:
+        """The pass rate that the user asked for, or 0."""
+        quality, expected = self._quality, parse_expectations(self._preset.expect)
+        floors = {"recall": quality.required_recall, "check_pass_rate": quality.min_pass_rate}
+        limits = [wanted.limit for wanted in expected if wanted.metric == metric and ">" in wanted.operator]
+        return max([floors.get(metric, quality.required_pass_rate), *limits])
 
     def _tally(
         self, measurement: Measurement, metric: str, graded: Mapping[str, Graded], flaws: Iterable[Flaw] = ()
@@ -72,7 +87,7 @@ class QualityBench(BenchBase):
         collapsed = [
             (Code.COLLAPSED, f"{n}: {g.story}") for n, g in graded.items() if g.grade is Grade.COLLAPSED
         ]
-        cases.tally(measurement, metric, graded)
+        cases.tally(measurement, metric, graded, self._demanded(metric))
         self._notebook.report(measurement, [*collapsed, *flaws])
         missed = [name for name, found in graded.items() if found.grade is Grade.MISSED]
         floor = _FLOOR_OF.get(metric)
@@ -158,13 +173,12 @@ class QualityBench(BenchBase):
     @measuring
     def tool_calls(self, **overrides: Unpack[Overrides]) -> Run:
         """Gives `tool_pass_rate`. Skips where the server has no tool parser, unless `quality.tools` is true."""
-        self._require_tools()
-        budget = self._budget(ANSWER_BUDGET)
-        prompts = [Prompt.of(text) for text, _ in CASES.values()]
-        measurement = self._open("tools", prompts, {}, quality=True, budget=budget)
-        entry = self._entry(measurement)
-        parallel = PARALLEL in entry.grades if entry else self._session.description.parallel_calls
-        graded = grade_tools(self._session, self._with_thoughts(budget), self._quality.collapse, parallel)
+        budget, prompts = self._budget(ANSWER_BUDGET), [Prompt.of(text) for text, _ in CASES.values()]
+        with self._needing_tools():
+            measurement = self._open("tools", prompts, {}, quality=True, budget=budget)
+            entry = self._entry(measurement)
+            parallel = PARALLEL in entry.grades if entry else bool(self._session.description.parallel_calls)
+            graded = grade_tools(self._session, self._with_thoughts(budget), self._quality.collapse, parallel)
         return self._tally(measurement, "tool_pass_rate", graded, parser_flaws(graded, self._session.greedy))
 
     @measuring

@@ -89,10 +89,10 @@ class AuditBench(QualityBench):
         """A session with a dozen tools on a warm cache, then a cold canary. Gives `agent_pass_rate`."""
         if not self._quality.agent:
             raise NotApplicable("quality.agent is off")
-        self._require_tools()
         budget, session = self._budget(ANSWER_BUDGET), self._session
-        measurement = self._open("agent", agent.prompts(), {}, quality=True, budget=budget)
-        graded, flaws = agent.play(session, self._with_thoughts(budget), self._quality.collapse)
+        with self._needing_tools():
+            measurement = self._open("agent", agent.prompts(), {}, quality=True, budget=budget)
+            graded, flaws = agent.play(session, self._with_thoughts(budget), self._quality.collapse)
         return self._tally(measurement, "agent_pass_rate", graded, flaws)
 
     @measuring

@@ -147,20 +147,20 @@ class BenchBase:
         )
 
     def _servable(self, prompts: list[Prompt]) -> list[Prompt]:
-        """Many a log names the model that it was taken from. Where this server has none such, its own stands in."""
+        """Without what a row says in vain: what the preset says too, or the model of some other server's log."""
         absent = {
             name for name in {p.fields.get("model") for p in prompts} if name and not self._serves(name)
         }
-        return [
-            structs.replace(
-                prompt,
-                fields={name: value for name, value in prompt.fields.items() if name != "model"},
-                unused=(*prompt.unused, f"model {prompt.fields['model']!r}, which the server does not have"),
-            )
-            if prompt.fields.get("model") in absent
-            else prompt
-            for prompt in prompts
-        ]
+        usual = {"model": self._session.model, **self._session.sampling, **self._session.extra_body}
+
+        def needed(prompt: Prompt) -> Prompt:
+            fields = {k: v for k, v in prompt.fields.items() if k not in usual or usual[k] != v}
+            unused = prompt.unused
+            if fields.get("model") in absent:
+                unused += (f"model {fields.pop('model')!r}, which the server does not have",)
+            return structs.replace(prompt, fields=fields, unused=unused)
+
+        return [needed(prompt) for prompt in prompts]
 
     def _open(
         self, kind: str, prompts: Sequence[Prompt], params: Mapping[str, Any], *, quality: bool, **hidden: Any

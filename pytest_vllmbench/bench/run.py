@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import NotMeasured, suggest
 from ..records.catalog import METRICS, definition
-from ..records.findings import Finding
+from ..records.findings import Code, Finding
 from ..records.raw import Reply
 from ..records.results import Measurement, Output, Summary
 
@@ -146,6 +146,8 @@ class Run:
         if definition(name) is None:
             raise NotMeasured(f"unknown metric '{name}'; {suggest(name, [*METRICS, *metrics])}")
         reason = next((why for start, why in _WHY_ABSENT.items() if name.startswith(start)), None)
+        if self._measurement.has(Code.OUT_OF_BUDGET):
+            reason = "every answer ran out of tokens; raise sampling.max_tokens"
         raise NotMeasured(f"{name} was not measured: {reason or 'this run has only ' + ', '.join(metrics)}")
 
     if not TYPE_CHECKING:  # so that an editor knows the names above, and marks any other

@@ -30,6 +30,7 @@ _GAUGES = {
     "llamacpp:requests_deferred": "waiting",
     "sglang:num_running_reqs": "running",
     "sglang:num_queue_reqs": "waiting",
+    "vllm:lora_requests_info": "lora",
     "process_start_time_seconds": "started",
 }
 _CACHE_CONFIG = "vllm:cache_config_info"

@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ STREAMS_PER_PROCESS = 1024
 BUSY_SHARE = 0.7
 # Stated outright, so that the model's generation_config.json cannot fill them in.
 NEUTRAL = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+SWITCHES = ("enable_thinking", "thinking")  # templates know one or the other
 QUERY = "What happened at the harbour?"  # a reranker scores each text against this
 
 
@@ -55,14 +56,17 @@ class Session:
     @property
     def thinks(self) -> bool:
         """Whether its answers may begin with thoughts, as it is asked here."""
-        return (
-            self.description.thinks == "always"
-            or (self.description.thinks == "on request" and self.thinking is not False)
-            or any(
-                self.template_options().get("chat_template_kwargs", {}).get(name)
-                for name in ("enable_thinking", "thinking")
-            )
-        )
+        options = self.template_options().get("chat_template_kwargs", {})
+        switch = next((options[name] for name in SWITCHES if name in options), None)
+        by_default = switch is None and self.description.thinks == "on request"
+        return self.description.thinks == "always" or by_default or bool(switch)
+
+    def with_thinking(self, thinking: bool) -> "Session":
+        """The same, switched on or off whatever the preset and its `extra_body` say."""
+        options = dict(self.extra_body.get("chat_template_kwargs") or {})
+        options |= {name: thinking for name in SWITCHES if name in options}
+        extra_body = self.extra_body | ({"chat_template_kwargs": options} if options else {})
+        return replace(self, thinking=thinking, extra_body=extra_body)
 
     def require_task(self, *tasks: Task) -> None:
         if (task := self.description.task) not in tasks:
@@ -83,7 +87,7 @@ class Session:
         # Told that a model does not think, a parser would hand over its thoughts as the answer.
         switches = self.description.takes("chat_template_kwargs") and self.description.thinks != "always"
         if switches and self.thinking is not None:
-            options = {"enable_thinking": self.thinking, "thinking": self.thinking} | options
+            options = dict.fromkeys(SWITCHES, self.thinking) | options
         return {"chat_template_kwargs": options} if options else {}
 
     def _taken(self, **optional: Any) -> dict[str, Any]:
@@ -143,14 +147,25 @@ class Session:
         )
 
     def probe(
-        self, ids: list[int], tokens: int, *, salt: str | None = None, at: float | None = None, **fields: Any
+        self,
+        ids: list[int],
+        tokens: int,
+        *,
+        salt: str | None = None,
+        at: float | None = None,
+        together: bool = False,
+        **fields: Any,
     ) -> Request:
-        """Exactly `tokens` more tokens after these ids. It is greedy, and nothing of the preset's shapes them."""
+        """Exactly `tokens` more tokens after these ids. It is greedy, and nothing of the preset's shapes them.
+
+        Those that are sent `together` go to one data-parallel engine, and so can share a batch.
+        """
         body = {"model": self.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
         body |= {"temperature": 0, "top_p": 1, **self._taken(**NEUTRAL), **self._caching(salt)}
         body |= {"stream_options": {"include_usage": True}}
         body |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
-        return Request("completions", body | fields, Prompt([], PROBE, at=at), headers=self._routing(salt))
+        headers = self._routing(salt or ("together" if together else None))
+        return Request("completions", body | fields, Prompt([], PROBE, at=at), headers=headers)
 
     def pooling(self, prompt: Prompt, start: str = "") -> Request:
         """One text to embed, or to score against a query. The first message of two is that query."""

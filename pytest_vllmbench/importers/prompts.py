@@ -67,7 +67,8 @@ def _system_text(system: Any, where: str) -> str:
     """A text, or a list of blocks of text."""
     if not isinstance(system, (str, list)):
         raise InputError(f"{where}: system: must be text")
-    return Prompt([{"content": system}]).text
+    blocks = [system] if isinstance(system, str) else system
+    return "\n".join(str(block.get("text", "") if isinstance(block, dict) else block) for block in blocks)
 
 
 def _image_parts(fields: Mapping[str, Any], folder: Path, where: str) -> list[dict[str, Any]]:

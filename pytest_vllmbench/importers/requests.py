@@ -51,7 +51,13 @@ def request_fields(row: Mapping[str, Any], where: str) -> dict[str, Any]:
             raise InputError(f"{where}: tools: each must be an object with a name and parameters")
         bare = [{name: value for name, value in tool.items() if name != "type"} for tool in fields["tools"]]
         fields["tools"] = [{"type": "function", "function": tool.get("function", tool)} for tool in bare]
-    extra = fields.pop("extra_body", {})
+    else:  # vLLM refuses a choice among no tools
+        fields = {
+            name: value
+            for name, value in fields.items()
+            if name not in ("tool_choice", "parallel_tool_calls")
+        }
+    extra = {n: _typed(n, v, where) if n in _TYPES else v for n, v in fields.pop("extra_body", {}).items()}
     for name in extra.keys() & _OURS:
         raise InputError(f"{where}: extra_body.{name}: is set by the test; remove it")
     return {**fields, **extra}

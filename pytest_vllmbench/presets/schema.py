@@ -182,6 +182,13 @@ class Client(Section):
     ca_file: str | None = None
     processes: PositiveInt | None = None
 
+    @field_validator("extra_body")
+    @classmethod
+    def _template_options(cls, body: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(body.get("chat_template_kwargs") or {}, dict):
+            raise ValueError("chat_template_kwargs must be a map, such as {enable_thinking: true}")
+        return body
+
     @field_validator("headers")
     @classmethod
     def _single_lines(cls, headers: dict[str, str]) -> dict[str, str]:

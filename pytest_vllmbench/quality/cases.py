@@ -11,7 +11,7 @@ from typing import Any
 from ..client.session import Session
 from ..errors import NotApplicable
 from ..presets.schema import Collapse
-from ..records.findings import Code
+from ..records.findings import Code, Level
 from ..records.raw import Prompt, Reply, Request
 from ..records.results import Measurement, Summary
 from ..records.verdicts import Grade
@@ -89,8 +89,8 @@ def _ran_out(request: Request, reply: Reply) -> bool:
     if reply.finish_reason != "length" or reply.tool_calls:
         return False
     answer = answer_of(reply)
-    unclosed = "response_format" in request.body and answer.startswith(
-        "{"
+    unclosed = (
+        "response_format" in request.body and reply.text[-16:].isspace()
     )  # a grammar allows any white space
     return not answer or unclosed or request.may_think or answer != reply.generated.strip()
 
@@ -123,23 +123,28 @@ def grade(
             Grade.OUT_OF_BUDGET, reply, f"{story}; it used every token, so raise sampling.max_tokens"
         )
     if reply.reasoning and not (reply.text.strip() or reply.tool_calls):
-        fix = "set sampling.thinking: false, or a reasoning-parser that fits this model"
+        fix = "check that sampling.thinking is false, and that reasoning-parser fits this model"
         story = f"all of its answer came as reasoning, so {fix}: {story}"
     return Graded(Grade.MISSED, reply, story)
 
 
-def tally(measurement: Measurement, metric: str, graded: Mapping[str, Graded]) -> None:
-    """Fills in each item's grade, and the pass rate of those that did not run out of tokens."""
+def tally(measurement: Measurement, metric: str, graded: Mapping[str, Graded], floor: float = 0.0) -> None:
+    """Fills in each item's grade, and the pass rate of those that did not run out of tokens.
+
+    If those leave it open whether the user's `floor` is reached, the rate is void.
+    """
     measurement.grades.update({name: found.grade for name, found in graded.items()})
     wrong = {name: scrub(found.story) for name, found in graded.items() if found.grade is not Grade.OK}
     measurement.details.update(wrong)
     cut = [name for name in wrong if graded[name].grade is Grade.OUT_OF_BUDGET]
-    if len(cut) == len(graded):
+    right, told = len(graded) - len(wrong), len(graded) - len(cut)
+    if not (told or floor):
         raise NotApplicable("every answer ran out of tokens; raise sampling.max_tokens")
     if cut:
-        why = "ran out of tokens, and count neither way; raise sampling.max_tokens"
-        measurement.note(Code.OUT_OF_BUDGET, f"{len(cut)} of {len(graded)} answers {why}")
-    measurement.metrics[metric] = Summary.of((len(graded) - len(wrong)) / (len(graded) - len(cut)))
+        why = f"{len(cut)} of {len(graded)} answers ran out of tokens, and count neither way; raise sampling.max_tokens"
+        measurement.note(Code.OUT_OF_BUDGET, why, Level.VOID if right < floor * len(graded) else Level.MARK)
+    if told:
+        measurement.metrics[metric] = Summary.of(right / told)
 
 
 def ask(

@@ -92,7 +92,10 @@ class Paths:
             raise NotApplicable("it serves one request at a time")
         # Five prompts in turn: no row then has the prompt of a row that is a power of two away.
         texts = self._decode(
-            list(islice(cycle(self._questions), count)), self._sizes.tokens // 2 + count // 4, count
+            list(islice(cycle(self._questions), count)),
+            self._sizes.tokens // 2 + count // 4,
+            count,
+            together=True,
         )
         served = most_at_once([(text.reply.first_token or 0, text.reply.ended + 1e-9) for text in texts])
         return self._against_prefill(f"in a batch of {served}", texts, again)
@@ -106,10 +109,13 @@ class Paths:
             self._scorer.top and TOP,
         )
         requests = [
-            session.probe(ids, self._sizes.tokens // 2, at=0.0, logprobs=asked or None) for ids in prompts
+            session.probe(ids, self._sizes.tokens // 2, at=0.0, together=True, logprobs=asked or None)
+            for ids in prompts
         ]
         # It arrives once they have begun to decode.
-        replies = session.ask([*requests, session.probe(long, 1, at=self._first_token)], len(requests) + 1)
+        replies = session.ask(
+            [*requests, session.probe(long, 1, at=self._first_token, together=True)], len(requests) + 1
+        )
         texts = [Decoded(ids, reply) for ids, reply in zip(prompts, replies, strict=False)]
         return self._against_prefill(f"beside a long prompt of {len(long)} tokens", texts, again)
 

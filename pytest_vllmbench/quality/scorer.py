@@ -1,7 +1,8 @@
 """The server's own prefill as a reference: how likely is each token of a given text?
 
 Prompt logprobs rate a whole text in one request. But they take memory that vLLM has not set aside, some servers
-refuse them, and some corrupt them for short prompts. So they are checked before they are believed, and where they
+refuse them, some corrupt them for short prompts, and with LoRA they can kill an engine that serves anything
+else in the same step. So they are checked before they are believed, and where they
 will not do, single places are rated by asking for the one token that follows.
 """
 
@@ -24,6 +25,7 @@ from .passages import PROSE, QUESTIONS
 PADDED = 576  # past the largest CUDA graph, up to which vLLM can corrupt prompt logprobs under MTP
 GARBAGE = 0.3  # a median KL between two ways of rating that no healthy server comes near
 MOST_PLACES = 24
+COMPANY = 8
 Ratings = dict[int, Rating]  # by place among the rated tokens
 
 
@@ -31,6 +33,11 @@ def require_ratings(session: Session) -> None:
     session.require_task(Task.GENERATE)
     if not session.description.takes("prompt_logprobs"):
         raise NotApplicable("only vLLM rates the tokens of a text")
+
+
+def _some_places(count: int, most: int) -> range:
+    """From the end, where a fault has had the longest to build up."""
+    return range(count - 1, -1, -max(1, -(-count // most)))
 
 
 class Scorer:
@@ -48,7 +55,7 @@ class Scorer:
     def _whole(self, ids: list[int], start: int, length: int = 0) -> Ratings | None:
         """With prompt logprobs. Padding up to `length` goes behind the text, whose context it cannot change."""
         padded = ids + (self._sample * (1 + length // len(self._sample)))[: max(0, length - len(ids))]
-        if len(padded) > self._limit:
+        if len(padded) > self._limit or (self._session.description.lora and self._session.scrape().in_flight):
             return None
         body: dict[str, Any] = {"model": self._session.model, "prompt": padded, "prompt_logprobs": TOP}
         body |= {"max_tokens": 1, "temperature": 0, "cache_salt": secrets.token_hex(12)}
@@ -70,8 +77,7 @@ class Scorer:
         """One request for each place. In a long text they share a cache, and are fewer where it does not help."""
         count, long = len(ids) - start, len(ids) > PADDED
         salt, allowance, found = secrets.token_hex(12) if long else None, 2 * len(ids) + 8192, {}
-        # From the end, where a fault has had the longest to build up.
-        for place in range(count - 1, -1, -max(1, -(-count // most))) if self.top else ():
+        for place in _some_places(count, most) if self.top else ():
             before = self._session.scrape() if long else None
             reply = self._session.ask(
                 [self._session.probe(ids[: start + place], 1, salt=salt, logprobs=self.top)]
@@ -118,9 +124,18 @@ class Scorer:
 
     def rate_in_company(self, prompt: list[int], tokens: list[int]) -> Ratings:
         """The same, in a batch with other requests."""
-        if self._padding is None or len(prompt) + len(tokens) > PADDED:
-            return self.rate(prompt, tokens)
         session, ids = self._session, prompt + tokens
+        if len(ids) > PADDED:
+            return self.rate(prompt, tokens)
+        if self._padding is None or session.description.lora:
+            places = list(_some_places(len(tokens), MOST_PLACES)) if self.top else []
+            requests = [
+                session.probe(ids[: len(prompt) + at], 1, together=True, logprobs=self.top) for at in places
+            ]
+            replies = zip(places, session.ask(requests, COMPANY) if requests else [], strict=True)
+            return {at: reply.ratings[0] for at, reply in replies if reply.ratings} or self.rate(
+                prompt, tokens
+            )
 
         def later() -> Ratings | None:
             time.sleep(0.05)  # so that the others are under way

@@ -1,7 +1,6 @@
 """One request with thinking on: the reasoning parser must keep the thoughts and their tags out of the answer."""
 
 import re
-from dataclasses import replace
 
 from ..client.session import Session
 from ..errors import NotApplicable
@@ -20,14 +19,7 @@ def ask(session: Session, budget: int, has_parser: bool) -> tuple[Reply, list[Fl
     if not session.description.side_routes:
         raise NotApplicable("a hosted endpoint's thinking cannot be turned on from here")
     budget = min(budget, (session.context_limit or 2 * budget) // 2)
-    options = dict(session.extra_body.get("chat_template_kwargs") or {})
-    options |= {name: True for name in ("enable_thinking", "thinking") if name in options}
-    thinker = replace(
-        session,
-        thinking=True,
-        extra_body=session.extra_body | ({"chat_template_kwargs": options} if options else {}),
-    )
-    (reply,) = session.ask([thinker.request(QUESTION, budget)])
+    (reply,) = session.ask([session.with_thinking(True).request(QUESTION, budget)])
     if not (has_parser or reply.reasoning):
         raise NotApplicable("it gave no reasoning, so it seems to have no reasoning parser")
     if tag := _TAG.search(reply.text):
@@ -37,4 +29,6 @@ def ask(session: Session, budget: int, has_parser: bool) -> tuple[Reply, list[Fl
         ]
     if not reply.text and reply.finish_reason == "length":
         raise NotApplicable(f"it was still thinking after {budget} tokens; raise sampling.max_tokens")
+    if not reply.text.strip():
+        raise NotApplicable("all of its answer came as reasoning; does reasoning-parser fit this model?")
     return reply, []

@@ -16,7 +16,7 @@ from .cases import Graded, grade, json_in, matches_schema
 
 STREAMED = ", streamed"
 _CALL_TAG = re.compile(r"<\|?tool_call\|?>|\[TOOL_CALLS\]|<\|python_tag\|>")
-_XML_CALL = re.compile(r"(?s)<function=(\w+)>.*</function>")
+_OTHER_CALL = re.compile(r"(?s)<function=(\w+)>.*</function>|(\w+)(?:\[ARGS\])?\{.*\}$|\[(\w+)\(.*\)\]$")
 
 
 def _fits(call: ToolCall, name: str, values: Mapping[str, Any]) -> bool:
@@ -56,11 +56,13 @@ def grade_tools(session: Session, budget: int, settings: Collapse, parallel: boo
 
 
 def _holds_a_whole_call(text: str) -> bool:
-    tagged = json_in(text[tag.end() :]) if (tag := _CALL_TAG.search(text)) else None
-    call = tagged[0] if isinstance(tagged, list) and tagged else tagged
+    """After a tag, or as all of the text: a tag that is a special token never reaches us."""
+    rest = text[tag.end() :].strip() if (tag := _CALL_TAG.search(text)) else text.strip()
+    found = json_in(rest) if rest.startswith(("{", "[")) else None
+    call = found[0] if isinstance(found, list) and found else found
     if isinstance(call, dict) and call.keys() & {"arguments", "parameters"}:
         return str(call.get("name")) in SCHEMAS
-    return bool((xml := _XML_CALL.search(text)) and xml[1] in SCHEMAS)
+    return bool((other := _OTHER_CALL.match(rest)) and next(filter(None, other.groups())) in SCHEMAS)
 
 
 def parser_flaws(graded: Mapping[str, Graded], greedy: bool) -> Iterator[Flaw]:

@@ -44,16 +44,17 @@ class Description(Struct, frozen=True):
     thinks: Literal["never", "on request", "always"] = "never"
     holds_tokens: bool = False  # a parser keeps the first ones back, unless token ids are asked for
     forces_chat: bool = True  # a chat can be forced past its end
-    tools: bool = True
-    parallel_calls: bool = True
+    tools: bool | None = True  # None, here and below, is "it did not show"
+    parallel_calls: bool | None = True
     logprobs: int = 0  # how many it lists for a decoded token
     token_ids: bool = False
     block: int | None = None  # of its prefix cache; None where that is off
     ranks: int = 1  # data-parallel engines, each with a cache of its own
-    cached_tokens: bool = False
+    lora: bool = False
+    cached_tokens: bool | None = False
     counters: bool = False
     template: str = ""  # a digest of one rendered prompt, without any date in it
-    dated: bool = False
+    date: str = ""  # as it stands in that prompt
 
     @classmethod
     def assumed(cls, engine: Engine) -> "Description":
@@ -68,13 +69,13 @@ class Description(Struct, frozen=True):
         has = {name: getattr(self, name, self.thinks == "on request") for name in _LOSSES}
         facts = {
             "task": self.task,
-            **{name: "yes" if found else "no" for name, found in has.items()},
+            **{name: "yes" if found else "no" for name, found in has.items() if found is not None},
             "thinks": self.thinks,
             "fields": " ".join(sorted(self.fields)),
             "block": self.block or "none",
             "ranks": self.ranks,
             "template": self.template,
-            "dated": self.dated,
+            "date": self.date,
         }
         return {FEATURE + name: str(value) for name, value in facts.items() if value}
 
@@ -90,18 +91,20 @@ class Description(Struct, frozen=True):
                 else f"chats, {self.thinks} thinks"
             )
             calls = "calls tools in parallel" if self.parallel_calls else "calls tools"
-            yield calls if self.tools else "calls no tools"
+            yield "may call tools" if self.tools is None else calls if self.tools else "calls no tools"
         if self.task is Task.GENERATE:
             yield f"gives {self.logprobs or 'no'} logprobs"
         if refused := Description.assumed(self.side_routes or "openai").fields - self.fields:
             yield f"refuses {' and '.join(sorted(refused))}"
-        if self.dated:
+        if self.date:
             yield "has a date in its prompts"
         if self.block:
             yield f"caches blocks of {self.block} tokens"
+        if self.lora:
+            yield "takes LoRAs"
         if self.ranks > 1:
             yield f"has {self.ranks} data-parallel ranks"
-        reports = ["counters"] * self.counters + ["cached tokens"] * self.cached_tokens
+        reports = ["counters"] * self.counters + ["cached tokens"] * bool(self.cached_tokens)
         yield f"reports {' and '.join(reports) or 'no counters'}"
 
     def __str__(self) -> str:
@@ -127,5 +130,5 @@ def common_features(one: Mapping[str, str], other: Mapping[str, str]) -> dict[st
 
 def differs_by_date(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
     """Whether the day alone can explain that two servers render one prompt differently."""
-    template = f"{FEATURE}template"
-    return f"{FEATURE}dated" in new and old.get(template) == new.get(template)
+    template, date = f"{FEATURE}template", f"{FEATURE}date"
+    return old.get(template) == new.get(template) and old.get(date) != new.get(date)

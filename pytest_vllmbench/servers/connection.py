@@ -143,10 +143,10 @@ class Connection:
     def describe(self, flags: Mapping[str, Any], say: Say) -> None:
         try:
             describe(self.session, flags)
-        except Flawed as error:
-            raise ServerError(self._explain(f"the server came up, and then hung ({error})", False)) from None
-        if self.has_ended():
-            raise ServerError(self._explain("the server came up, and then died"))
+        except (Flawed, ServerError) as error:
+            raise ServerError(
+                self._explain(f"the server came up, and then failed ({error})", False)
+            ) from None
         say(str(self.session.description))
 
     def _open_session(self, models: list[dict[str, Any]]) -> None:

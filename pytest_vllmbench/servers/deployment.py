@@ -62,7 +62,7 @@ class Deployment:
                 started = attach(preset, self.resources)
             else:
                 started = launch(preset, self.resources, machine_gpus)
-            started.connection.describe(started.setup.flags, self.resources.say)
+            started.connection.describe(preset.server | started.setup.flags, self.resources.say)
             self.identity, self.boot_facts = identify(preset, started, self.resources)
             self._connection = started.connection
         except BaseException as error:

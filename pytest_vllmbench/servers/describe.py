@@ -78,20 +78,22 @@ def find_task(session: Session, api: str) -> None:
 
 
 def _answer(session: Session, prompt: Prompt, tokens: int, **more: Any) -> Reply | None:
-    """None where it refuses, or breaks off. A hang is raised, and a death shows in the next request."""
-    while True:
+    """None where it refuses, or breaks off twice. A hang is raised, and a death shows in the next request."""
+    tries = 2
+    while tries:
         try:
             return session.ask([session.request(prompt, tokens, salt=SALT + secrets.token_hex(8), **more)])[0]
         except Flawed as error:
             if error.timed_out:
                 raise
             if not _drops_a_field(session, error):
-                return None
+                tries = 0 if error.status in REFUSALS else tries - 1
+    return None
 
 
 def _rendered(session: Session, thinking: bool) -> list[int]:
     with suppress(NotApplicable, ServerError):
-        return with_changes(session, thinking=thinking, extra_body={}).tokenize(HELLO.messages)
+        return session.with_thinking(thinking).tokenize(HELLO.messages)
     return []
 
 
@@ -106,15 +108,15 @@ def _learn_thinking(session: Session) -> None:
         session,
         thinks="always" if reply.reasoning or opened else "on request" if off != on else "never",
         template=digest(_DATE.sub("", prompt)) if ids else "",
-        dated=bool(_DATE.search(prompt)),
+        date=", ".join(_DATE.findall(prompt)),
         token_ids=bool(reply.token_ids),
     )
 
 
-def _learn_forcing(session: Session, thinking: bool | None) -> None:
+def _learn_forcing(session: Session, usual: Session) -> None:
     """gpt-oss's parser fails on what follows the end of its answer, so a thinker is taken past that end."""
     always = session.description.thinks == "always"
-    asked = with_changes(session, thinking=thinking)
+    asked = with_changes(session, thinking=usual.thinking, extra_body=usual.extra_body)
     natural = _answer(asked, HELLO, CALL_TOKENS if always else OPENING_TOKENS) or Reply(0, 0)
     ended = always and natural.finish_reason == "stop"
     forced = _answer(
@@ -134,7 +136,10 @@ def _learn_tools(session: Session, has_parser: bool) -> None:
     tokens = min(tokens, (session.context_limit or 4 * tokens) // 4)
     reply = _answer(session, Prompt.of(CASES[PARALLEL][0]), tokens, tools=TOOLS, tool_choice="auto")
     calls = len(reply.tool_calls) if reply else 0
-    _learn(session, tools=bool(calls) or has_parser, parallel_calls=calls > 1)
+    if reply and reply.finish_reason == "length" and session.description.thinks == "always":
+        _learn(session, tools=bool(calls) or has_parser or None, parallel_calls=calls > 1 or None)
+    else:
+        _learn(session, tools=bool(calls) or has_parser, parallel_calls=calls > 1)
 
 
 def _learn_logprobs(session: Session) -> None:
@@ -158,10 +163,10 @@ def describe(session: Session, flags: Mapping[str, Any]) -> None:
     """Fills in the description of a session whose task is known. A hosted endpoint bills, and is asked nothing."""
     if not session.description.side_routes:
         return
-    plain = with_changes(session, sampling={"temperature": 0}, thinking=False)
+    plain = with_changes(session, sampling={"temperature": 0}).with_thinking(False)
     if plain.description.chat:
         _learn_thinking(plain)
-        _learn_forcing(plain, session.thinking)
+        _learn_forcing(plain, session)
         _learn_tools(plain, bool(flags.get("enable-auto-tool-choice")))
     elif plain.description.task is Task.GENERATE and (
         reply := _answer(plain, HELLO, 2, force=True, ids=True)
@@ -169,12 +174,18 @@ def describe(session: Session, flags: Mapping[str, Any]) -> None:
         _learn(plain, token_ids=bool(reply.token_ids), cached_tokens=reply.cached_tokens is not None)
     if plain.description.task is Task.GENERATE and plain.description.takes("prompt_logprobs"):
         _learn_logprobs(plain)
-    scrape = session.scrape()
+    scrape, cards = session.scrape(), session.control.models()
     size, cached = scrape.cache_config.get("block_size", ""), scrape.cache_config.get("enable_prefix_caching")
     block = int(size) if size.isdigit() else 16
     session.description = replace(
         plain.description,
         block=None if cached == "False" or not session.salted else block,
         ranks=max(1, scrape.engines),
+        lora=bool(flags.get("enable-lora"))
+        or "lora" in scrape.gauges
+        or any(card.get("parent") for card in cards),
         counters=bool(scrape.counters),
+        # vLLM 0.11 leaves a count of 0 out.
+        cached_tokens=plain.description.cached_tokens
+        or (None if flags.get("enable-prompt-tokens-details") else False),
     )

@@ -3,8 +3,11 @@
 import pytest
 from support import journal_entries
 
-from pytest_vllmbench import InvalidMeasurement, ServerError
+from pytest_vllmbench import InvalidMeasurement, NotMeasured, Reply, ServerError
 from pytest_vllmbench.errors import NotApplicable
+from pytest_vllmbench.quality.cases import Graded
+from pytest_vllmbench.quality.tools import parser_flaws
+from pytest_vllmbench.records.verdicts import Grade
 
 TOOLS = {"enable-auto-tool-choice": True}
 
@@ -25,12 +28,70 @@ def test_a_model_that_always_thinks_is_not_told_otherwise(bench, tmp_path):
 def test_thoughts_that_never_end_are_no_answer_even_if_they_hold_one(bench):
     thinker = bench(preset={"sampling": {"max_tokens": 9}}, template="opens_thoughts", thinking_tokens=20)
     with pytest.raises(NotApplicable, match="every answer ran out of tokens"):
-        thinker.checks([{"prompt": "Why?", "contains": "hm3"}])
+        thinker.canaries()
+    with pytest.raises(NotMeasured, match="every answer ran out of tokens"):
+        assert thinker.checks([{"prompt": "Why?", "contains": "hm3"}]).check_pass_rate
+
+
+def test_a_floor_that_depends_on_cut_answers_is_not_reached_by_the_rest(bench):
+    rows = [{"prompt": "Say: yes", "exact": "yes"}, {"prompt": "Why?", "exact": "x", "max_tokens": 3}]
+    assert bench(thinking="reasoning").checks(rows).measurement.void
+    assert (
+        not bench(preset={"quality": {"min_pass_rate": 0.5}}, thinking="reasoning")
+        .checks(rows)
+        .measurement.void
+    )
+
+
+def test_thinking_that_extra_body_turns_on_is_still_a_switch(bench):
+    options = {"chat_template_kwargs": {"enable_thinking": True}}
+    hybrid = bench(
+        preset={"client": {"extra_body": options}},
+        template="has_switch",
+        thinking="reasoning",
+        thinking_tokens=300,
+    )
+    assert hybrid._session.description.thinks == "on request"
+    assert hybrid.canaries().canary_pass_rate == 1
+
+
+def test_a_long_thought_before_a_call_loses_no_feature(bench):
+    thinker = bench(TOOLS | {"max-model-len": 8192}, thinking="reasoning", thinking_tokens=400, tpot=0.0001)
+    assert not {"feature.tools", "feature.parallel_calls"} & thinker._deployment.identity.keys()
+    assert thinker.tool_calls().tool_pass_rate == 1
+
+
+def test_a_gateway_with_no_tool_parser_behind_it_is_skipped(bench):
+    with pytest.raises(NotApplicable, match="makes no tool call"):
+        bench(preset={"engine": "openai"}).tool_calls()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_call"),
+    [
+        ('{"name": "get_weather", "parameters": {"city": "Oslo"}}', True),
+        ('[TOOL_CALLS]get_weather[ARGS]{"city": "Oslo"}', True),
+        ('[get_weather(city="Oslo")]', True),
+        ("<tool_call>\n<function=set_timer>\n</function>\n</tool_call>", True),
+        ('<tool_call>{"name": "get_weather", "arguments": {"city": </tool_call>', False),
+        ('You could call {"name": "get_weather", "arguments": {}}', False),
+        ('{"name": "Oslo", "arguments": 1}', False),
+    ],
+)
+def test_a_whole_call_in_the_text_is_the_parser_s_fault(text, is_call):
+    graded = {"a": Graded(Grade.MISSED, Reply(0, 0, text=text))}
+    assert len(list(parser_flaws(graded, True))) == is_call
+
+
+def test_the_audit_s_batch_meets_on_one_rank(bench, tmp_path):
+    bench({"data-parallel-size": 3}, journal=f"{tmp_path}/j").audit(["beside"])
+    sent = [entry["headers"].get("x-data-parallel-rank") for entry in journal_entries(tmp_path / "j", "body")]
+    assert [rank for rank in sent if rank] == ["0"] * 3
 
 
 def test_an_answer_in_reasoning_alone_names_its_cause(bench):
     run = bench(thinking="reasoning", wrong="all_reasoning").canaries()
-    assert "all of its answer came as reasoning, so set sampling.thinking: false" in run.misses
+    assert "all of its answer came as reasoning, so check that sampling.thinking is false" in run.misses
 
 
 def test_held_tokens_are_timed_when_they_were_made(bench):
@@ -100,9 +161,9 @@ def test_tools_that_the_preset_requires_and_the_server_lacks(bench):
 @pytest.mark.parametrize(
     ("calls", "words"), [("unparsed", "it came as text"), ("streamed_badly", "wrong only when streamed")]
 )
-def test_a_broken_tool_parser_is_not_taken_for_a_weak_model(serve, attach, calls, words):
+def test_a_broken_tool_parser_is_not_taken_for_a_weak_model(bench, calls, words):
     with pytest.raises(InvalidMeasurement, match=f"tool_parser: .*{words}"):
-        attach(serve(TOOLS, calls=calls)).tool_calls()
+        bench(TOOLS, {"server": TOOLS}, calls=calls).tool_calls()
 
 
 @pytest.mark.parametrize("task", ["embed", "rerank"])
@@ -126,3 +187,8 @@ def test_a_pooling_server_is_timed_and_skips_the_rest(bench):
             getattr(embedder, call)()
     with pytest.raises(InvalidMeasurement, match="holds NaN"):
         bench(task="embed", vector_fault="nan").pooling()
+
+
+def test_a_server_with_lora_is_never_scored_in_company(bench):
+    run = bench({"lora-modules": "a=/x"}, tpot=0.02, noise=0.1).audit(["short"])
+    assert run.audit_floor > 0.001

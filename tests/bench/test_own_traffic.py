@@ -53,6 +53,8 @@ def test_the_audit_scores_a_lora_with_that_lora(served, tmp_path):
     ("given", "words"),
     [
         ({"sampling": {"temprature": 1}}, "unknown key 'sampling.temprature'; did you mean 'temperature'"),
+        ({"extra_body": {"chat_template_kwargs": "x"}}, "chat_template_kwargs must be a map"),
+        ({"prompts": [{"prompt": "a", "extra_body": {"model": ["x"]}}]}, "model: must be text"),
         ({"sampling": 0.7}, "take a dict"),
         ({"model": "my-lor"}, "the server has no 'my-lor'; did you mean 'my-lora'"),
         ({"images": ["0x5"]}, "each side must be from 1 to 8192"),
@@ -114,6 +116,8 @@ def test_a_log_of_another_model_is_replayed_on_this_one(served):
     run = bench.throughput(prompts=[{"custom_id": "1", "body": {"model": "gpt-x", "prompt": "Hi"}}])
     assert last()["model"] == "tiny" and "model 'gpt-x', which the server does not have" in str(run.findings)
     assert run.measurement.workload == bench.throughput(prompts=["Hi"]).measurement.workload
+    in_vain = {"prompt": "Hi", "model": "tiny", "temperature": 0, "tools": [], "tool_choice": "auto"}
+    assert run.measurement.workload == bench.throughput(prompts=[in_vain]).measurement.workload
 
 
 def test_images_come_from_files_or_are_made_and_are_new_to_the_server(served, tmp_path):

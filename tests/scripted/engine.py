@@ -147,6 +147,10 @@ class Engine:
         prompt_ids = model.prompt_of(body)[1]
         self.counts.update(request_success=1, generation_tokens=1)
         if "prompt_logprobs" in body:
+            if (
+                "lora-modules" in self.flags and self.running
+            ):  # add_lora_logits in lora/punica_wrapper/punica_cpu.py
+                os._exit(1)
             if self.script.scoring == "fatal" and len(prompt_ids) > 700:
                 print("torch.OutOfMemoryError: CUDA out of memory.", file=sys.stderr, flush=True)
                 os._exit(1)

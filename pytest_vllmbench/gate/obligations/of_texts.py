@@ -47,7 +47,8 @@ class SameText(Compared):
                 yield from self._on_another_day(len(moved), evidence)
             elif not stable:
                 yield from self._without_hashes(measurement, evidence)
-            elif (ruling := self._on_hashes(measurement, stable, evidence)) is not None:
+            rest = {name: old for name, old in stable.items() if name not in moved}
+            if rest and (ruling := self._on_hashes(measurement, rest, evidence)) is not None:
                 yield ruling
 
     def _priced(self, evidence: Evidence) -> list[tuple[Entry, Measurement]]:
