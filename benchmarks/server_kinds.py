@@ -64,6 +64,7 @@ config = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["q_pr
 json.dump(config, open(f"{sys.argv[1]}/adapter_config.json", "w"))
 """
 OWN_TESTS = """
+import json
 from openai import OpenAI
 
 def test_the_lora_answers_otherwise(vllm_bench):
@@ -72,10 +73,10 @@ def test_the_lora_answers_otherwise(vllm_bench):
 
 def test_a_forced_call_is_parsed(vllm_bench):
     city = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Cairo"]}}, "required": ["city"]}
-    row = {"prompt": "Weather in Oslo?", "tools": [{"name": "weather", "parameters": city | {"additionalProperties": False}}]}
+    row = {"prompt": "Weather in Oslo?", "tools": [{"name": "weather", "strict": True, "parameters": city | {"additionalProperties": False}}]}
     row["tool_choice"] = {"type": "function", "function": {"name": "weather"}}
     (call,) = vllm_bench.throughput(prompts=[row], output_tokens=48).replies[0].tool_calls
-    assert call.name == "weather" and "city" in call.arguments
+    assert call.name == "weather" and json.loads(call.arguments)
 
 def test_the_sdk(vllm_server):
     sdk = OpenAI(base_url=vllm_server.url, api_key=vllm_server.api_key)

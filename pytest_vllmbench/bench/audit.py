@@ -92,6 +92,12 @@ class AuditBench(QualityBench):
         budget, session = self._budget(ANSWER_BUDGET), self._session
         with self._needing_tools():
             measurement = self._open("agent", agent.prompts(), {}, quality=True, budget=budget)
+            if session.description.made_a_call is False and not (
+                self._quality.tools or self._entry(measurement)
+            ):
+                raise NotApplicable(
+                    "this model made no tool call when it was asked for one; quality.tools: true insists"
+                )
             graded, flaws = agent.play(session, self._with_thoughts(budget), self._quality.collapse)
         return self._tally(measurement, "agent_pass_rate", graded, flaws)
 

@@ -45,6 +45,7 @@ class Description(Struct, frozen=True):
     holds_tokens: bool = False  # a parser keeps the first ones back, unless token ids are asked for
     forces_chat: bool = True  # a chat can be forced past its end
     tools: bool | None = True  # None, here and below, is "it did not show"
+    made_a_call: bool | None = True  # a weak model has a parser, and never uses it
     parallel_calls: bool | None = True
     logprobs: int = 0  # how many it lists for a decoded token
     token_ids: bool = False
@@ -91,6 +92,7 @@ class Description(Struct, frozen=True):
                 else f"chats, {self.thinks} thinks"
             )
             calls = "calls tools in parallel" if self.parallel_calls else "calls tools"
+            calls = calls if self.made_a_call else "has a tool parser"
             yield "may call tools" if self.tools is None else calls if self.tools else "calls no tools"
         if self.task is Task.GENERATE:
             yield f"gives {self.logprobs or 'no'} logprobs"

@@ -137,9 +137,14 @@ def _learn_tools(session: Session, has_parser: bool) -> None:
     reply = _answer(session, Prompt.of(CASES[PARALLEL][0]), tokens, tools=TOOLS, tool_choice="auto")
     calls = len(reply.tool_calls) if reply else 0
     if reply and reply.finish_reason == "length" and session.description.thinks == "always":
-        _learn(session, tools=bool(calls) or has_parser or None, parallel_calls=calls > 1 or None)
+        _learn(
+            session,
+            tools=bool(calls) or has_parser or None,
+            made_a_call=bool(calls) or None,
+            parallel_calls=calls > 1 or None,
+        )
     else:
-        _learn(session, tools=bool(calls) or has_parser, parallel_calls=calls > 1)
+        _learn(session, tools=bool(calls) or has_parser, made_a_call=bool(calls), parallel_calls=calls > 1)
 
 
 def _learn_logprobs(session: Session) -> None:

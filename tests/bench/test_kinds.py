@@ -192,3 +192,10 @@ def test_a_pooling_server_is_timed_and_skips_the_rest(bench):
 def test_a_server_with_lora_is_never_scored_in_company(bench):
     run = bench({"lora-modules": "a=/x"}, tpot=0.02, noise=0.1).audit(["short"])
     assert run.audit_floor > 0.001
+
+
+def test_a_model_that_never_calls_a_tool_is_spared_the_agent_s_session(bench):
+    weak = bench(TOOLS, {"server": TOOLS}, calls="none")
+    assert weak.tool_calls().tool_pass_rate == 0
+    with pytest.raises(NotApplicable, match="made no tool call"):
+        weak.agent()
