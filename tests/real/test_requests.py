@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from support import ROOT, TESTS, USERS_ENV, journal_entries
+from support import ROOT, TESTS, USERS_ENV, journal_entries, said
 
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.servers.environment import ensure_environment
@@ -84,7 +84,7 @@ def test_every_body_that_we_send_is_valid(project, in_vllm, release, tmp_path):
         project.journal.unlink(missing_ok=True)
         flags = {"enable-auto-tool-choice": True, "reasoning-parser": "qwen3"}
         project.preset(script=kind | {"version": release}, server=flags, workload={"turns": [2]})
-        assert project.run().ret == 0
+        assert (result := project.run()).ret == 0, said(result)
         for entry in journal_entries(project.journal, "body")[4:]:  # the first ones find out what it refuses
             route, body = entry["path"].removeprefix("/v1/"), entry["body"]
             shape = (

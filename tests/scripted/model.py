@@ -74,7 +74,7 @@ def answer(prompt, prompt_tokens, length, script, remembered):
 
 
 def tool_calls(messages, script, cached):
-    prompt, history = messages[-1]["content"], " ".join(str(message["content"]) for message in messages)
+    prompt, history = str(messages[-1]["content"]), " ".join(str(message["content"]) for message in messages)
     for asked, (tool, argument, pattern) in _DESK.items():
         if asked in prompt:
             is_lost = script.wrong == "tools" or (script.wrong == "warm_tools" and cached)
