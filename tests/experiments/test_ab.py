@@ -37,7 +37,7 @@ B70 = [
         ("GRAPHS_16", "unstable", "device lost: RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", 2),
         ("OTHER_DRAFTER", "regression", "-19.7%", 8),
         ("BAD_HEAD", "fast-but-invalid", "dead_drafter: 0 of", 2),
-        ("THINKING", "fast-but-invalid", "out of budget", 2),
+        ("THINKING", "diagnostic-only", "4 of 4 outputs changed", 8),
     ],
 )
 def test_the_b70_table(project, cli, switches, verdict, reason, boots):

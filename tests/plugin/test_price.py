@@ -48,7 +48,7 @@ def test_an_accepted_price_does_not_excuse_text_that_changed_for_another_reason(
 def test_a_lossy_change_wins_an_ab_only_within_the_price(priced):
     change = ["ab", "p", "--max-boots=4", "--set=SCRIPT_LOSSY=0.3", "--set=SCRIPT_TPOT=0.0016"]
     priced.cli(*change).stdout.fnmatch_lines(["diagnostic-only: *"])
-    priced.preset(gate={"max_kl": 0.1}, script={"drift": 0.0002})
+    priced.preset(gate={"max_kl": 0.1}, script={"drift": 0.0002, "jitter": 0.0005})
     priced.cli(*change).stdout.fnmatch_lines(["win: decode_tps*+2[45].*for a KL of 0.0*"])
 
 
