@@ -64,7 +64,7 @@ def compare(arguments: Arguments) -> int:
 
 
 def history(arguments: Arguments) -> None:
-    """Show metrics over past runs, and point out slow slides."""
+    """Show metrics over past runs, and point out shifts and slow slides."""
     problems: list[str] = []
     entries = [
         entry for entry in find_project().store.history(problems) if arguments.preset in (None, entry.preset)
@@ -103,8 +103,11 @@ def history(arguments: Arguments) -> None:
             aligned([["preset", "test", "metric", "runs", "first", "last", "trend"], *rows], right=(3, 4, 5))
         )
     )
-    for slide in filter(None, (one.slide() for one in series)):
-        say(f"slow slide: {slide}")
+    for one in series:
+        if shift := one.shift():
+            say(f"shift: {shift}")
+        elif slide := one.slide():
+            say(f"slow slide: {slide}")
 
 
 def export(arguments: Arguments) -> None:

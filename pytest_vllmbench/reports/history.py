@@ -1,11 +1,11 @@
-"""Metrics over many runs, and slides too slow for any one run to show."""
+"""Metrics over many runs: the run at which one shifted, and slides too slow for any one run to show."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import expm1, log, sqrt
-from statistics import median
+from statistics import linear_regression, median
 
 from ..gate import rule
 from ..records.catalog import lower_is_better
@@ -16,6 +16,27 @@ LEAST_RUNS = 8
 WINDOW = 60
 SMALLEST_SLIDE = log(1.05)
 CERTAINTY = 3.5  # deviations of Mann-Kendall's statistic; many series are searched at once
+SMALLEST_SHIFT = log(1.03)
+SHIFT_CERTAINTY = 6.0  # in standard errors, since every place in every series is tried
+MEDIAN_ERROR = 1.9  # of one run, per mean deviation of all but the worst ninth
+RUNS_AT_A_LEVEL = 3  # fewer may be bad boots
+
+
+def _step(costs: Sequence[float]) -> tuple[int, float] | None:
+    """Where two levels explain the costs far better than one or a slope does, and the step between them."""
+
+    def misfits(at: int) -> list[float]:
+        """From medians, so that one bad boot does not pull the place to itself."""
+        sides = ((side, median(side)) for side in (costs[:at], costs[at:]))
+        return sorted(abs(cost - level) for side, level in sides for cost in side)
+
+    at = min(range(RUNS_AT_A_LEVEL, len(costs) - RUNS_AT_A_LEVEL + 1), key=lambda at: sum(misfits(at)))
+    step, usual = median(costs[at:]) - median(costs[:at]), misfits(at)[: len(costs) - len(costs) // 9]
+    error = MEDIAN_ERROR * sum(usual) / (len(usual) - 2) * sqrt(1 / at + 1 / (len(costs) - at))
+    slope, start = linear_regression(range(len(costs)), costs)
+    from_a_slope = sum(abs(cost - start - slope * run) for run, cost in enumerate(costs))
+    is_clear = abs(step) > max(SMALLEST_SHIFT, SHIFT_CERTAINTY * error) and sum(misfits(at)) < from_a_slope
+    return (at, step) if is_clear else None
 
 
 @dataclass
@@ -27,9 +48,21 @@ class Series:
     key: str
     metric: str
     lower_is_better: bool
+    runs: list[str] = field(default_factory=list)
     times: list[str] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     changes: dict[int, list[str]] = field(default_factory=dict)  # by position: how the setup changed there
+
+    def shift(self) -> str | None:
+        values = self.values[-WINDOW:]
+        if len(values) < LEAST_RUNS or min(values) <= 0 or not (found := _step(rule.costs(values, True))):
+            return None
+        at = len(self.values) - len(values) + found[0]
+        cause = (
+            "; ".join(self.changes.get(at, ()))
+            or "nothing in the setup changed there, so the machine may have moved"
+        )
+        return f"{self.preset} {self.key} {self.metric} moved by {expm1(found[1]):+.1%} at run {self.runs[at]}; {cause}"
 
     def slide(self) -> str | None:
         costs = rule.costs(self.values[-WINDOW:], self.lower_is_better)
@@ -89,6 +122,7 @@ def series_of(
                 series = found[place][1]
                 if changes and series.values:
                     series.changes[len(series.values)] = changes
+                series.runs.append(entry.run)
                 series.times.append(entry.time)
                 series.values.append(values[metric])
     return [series for _, series in found.values()]

@@ -54,7 +54,7 @@ def render(
                     (c, word_diff(c.old, c.new)) for m in result.measurements() for c in m.output_changes
                 ],
                 "remarks": [*tables.doubts(result), *tables.remarks(result)],
-                "slides": [slide for one in series if (slide := one.slide())],
+                "slides": [slide for one in series if (slide := one.shift() or one.slide())],
                 "data": {
                     "changes": charts.changes(result),
                     "speed": charts.speed(result),
