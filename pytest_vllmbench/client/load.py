@@ -136,11 +136,12 @@ class _Load:
         deadline, progress = self.endpoint.deadline + prefill, {c: c.last_progress() for c in busy}
         # A request that waits for its first token may be in the queue behind one that gets on.
         moved = max(self.answered, *(time or 0.0 for time in progress.values()))
+        is_prefilling = None in progress.values()
         for connection in late:
             exchange, last = connection.exchange, progress[connection]
             if last is None and now - max(exchange.sent, moved) > stall + prefill:
                 reason = f"no first token came within {stall + prefill:g} s (timeouts.stall)"
-            elif last is not None and now - last > stall + prefill * (None in progress.values()):
+            elif last is not None and now - last > stall + prefill * is_prefilling:
                 reason = f"the stream stalled for {stall:g} s (timeouts.stall)"
             elif now - exchange.sent > deadline:
                 reason = f"the request ran past its deadline of {deadline:g} s (timeouts.request)"

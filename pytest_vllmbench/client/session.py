@@ -27,6 +27,11 @@ SWITCHES = ("enable_thinking", "thinking")  # templates know one or the other
 QUERY = "What happened at the harbour?"  # a reranker scores each text against this
 
 
+def _as_field(options: dict[str, Any]) -> dict[str, Any]:
+    """Mistral's tokenizer refuses even an empty one."""
+    return {"chat_template_kwargs": options} if options else {}
+
+
 @dataclass
 class Session:
     """Talks to one model on one server."""
@@ -56,7 +61,7 @@ class Session:
     @property
     def thinks(self) -> bool:
         """Whether its answers may begin with thoughts, as it is asked here."""
-        options = self.template_options().get("chat_template_kwargs", {})
+        options = self._template_options()
         switch = next((options[name] for name in SWITCHES if name in options), None)
         by_default = switch is None and self.description.thinks == "on request"
         return self.description.thinks == "always" or by_default or bool(switch)
@@ -65,7 +70,7 @@ class Session:
         """The same, switched on or off whatever the preset and its `extra_body` say."""
         options = dict(self.extra_body.get("chat_template_kwargs") or {})
         options |= {name: thinking for name in SWITCHES if name in options}
-        extra_body = self.extra_body | ({"chat_template_kwargs": options} if options else {})
+        extra_body = self.extra_body | _as_field(options)
         return replace(self, thinking=thinking, extra_body=extra_body)
 
     def require_task(self, *tasks: Task) -> None:
@@ -82,13 +87,13 @@ class Session:
         can_chat = self.description.chat and (self.description.forces_chat or not force)
         return wanted if can_chat else "completions"
 
-    def template_options(self) -> dict[str, Any]:
+    def _template_options(self) -> dict[str, Any]:
         options = self.extra_body.get("chat_template_kwargs") or {}
         # Told that a model does not think, a parser would hand over its thoughts as the answer.
         switches = self.description.takes("chat_template_kwargs") and self.description.thinks != "always"
         if switches and self.thinking is not None:
             options = dict.fromkeys(SWITCHES, self.thinking) | options
-        return {"chat_template_kwargs": options} if options else {}
+        return options
 
     def _taken(self, **optional: Any) -> dict[str, Any]:
         return {name: value for name, value in optional.items() if self.description.takes(name)}
@@ -128,9 +133,7 @@ class Session:
             body |= self._taken(ignore_eos=True, skip_special_tokens=False)
         body |= self.sampling | self.extra_body | prompt.fields
         if is_chat := self.api_for(api, force) == "chat":
-            options = self.template_options().get("chat_template_kwargs", {})
-            options = options | prompt.fields.get("chat_template_kwargs", {})
-            body |= {"chat_template_kwargs": options} if options else {}
+            body |= _as_field(self._template_options() | prompt.fields.get("chat_template_kwargs", {}))
             body["messages"] = with_images(prompt.messages, body.get("cache_salt"))
         elif "tools" in body or has_images(prompt.messages):
             raise NotApplicable("a prompt with tools or images needs the chat API")
@@ -275,7 +278,7 @@ class Session:
             )
         body: dict[str, Any] = {"model": self.model, "prompt": prompt}
         if not isinstance(prompt, str):
-            body = {"model": self.model, "messages": prompt, **self.template_options()}
+            body = {"model": self.model, "messages": prompt, **_as_field(self._template_options())}
         try:
             if self.description.side_routes == "llama.cpp":
                 if "messages" in body:

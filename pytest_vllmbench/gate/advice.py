@@ -49,7 +49,7 @@ def _after(ruling: Ruling, commands: Recording, has_baseline: bool) -> str:
     return text.format(test=ruling.key or "the run", accept=accept, record=commands.record)
 
 
-def advise(decision: Decision, commands: Recording, has_baseline: bool = True) -> str:
+def advise(decision: Decision, commands: Recording, has_baseline: bool) -> str:
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
     doubts = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.that_are(Status.UNSURE)]

@@ -92,14 +92,14 @@ def _is_adjusted(flag: str, declared: Any, reported: Any) -> bool:
 
 
 def mismatches(
-    preset: Preset, live: LiveSetup, root: str | None, reported: Mapping[str, Any] | None = None
+    preset: Preset, live: LiveSetup, root: str | None, reported: Mapping[str, Any]
 ) -> tuple[list[tuple[str, str, str]], list[str]]:
     """Rows of (key, declared, live) that differ, and the declared keys that could not be seen.
 
     `reported` are the values that the server uses, which need not be those that it was given.
     """
     declared = flatten(preset.server)
-    used = {flag: v for flag, v in (reported or {}).items() if not _is_adjusted(flag, declared.get(flag), v)}
+    used = {flag: v for flag, v in reported.items() if not _is_adjusted(flag, declared.get(flag), v)}
     seen = flatten(used | live.flags)
     rows, unseen = [], []
     for flag, value in declared.items():

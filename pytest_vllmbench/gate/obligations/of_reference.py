@@ -54,13 +54,15 @@ class KeepsFeatures(Obligation):
     reference: Reference
 
     def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        if not evidence.whole:
+            return
         baseline, now = self.reference.baseline, {b.variant: b.identity for b in evidence.boots if b.identity}
         pairs = {
             (entry.stack, case.variant)
             for case in evidence.cases
             for entry in self.reference.by_test.get(case.key, {}).values()
         }
-        for stack, variant in sorted(pairs) if evidence.whole else ():
+        for stack, variant in sorted(pairs):
             for lost in losses(baseline.stacks.get(stack, {}), now.get(variant, {})):
                 yield self.broken(Cause.REGRESSION, f"regression: the server lost {lost}")
 
