@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_vllmbench.gate import rule
-from pytest_vllmbench.records.catalog import HEADLINE, lower_is_better
+from pytest_vllmbench.presets.schema import Gate
+from pytest_vllmbench.records.catalog import HEADLINE, kind_of, lower_is_better
 from pytest_vllmbench.records.verdicts import Verdict
 
 BASELINE_BOOTS = 5
@@ -26,11 +27,17 @@ def alarms(metrics: Metrics, baseline: Sequence[int], now: int) -> set[str]:
         if (metric := name.rpartition("/")[2]) in HEADLINE and all(boots[boot] for boot in (*baseline, now))
     }
     recorded = {name: rule.Recorded(boots[:-1]) for name, boots in costs.items()}
-    noise = rule.Noise.of(list(recorded.values()))
+    kinds = {name: kind_of(name.rpartition("/")[2]) for name in costs}
+    noise = {
+        kind: rule.Noise.of(
+            kind, [recorded[n] for n in costs if kinds[n] == kind], len(costs), Gate().drift, rule.Seen()
+        )
+        for kind in set(kinds.values())
+    }
     return {
         name
         for name in costs
-        if rule.assess(recorded[name], costs[name][-1], noise).verdict is Verdict.REGRESSION
+        if rule.assess(recorded[name], costs[name][-1], noise[kinds[name]]).verdict is Verdict.REGRESSION
     }
 
 

@@ -1,120 +1,163 @@
-"""False alarms and power of the shipped gate and A/B rules, on simulated machines. Seeded."""
+"""False alarms and power of the shipped gate and A/B on simulated machines. Seeded.
+
+Only the measurements are made up. The rounds, the recording, the decision and the A/B are the product's own code.
+"""
 
 import argparse
 import random
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from math import log, sqrt
+from statistics import fmean
+from typing import Any
 
-from pytest_vllmbench.gate import abba, rule
+from msgspec.structs import replace
+from simulated_machine import CELLS, MACHINES, Boot, Setup
 
-# Deviation between rounds, and between boots.
-MACHINES = {"quiet": (0.01, 0.005), "typical": (0.02, 0.01), "noisy": (0.08, 0.03)}
-TESTS, METRICS, ROUNDS, FULL_ROUNDS = 10, 4, 5, 15
-STALL_SHARE = 0.03
-LOSSES = (0.05, 0.10, 0.20)
-GAINS = (0.0, 0.03, 0.05, -0.05)
-MOST_BOOTS = 16
-Boot = list[list[list[float]]]  # log costs by test, metric and round
+from pytest_vllmbench.experiments.ab import Goal, outcome_so_far
+from pytest_vllmbench.experiments.effects import Known
+from pytest_vllmbench.experiments.record import take_boots
+from pytest_vllmbench.gate import abba
+from pytest_vllmbench.gate.baseline import Baseline
+from pytest_vllmbench.gate.conclusion import decision_on
+from pytest_vllmbench.gate.decision import Policy, is_slowdown
+from pytest_vllmbench.gate.pacing import Pace
+from pytest_vllmbench.gate.reference import Reference
+from pytest_vllmbench.presets.schema import Preset
+from pytest_vllmbench.records.results import Case, Machine, PresetResult, Ruling
+from pytest_vllmbench.records.verdicts import Verdict
 
-
-def simulate_boot(rng: random.Random, jitters: list[list[float]], drift: float) -> Boot:
-    """Half of each variance is shared: by all metrics of a boot, and by those of a round."""
-    half, gauss, boot = sqrt(0.5), rng.gauss, []
-    of_boot = gauss(0, 1)
-    for own in jitters:
-        rounds = [
-            (gauss(0, 1), log(rng.uniform(1.1, 1.4)) if rng.random() < STALL_SHARE else 0.0)
-            for _ in range(FULL_ROUNDS)
-        ]
-        levels = [drift * half * (of_boot + gauss(0, 1)) for _ in own]
-        boot.append(
-            [
-                [level + jitter * half * (shared + gauss(0, 1)) + stall for shared, stall in rounds]
-                for level, jitter in zip(levels, own, strict=True)
-            ]
-        )
-    return boot
+PRESET, POLICY = Preset(), Policy(unchecked_fails=True)
+RUNS_PER_BASELINE = 5
 
 
-def verdicts(recorded: list[rule.Recorded], now: list[list[float]], noise: rule.Noise) -> list[str]:
-    """One test's verdicts: as in a real run, a suspect gets the full rounds, once."""
-    for count in (ROUNDS, FULL_ROUNDS):
-        found = [rule.assess(old, new[:count], noise).verdict for old, new in zip(recorded, now, strict=True)]
-        if set(found) == {"pass"}:
-            break
-    return list(found)
+def result_of(cases: list[Case], selection: str = "") -> PresetResult:
+    return PresetResult("p", Machine("simulated"), Verdict.MEASURED, cases=cases, selection=selection)
 
 
-def gate_row(machine: str, boots: int, runs: int) -> list[float]:
-    """Shares of runs with a false alarm, of healthy metrics left inconclusive, and of losses caught."""
-    rng, (jitter, drift) = random.Random(f"gate {machine} {boots}"), MACHINES[machine]
-    alarms, unsure, caught = 0, 0, Counter[float]()
-    for _ in range(runs):
-        jitters = [[jitter * rng.uniform(0.5, 1.5) for _ in range(METRICS)] for _ in range(TESTS)]
-        *history, now = (simulate_boot(rng, jitters, drift) for _ in range(boots + 1))
-        recorded = [
-            [rule.Recorded([boot[t][m] for boot in history]) for m in range(METRICS)] for t in range(TESTS)
-        ]
-        noise = rule.Noise.of([metric for test in recorded for metric in test])
-        found = [verdict for test in range(TESTS) for verdict in verdicts(recorded[test], now[test], noise)]
-        alarms += "regression" in found
-        unsure += found.count("inconclusive")
-        for loss in LOSSES:
-            slower = [[cost + log(1 + loss) for cost in now[0][0]], *now[0][1:]]
-            caught[loss] += verdicts(recorded[0], slower, noise)[0] == "regression"
-    return [alarms / runs, unsure / (runs * TESTS * METRICS), *(caught[loss] / runs for loss in LOSSES)]
+def rulings_on(case: Case, reference: Reference | None) -> list[Ruling]:
+    return (
+        decision_on(result_of([case], case.key), PRESET, reference, POLICY, whole=False).rulings
+        if reference
+        else []
+    )
 
 
-def ab_trial(rng: random.Random, machine: str, gain: float) -> tuple[str, int]:
-    (jitter, drift), costs = MACHINES[machine], list[float]()
-    jitters = [[jitter * rng.uniform(0.5, 1.5)]]
+def run_test(
+    boot: Boot, name: str, reference: Reference | None, recording: bool = False
+) -> tuple[Case, bool]:
+    """Also tells whether it is a regression on this boot."""
+    rounds, pace = boot.start(name), Pace(PRESET, recording, brief=CELLS[name].brief)
     while True:
-        centre = rule.trimmed_mean(simulate_boot(rng, jitters, drift)[0][0][:ROUNDS])
-        costs.append(centre - log(1 + gain) * abba.is_b(len(costs)))
-        if len(costs) >= abba.FIRST_LOOK and len(costs) % abba.BLOCK == 0:
-            verdict = abba.effect(costs).verdict()
-            if verdict != "inconclusive" or len(costs) == MOST_BOOTS:
-                return verdict, len(costs)
+        rounds.play()
+        if rounds.played >= pace.least(rounds.seconds / rounds.played):
+            case = Case(f"t::{name}", "passed", measurements=[found := rounds.measurement])
+            if not pace.wants_more(
+                found, rulings := rulings_on(case, reference), rounds.played, rounds.seconds
+            ):
+                return case, any(map(is_slowdown, rulings))
 
 
-def ab_row(machine: str, trials: int) -> list[float]:
-    """Shares of false wins, of no-wins at no change, of gains found and of losses found; then mean boots."""
-    rng = random.Random(f"ab {machine}")
-    found = {gain: [ab_trial(rng, machine, gain) for _ in range(trials)] for gain in GAINS}
-    wanted = [(0.0, "win"), (0.0, "no-win"), (0.03, "win"), (0.05, "win"), (-0.05, "regression")]
-    shares = [sum(seen == verdict for seen, _ in found[gain]) / trials for gain, verdict in wanted]
-    return [*shares, sum(boots for _, boots in found[0.05]) / trials]
+class Lab:
+    """One machine. It also stands in for the trials and the arm of `record`."""
+
+    project, planned = None, 0
+
+    def __init__(self, rng: random.Random, machine: str) -> None:
+        self._rng, self._noise, self.text = rng, MACHINES[machine], str(rng.random())
+        itself: Any = self
+        self.reference = Reference(Baseline.of(take_boots(itself, itself, 5, lambda result: None)))
+
+    def preset(self, project: None) -> Preset:
+        return PRESET
+
+    def say(self, text: str) -> None:
+        pass
+
+    def boot(self, *_: object) -> PresetResult:
+        return self.measure(Setup(self.text), recording=True)
+
+    def measure(self, setup: Setup, recording: bool = False) -> PresetResult:
+        boot = Boot(self._rng, self._noise, setup)
+        return result_of([run_test(boot, name, None, recording)[0] for name in CELLS])
+
+    def gate(self, setup: Setup) -> tuple[Verdict, bool]:
+        """As under CI, where a slow test runs again on a fresh boot. Also tells whether one boot alone would fail."""
+        boot, cases, alarmed, failed = Boot(self._rng, self._noise, setup), [], False, False
+        for name in CELLS:
+            case, is_slow = run_test(boot, name, self.reference)
+            if is_slow and not failed:
+                boot, first, alarmed = Boot(self._rng, self._noise, setup), case, True
+                case = replace(run_test(boot, name, self.reference)[0], earlier=[first], confirming=True)
+                failed = any(map(is_slowdown, rulings_on(case, self.reference)))
+            cases.append(case)
+        return decision_on(result_of(cases), PRESET, self.reference, POLICY).verdict, alarmed
+
+    def ab(self, b: Setup, with_baseline: bool) -> tuple[Verdict, int]:
+        known, boots = Known(self.reference, PRESET.gate) if with_baseline else None, list[PresetResult]()
+        while True:
+            boots.append(self.measure(b if abba.is_b(len(boots)) else Setup(self.text)))
+            if outcome := outcome_so_far(boots, Goal(), PRESET, PRESET, known):
+                return outcome.verdict, len(boots)
+
+
+def labs(machine: str, runs: int) -> list[tuple[Lab, str]]:
+    """For each run, a machine with its baseline, and the seed of a new text."""
+    rng = random.Random(machine)
+    made = [Lab(rng, machine) for _ in range(-(-runs // RUNS_PER_BASELINE))]
+    return [(made[run // RUNS_PER_BASELINE], f"{machine}{run}") for run in range(runs)]
+
+
+def gate_row(machine: str, runs: int) -> dict[str, float]:
+    """The text is new in every run, which is the harder case."""
+    trials = labs(machine, runs)
+    healthy = [lab.gate(Setup(text)) for lab, text in trials]
+    row = {
+        "Healthy: fails under CI": fmean(verdict.fails for verdict, _ in healthy),
+        "Healthy: fails unconfirmed": fmean(alarmed for _, alarmed in healthy),
+        "Healthy: inconclusive": fmean(verdict is Verdict.INCONCLUSIVE for verdict, _ in healthy),
+    }
+    for loss in (0.05, 0.10):
+        some = trials if loss == 0.05 else trials[::RUNS_PER_BASELINE]
+        row[f"Steps {loss:.0%} slower: caught"] = fmean(
+            lab.gate(Setup(text, loss))[0].fails for lab, text in some
+        )
+    return row
+
+
+def ab_row(machine: str, runs: int, with_baseline: bool = True) -> dict[str, float]:
+    trials = labs(machine, runs)
+    lucky = [lab.ab(Setup(text), with_baseline)[0] for lab, text in trials]
+    some = trials[::RUNS_PER_BASELINE]
+    same = [lab.ab(Setup(lab.text), with_baseline) for lab, _ in some]
+    gains = [lab.ab(Setup(lab.text, 1 / 1.05 - 1), with_baseline) for lab, _ in some]
+    lucky_gains = [lab.ab(Setup(text, 1 / 1.05 - 1), with_baseline)[0] for lab, text in some]
+    return {
+        "New text alone: `win`": fmean(verdict is Verdict.WIN for verdict in lucky),
+        "New text alone: `regression`": fmean(verdict is Verdict.REGRESSION for verdict in lucky),
+        "No change: `no-win`": fmean(verdict is Verdict.NO_WIN for verdict, _ in same),
+        "+5%, new text: `win`": fmean(verdict is Verdict.WIN for verdict in lucky_gains),
+        "+5%: `win`": fmean(verdict is Verdict.WIN for verdict, _ in gains),
+        "+5%: mean boots": fmean(boots for _, boots in gains),
+    }
+
+
+def show(rows: dict[str, dict[str, float]]) -> None:
+    columns = list(next(iter(rows.values())))
+    print(f"\n| Machine | {' | '.join(columns)} |\n" + "|---" * (len(columns) + 1) + "|")
+    for name, row in rows.items():
+        cells = (f"{value:.1f}" if "boots" in column else f"{value:.1%}" for column, value in row.items())
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000, help="for each cell (default: 2000)")
+    parser.add_argument("--runs", type=int, default=1000, help="for each machine (default: 1000)")
     runs = parser.parse_args().runs
     with ProcessPoolExecutor() as pool:
-        gates = {
-            (name, boots): pool.submit(gate_row, name, boots, runs) for name in MACHINES for boots in (5, 1)
-        }
-        abs_ = {name: pool.submit(ab_row, name, runs) for name in MACHINES}
-        print(
-            "| Machine | Boots | False alarms | Inconclusive | 5% loss | 10% loss | 20% loss |\n"
-            + "|---" * 7
-            + "|"
-        )
-        for (name, boots), row in gates.items():
-            alarms, *others = row.result()
-            print(
-                f"| {name} | {boots} | {alarms:.2%} | "
-                + " | ".join(f"{share:.1%}" for share in others)
-                + " |"
-            )
-        print(
-            "\n| Machine | False win | No-win at 0 | Win at +3% | Win at +5% | Regression at -5% | Boots at +5% |"
-        )
-        print("|---" * 7 + "|")
-        for name, row in abs_.items():
-            *shares, mean_boots = row.result()
-            print(f"| {name} | " + " | ".join(f"{share:.1%}" for share in shares) + f" | {mean_boots:.1f} |")
+        gates = {name: pool.submit(gate_row, name, runs) for name in MACHINES}
+        trials = {name: pool.submit(ab_row, name, runs) for name in MACHINES}
+        trials["quiet, with no baseline"] = pool.submit(ab_row, "quiet", runs, False)
+        for table in (gates, trials):
+            show({name: row.result() for name, row in table.items()})
 
 
 if __name__ == "__main__":

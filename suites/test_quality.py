@@ -14,7 +14,7 @@ def test_outputs(vllm_bench):
 
 
 def test_drift(vllm_bench):
-    vllm_bench.drift()
+    vllm_bench.drift(reuse=True)
 
 
 def test_vectors(vllm_bench):
@@ -23,12 +23,12 @@ def test_vectors(vllm_bench):
 
 @pytest.mark.vllm_cells(length="quality.needle_lengths")
 def test_needle(vllm_bench, vllm_preset, length):
-    run = vllm_bench.needle(length)
+    run = vllm_bench.needle(length, together=True)
     assert run.recall >= vllm_preset.quality.required_recall, run.misses
 
 
 def test_canaries(vllm_bench, vllm_preset):
-    run = vllm_bench.canaries()
+    run = vllm_bench.canaries(concurrency=8)
     assert run.canary_pass_rate >= vllm_preset.quality.required_pass_rate, run.misses
 
 
@@ -47,23 +47,23 @@ def test_thinking(vllm_bench):
 
 
 def test_structured_output(vllm_bench, vllm_preset):
-    run = vllm_bench.structured_output()
+    run = vllm_bench.structured_output(concurrency=8)
     assert run.structured_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses
 
 
 @pytest.mark.vllm_cells(against="quality.consistency")
 def test_consistency(vllm_bench, against):
-    run = vllm_bench.consistency(against)
+    run = vllm_bench.consistency(against, reuse=True)
     assert run.consistency_rate == 1, run.misses
 
 
 @pytest.mark.vllm_cells(reference="quality.reference")
 def test_matches_reference(vllm_bench, reference):
-    run = vllm_bench.consistency(reference)
+    run = vllm_bench.consistency(reference, reuse=True)
     assert run.consistency_rate == 1, run.misses
 
 
 @pytest.mark.vllm_cells(file="quality.checks")
 def test_own_checks(vllm_bench, vllm_preset, file):
-    run = vllm_bench.checks(file)
+    run = vllm_bench.checks(file, concurrency=8)
     assert run.check_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses

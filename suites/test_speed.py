@@ -4,11 +4,16 @@ import pytest
 
 
 def test_realistic(vllm_bench):
-    vllm_bench.realistic()
+    vllm_bench.decode()
 
 
 def test_acceptance(vllm_bench):
-    vllm_bench.acceptance()
+    vllm_bench.acceptance(concurrency=8)
+
+
+@pytest.mark.vllm_cells(case="workload.coverage")
+def test_coverage(vllm_bench, case):
+    vllm_bench.cover(case)
 
 
 @pytest.mark.vllm_cells(depth="workload.depths", c="workload.concurrency")

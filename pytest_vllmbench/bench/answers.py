@@ -13,6 +13,7 @@ from typing_extensions import Unpack
 from ..client.control import Refused
 from ..client.session import Session
 from ..errors import InputError, InvalidMeasurement, NotApplicable
+from ..gate.flips import LARGE_SET
 from ..importers.prompts import to_prompt
 from ..importers.rows import read_rows, spelled
 from ..presets.expectations import parse_expectations
@@ -33,8 +34,9 @@ from ..workloads.realistic import class_prompts
 from ..workloads.toolbox import CASES, PARALLEL
 from .base import BenchBase, Overrides, measuring
 from .run import Run
+from .speed import at_least
 
-NEEDLE_BUDGET = 64
+NEEDLE_BUDGET, TOKENS_PER_CODE = 64, 32
 ANSWER_BUDGET = 256
 THINKING_ROOM = 4096
 _FLOOR_OF = {"recall": "min_recall"} | dict.fromkeys(
@@ -91,7 +93,7 @@ class QualityBench(BenchBase):
         self._notebook.report(measurement, [*collapsed, *flaws])
         missed = [name for name, found in graded.items() if found.grade is Grade.MISSED]
         floor = _FLOOR_OF.get(metric)
-        if missed and floor and floor not in self._quality.model_fields_set and not self._entry(measurement):
+        if missed and floor and not self._quality.states(floor) and not self._entry(measurement):
             measurement.note(
                 Code.MISSES,
                 f"{len(missed)} of {len(graded)} were missed, which may be all that this model can do; "
@@ -99,12 +101,18 @@ class QualityBench(BenchBase):
             )
         return Run(measurement, [found.reply for found in graded.values()])
 
-    def _ask(self, kind: str, metric: str, questions: Sequence[Question]) -> Run:
+    def _ask(self, kind: str, metric: str, questions: Sequence[Question], concurrency: int) -> Run:
+        at_least(1, concurrency=concurrency)
         budget, prompts = self._budget(ANSWER_BUDGET), [question.prompt for question in questions]
         measurement = self._open(kind, prompts, {}, quality=True, budget=budget)
         if judged := sum(question.model_judged for question in questions):
             measurement.note(Code.MODEL_JUDGED, f"{judged} answer(s) were graded by {self._quality.judge}")
-        graded = cases.ask(self._session, questions, self._with_thoughts(budget), self._quality.collapse)
+        budget, collapse = self._with_thoughts(budget), self._quality.collapse
+        graded = cases.ask(self._session, questions, budget, collapse, concurrency=concurrency)
+        # In a small set each item counts, and a batch can tip a near tie.
+        missed = [question for question in questions if graded[question.name].grade is Grade.MISSED]
+        if missed and concurrency > 1 and len(questions) < LARGE_SET:
+            graded |= cases.ask(self._session, missed, budget, collapse)
         return self._tally(measurement, metric, graded)
 
     @measuring
@@ -116,16 +124,22 @@ class QualityBench(BenchBase):
         needles: int | None = None,
         decoys: int | None = None,
         load: int | None = None,
+        together: bool = False,
         **overrides: Unpack[Overrides],
     ) -> Run:
-        """Hides codes in prompts of `length` tokens, or "max". With a `load`, that many requests run beside."""
-        quality, session, budget = self._quality, self._session, self._budget(NEEDLE_BUDGET)
+        """Hides codes in prompts of `length` tokens, or "max". With a `load`, that many requests run beside.
+
+        Each depth has a prompt of its own, unless they are hidden `together`.
+        """
+        quality, session = self._quality, self._session
         session.require_chat()
         depths = list(quality.needle_depths if depths is None else depths)
         needles, decoys = needles or quality.needles, quality.decoys if decoys is None else decoys
         load = quality.needle_load if load is None else load
         if not depths or not all(0 <= depth <= 1 for depth in depths) or needles + decoys > 12:
             raise InputError("needle: depths run from 0 to 1, and needles and decoys are 12 at most together")
+        together = together and needles * len(depths) + decoys <= len(needle.DOORS)
+        budget = self._budget(max(NEEDLE_BUDGET, TOKENS_PER_CODE * needles * len(depths) * together))
         asked = [length] if isinstance(length, (int, str)) else list(length)
         if "max" in asked and session.context_limit is None:
             raise NotApplicable("the server does not report its context limit")
@@ -133,13 +147,19 @@ class QualityBench(BenchBase):
         lengths = [longest if size == "max" else int(size) for size in asked]
         session.require_room(max(lengths) + budget)
         seed = self._preset.workload.seed
-        questions = [
-            needle.needle_question(session, n, at, needles, decoys, seed) for n in lengths for at in depths
-        ]
-        questions.append(
-            needle.needle_question(session, min(lengths), None, needles, decoys, seed, depths[0])
-        )
         params = {"lengths": lengths, "depths": depths, "needles": needles, "decoys": decoys, "load": load}
+        if together:
+            params["together"] = True
+            questions = needle.shared_questions(session, lengths, depths, needles, decoys, seed)
+        else:
+            questions = [
+                needle.needle_question(session, n, at, needles, decoys, seed)
+                for n in lengths
+                for at in depths
+            ]
+            questions.append(
+                needle.needle_question(session, min(lengths), None, needles, decoys, seed, depths[0])
+            )
         prompts = [question.prompt for question in questions]
         measurement = self._open("needle", prompts, params, quality=True, budget=budget)
         beside = [
@@ -155,20 +175,22 @@ class QualityBench(BenchBase):
         return self._tally(measurement, "recall", graded)
 
     @measuring
-    def canaries(self, kinds: Sequence[str] | None = None, **overrides: Unpack[Overrides]) -> Run:
+    def canaries(
+        self, kinds: Sequence[str] | None = None, *, concurrency: int = 1, **overrides: Unpack[Overrides]
+    ) -> Run:
         """Copy a phrase, do arithmetic, fill JSON fields. Gives `canary_pass_rate`."""
         if not (questions := canaries.canary_questions(self._quality.canaries if kinds is None else kinds)):
             raise NotApplicable("no canaries are chosen; the kinds are copy, arithmetic and json")
         self._session.require_chat()
-        return self._ask("canaries", "canary_pass_rate", questions)
+        return self._ask("canaries", "canary_pass_rate", questions, concurrency)
 
     @measuring
-    def structured_output(self, **overrides: Unpack[Overrides]) -> Run:
+    def structured_output(self, *, concurrency: int = 1, **overrides: Unpack[Overrides]) -> Run:
         """Answers under a JSON Schema. Gives `structured_pass_rate`."""
         if not self._quality.structured:
             raise NotApplicable("quality.structured is off")
         self._session.require_chat()
-        return self._ask("structured", "structured_pass_rate", canaries.structured_questions())
+        return self._ask("structured", "structured_pass_rate", canaries.structured_questions(), concurrency)
 
     @measuring
     def tool_calls(self, **overrides: Unpack[Overrides]) -> Run:
@@ -186,6 +208,8 @@ class QualityBench(BenchBase):
         self,
         given: str | Path | Sequence[Mapping[str, Any]],
         check: Callable[..., object] | None = None,
+        *,
+        concurrency: int = 1,
         **overrides: Unpack[Overrides],
     ) -> Run:
         """Your own prompts, each with exact, contains, regex, schema, judge or a `check` function.
@@ -210,7 +234,7 @@ class QualityBench(BenchBase):
                     raise InputError(f"{where}: name: '{name}' is used twice; rename one")
                 prompt = replace(prompt, unused=()) if fields["check"] else prompt  # it may read any key
                 questions[name] = check_question(name, prompt, row, fields, where, judge)
-            return self._ask("checks", "check_pass_rate", list(questions.values()))
+            return self._ask("checks", "check_pass_rate", list(questions.values()), concurrency)
 
     def _judge(self, cleanup: ExitStack) -> Session:
         preset = self._references.presets.get(self._quality.judge or "")

@@ -15,7 +15,7 @@ from ..records.findings import Code
 from ..records.results import Measurement, Summary
 from .answers import ANSWER_BUDGET, QualityBench
 from .base import Overrides, measuring
-from .limits import audit_sizes
+from .limits import audit_sizes, dies_when_sampling
 from .run import Run
 
 PATHS: tuple[str, ...] = get_args(AuditPath)
@@ -67,10 +67,7 @@ class AuditBench(QualityBench):
         chosen = self._quality.audit.paths
         if chosen is not None and path not in chosen:
             raise NotApplicable("quality.audit.paths leaves it out")
-        scrape, log = self._session.scrape(), self._deployment.connection.read_log()
-        # With no log to tell by, blocks of 128 tokens are the CPU build's default and no GPU's.
-        on_cpu = "device_config=cpu" in log if log else scrape.cache_config.get("block_size") == "128"
-        if path == "sampled" and chosen is None and on_cpu and "drafts" in scrape.counters:
+        if path == "sampled" and chosen is None and dies_when_sampling(self._deployment):
             raise NotApplicable(
                 "vLLM's CPU build can die when it samples under speculation; quality.audit.paths can ask for it"
             )

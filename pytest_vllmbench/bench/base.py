@@ -23,7 +23,7 @@ from ..quality.scorer import Scorer
 from ..records.catalog import FORMULA_VERSION
 from ..records.findings import Code, Flawed
 from ..records.raw import Prompt, digest
-from ..records.results import Measurement
+from ..records.results import Measurement, Ruling
 from ..redact import scrub_data
 from ..servers.deployment import Deployment
 from ..servers.describe import greeting
@@ -42,9 +42,11 @@ class References:
     """What a test is compared with, as far as that changes what it must measure."""
 
     own: Reference | None = None
-    wants_more_rounds: Callable[[Measurement], bool] = lambda measurement: False
+    rulings_on: Callable[[Measurement], Sequence[Ruling]] = lambda measurement: ()
     presets: Mapping[str, Preset] = field(default_factory=dict)  # those that `quality` names
     baselines: Mapping[str, Baseline] = field(default_factory=dict)  # and theirs, on this machine
+    recording: bool = False
+    has_time: Callable[[float], bool] = lambda seconds: True
 
 
 class Overrides(TypedDict, total=False):
@@ -129,6 +131,14 @@ class BenchBase:
 
     def _entry(self, measurement: Measurement) -> Entry | None:
         return self._references.own.entry_for(measurement) if self._references.own else None
+
+    def _unseed(self) -> None:
+        """A seed turns vLLM's fused sampler off, so a timed request that samples has one only if the user asks."""
+        session = self._session
+        if not session.greedy and not self._preset.sampling.states("seed"):
+            self._session = replace(
+                session, sampling={k: v for k, v in session.sampling.items() if k != "seed"}
+            )
 
     def _collapse_check(self) -> CollapseCheck:
         return CollapseCheck(self._session, self._scorer, self._quality.collapse)

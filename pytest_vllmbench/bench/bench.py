@@ -7,13 +7,14 @@ from ..records.results import Summary
 from ..servers import bootlog
 from .audit import AuditBench
 from .base import measuring
+from .decoding import DecodingBench
 from .own import OwnBench
 from .pooling import PoolingBench
 from .run import Run
 from .texts import TextBench
 
 
-class Bench(PoolingBench, TextBench, AuditBench, OwnBench):
+class Bench(DecodingBench, PoolingBench, TextBench, AuditBench, OwnBench):
     """The `vllm_bench` fixture. Each call is one measurement, which the preset and the baseline gate."""
 
     @measuring

@@ -4,6 +4,8 @@ from math import inf
 
 import psutil
 
+from ..client.session import Session
+from ..errors import NotApplicable
 from ..files import MIB
 from ..presets.schema import Preset
 from ..quality.paths import Sizes
@@ -16,6 +18,8 @@ ROWS_IF_UNKNOWN = PADDED + 64
 DEPTH, DEPTH_IF_ATTACHED = 20_000, 4096
 BATCH_IF_UNKNOWN, BATCH_IF_ATTACHED = 64, 16
 LONGEST_COMPANION = 8192
+LEAST_DEFAULT_SLOTS, MOST_STREAMS, SHORT_PROMPT = 128, 256, 128
+DEEPEST = 32_768
 PRICE_DEPTH, PRICE_DEPTH_IF_ATTACHED = 8192, 2048
 
 
@@ -63,3 +67,32 @@ def price_depth(deployment: Deployment, preset: Preset) -> int:
     while depth >= 512 and depth + 256 > (deployment.session.context_limit or inf):
         depth //= 2
     return depth if depth >= 512 else 0
+
+
+def dies_when_sampling(deployment: Deployment) -> bool:
+    """vLLM's CPU build can, under speculation."""
+    scrape, log = deployment.session.scrape(), deployment.connection.read_log()
+    # With no log to tell by, blocks of 128 tokens are the CPU build's default and no GPU's.
+    on_cpu = "device_config=cpu" in log if log else scrape.cache_config.get("block_size") == "128"
+    return on_cpu and "drafts" in scrape.counters
+
+
+def full_streams(deployment: Deployment, output_tokens: int) -> int:
+    """As many as the server takes at once, and its KV cache holds."""
+    slots = _flag(deployment, "max-num-seqs") or (
+        BATCH_IF_ATTACHED if deployment.preset.launch.url else LEAST_DEFAULT_SLOTS
+    )
+    stream = max(SHORT_PROMPT + output_tokens, deployment.session.description.block or 0)
+    fitting = int(deployment.boot_facts.get("kv_tokens", 0)) // stream
+    # A power of two, since the capacity differs a little from boot to boot.
+    return (
+        min(slots, MOST_STREAMS)
+        if not fitting or fitting >= slots
+        else min(MOST_STREAMS, 1 << fitting.bit_length() - 1)
+    )
+
+
+def deep_tokens(session: Session, output_tokens: int) -> int:
+    if session.context_limit is None:
+        raise NotApplicable("the server does not report its context limit; set workload.deep_tokens")
+    return max(1, min(DEEPEST, session.context_limit * 7 // 8, session.context_limit - output_tokens))

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import InputError, InvalidMeasurement, NotApplicable, ServerError
 from ..records.findings import Code, Flaw, Flawed, Level, NothingCached
 from ..records.raw import PROBE, Batch, Prompt, Reply
-from ..records.results import OWN, Measurement, Skip
+from ..records.results import OWN, Cost, Measurement, Skip
 from ..records.store import pack_batch
 from ..redact import scrub
 
@@ -32,15 +32,18 @@ class Notebook:
         self.failure: BaseException | None = None  # the last error that a finding already stands for
         self.phase = ""
         self.closed = False
+        self.spare = False  # the running round is one that a gate run with no finding would not play
+        self._tokens, self._spare_seconds = [0, 0], 0.0
         self._first: int | None = None  # where the measurements of the running call begin
 
-    def _next_key(self) -> str:
+    @property
+    def next_key(self) -> str:
         count = sum(measurement.kind != OWN for measurement in self.measurements)
         return f"{self.test}#{count + 1}" if count else self.test
 
     def open(self, kind: str, name: str = "", **fields: Any) -> Measurement:
         self.measurements.append(
-            Measurement(f"{self.test}#{name}" if name else self._next_key(), kind, **fields)
+            Measurement(f"{self.test}#{name}" if name else self.next_key, kind, **fields)
         )
         return self.measurements[-1]
 
@@ -54,7 +57,7 @@ class Notebook:
             raise InputError(
                 f"this vllm_bench belongs to {self.test}, which has ended; use the running test's"
             )
-        outer, key = self._first, self._next_key()
+        outer, key = self._first, self.next_key
         first = self._first = len(self.measurements)
         try:
             yield
@@ -74,14 +77,24 @@ class Notebook:
                 measurement.note(Code.UNFINISHED, f"{type(error).__name__} ended it")
             raise
         finally:
-            self._first = outer
+            self._first, self.spare = outer, False
+
+    def cost(self, seconds: float) -> Cost:
+        """Of a test that took so long in all."""
+        spare, (prompt, output) = min(seconds, self._spare_seconds), self._tokens
+        return Cost(round(seconds - spare, 1), prompt, output, round(spare, 1))
 
     def keep(self, batch: Batch) -> None:
         """Stores a batch's raw record, and shows each reply to the project's own checks."""
         if self._first is None:
             return
-        key = self.measurements[-1].key if self.measurements[self._first :] else self._next_key()
+        key = self.measurements[-1].key if self.measurements[self._first :] else self.next_key
         self.raw.append(pack_batch(batch, key, self.phase))
+        if self.spare:
+            self._spare_seconds += batch.duration
+        else:
+            self._tokens[0] += sum(reply.prompt_tokens or 0 for reply in batch.replies)
+            self._tokens[1] += sum(reply.output_tokens or 0 for reply in batch.replies)
         for request, reply in zip(batch.requests, batch.replies, strict=True):
             for complaint in (
                 ()

@@ -12,6 +12,8 @@ from ..records.results import Measurement, Output, Summary
 _WHY_ABSENT = {
     "acceptance": "the server drafted no tokens, or its /metrics has no speculation counters",
     "decode_tps": "no reply had tokens in two chunks or more, or they came in a burst",
+    "step_ms": "its streams hardly ever decoded all at once, or no counter tells steps from tokens",
+    "tokens_per_step": "no reply had tokens in two chunks or more, or no counter tells steps from tokens",
     "goodput": "no latency limits were given",
     "tokens_per_joule": "no GPU here reports energy or power, or the server is remote",
     "top1_agreement": "there is no baseline text to score",
@@ -63,6 +65,8 @@ class Run:
     """One measurement. Each metric is an attribute, or `run["decode_tps.code"]`; an absent one fails the test."""
 
     decode_tps: Metric
+    step_ms: Metric
+    tokens_per_step: Metric
     output_tps: Metric
     total_tps: Metric
     input_tps: Metric

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from ..client.images import image_part, showing
-from ..errors import InputError, InvalidMeasurement, NotApplicable, suggest
+from ..errors import InputError, suggest
 from ..files import read_text
+from ..gate.pacing import Pace
 from ..importers.prompts import read_trace
 from ..importers.rows import ROWS_LIMIT
-from ..quality.acceptance import looks_up
 from ..records.description import Task
 from ..records.findings import Code
 from ..records.raw import Prompt
@@ -40,6 +40,8 @@ class SpeedBench(BenchBase):
     """The timed calls. What is left as None comes from the preset's `workload`."""
 
     def _timed(self, plan: Plan, warmup: int) -> TimedRun:
+        if plan.brief or self._preset.sampling != self._deployment.preset.sampling:
+            self._unseed()  # the calls of the first release keep their seed, and so their baselines
         shape = plan.shape
         params = {"output_tokens": shape.output_tokens, **plan.params}
         hidden = {"api": shape.api, "ignore_eos": shape.force, "cohort": dict(shape.sampling) or None}
@@ -58,14 +60,17 @@ class SpeedBench(BenchBase):
 
     def _play(self, plan: Plan, rounds: int | None = None, warmup: int | None = None) -> TimedRun:
         """Every round is played here, while whatever the test has set up around this call still holds."""
-        workload = self._workload
         at_least(1, rounds=rounds)
-        rounds = rounds or workload.rounds
-        timed = self._timed(plan, workload.warmup if warmup is None else warmup)
-        timed.play(rounds)
-        more = rounds * workload.full_rounds // workload.rounds - rounds
-        if more and self._references.wants_more_rounds(timed.measurement):
-            timed.play(more)
+        references = self._references
+        pace = Pace(self._preset, references.recording, rounds, plan.brief)
+        timed = self._timed(plan, self._workload.warmup if warmup is None else warmup)
+        timed.play_round()
+        timed.play(pace.least(timed.seconds) - 1)
+        self._notebook.spare = True
+        while references.has_time(timed.seconds / timed.played) and pace.wants_more(
+            timed.measurement, references.rulings_on(timed.measurement), timed.played, timed.seconds
+        ):
+            timed.play(1)
         return timed
 
     def _measure(self, plan: Plan, rounds: int | None = None, warmup: int | None = None) -> Run:
@@ -178,40 +183,6 @@ class SpeedBench(BenchBase):
         at_least(1, output_tokens=output_tokens, concurrency=concurrency)
         chosen = [replace(p, at=None, label=p.label or "other") for p in self._own_or_realistic(prompts)]
         return self._measure(plans.by_class(chosen, self._shape(output_tokens), concurrency))
-
-    @measuring
-    def acceptance(
-        self,
-        output_tokens: int | None = None,
-        *,
-        prompts: Prompts | None = None,
-        **overrides: Unpack[Overrides],
-    ) -> Run:
-        """One pass over real prompts for the draft counters. Skips where nothing speculates."""
-        session, method = self._session, self._deployment.draft_method
-        counters = session.scrape().counters
-        if "drafts" not in counters:
-            if method and counters:
-                raise InvalidMeasurement(
-                    f"speculation ({method}) is configured, and the server has no draft counters"
-                )
-            raise NotApplicable("nothing speculates" if counters else "the server's /metrics has no counters")
-        chosen = self._own_or_realistic(prompts)
-        plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), self._shape(output_tokens), 1)
-        every_figure = plan.figures
-        plan.kind = "acceptance"
-        plan.figures = lambda batches: (found := every_figure(batches)).renamed(
-            {name: name for name in found.values if name.startswith("acceptance")}
-        )
-        timed = self._timed(plan, warmup=0)
-        timed.play(1 if session.greedy else self._workload.rounds)  # greedy rounds repeat exactly
-        if "acceptance_rate" not in timed.run:
-            if looks_up(method):
-                raise NotApplicable(f"{method} found nothing to draft in these prompts")
-            self._notebook.report(
-                timed.measurement, [(Code.DEAD_DRAFTER, "no token was drafted: the drafter did not load")]
-            )
-        return timed.run
 
     @measuring
     def chat_c1(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from typing_extensions import Unpack
 
@@ -14,13 +15,18 @@ from ..quality.rescoring import parting, rate_fixed_texts, score
 from ..quality.scorer import require_ratings
 from ..records.description import Task
 from ..records.findings import Code, NothingCached
-from ..records.raw import Prompt, Reply
+from ..records.raw import Prompt, Reply, digest
 from ..records.results import Measurement, Output, Parting, Summary
 from ..records.verdicts import Grade
+from ..servers.deployment import Deployment
 from ..workloads.plans import repeated
 from .base import BenchBase, Overrides, Prompts, measuring
 from .limits import price_depth
 from .run import Run
+
+# For each boot, the answers that were made alone and cold, by what was asked.
+_ANSWERS: WeakKeyDictionary[Deployment, dict[str, list[Reply]]] = WeakKeyDictionary()
+MOST_TOGETHER = 8
 
 
 class TextBench(BenchBase):
@@ -44,10 +50,17 @@ class TextBench(BenchBase):
         return measurement, chosen, tokens
 
     def _generate(
-        self, measurement: Measurement, prompts: Sequence[Prompt], tokens: int, concurrency: int = 1
+        self,
+        measurement: Measurement,
+        prompts: Sequence[Prompt],
+        tokens: int,
+        concurrency: int = 1,
+        reuse: bool = False,
     ) -> list[Reply]:
         requests = texts.requests_for(self._session, prompts, tokens, self._workload.api)
-        replies = self._session.ask(requests, concurrency)
+        answers = _ANSWERS.setdefault(self._deployment, {})
+        asked = digest([[self._session.model, tokens, concurrency], measurement.workload | {"kind": ""}])
+        replies = answers[asked] = (reuse and answers.get(asked)) or self._session.ask(requests, concurrency)
         if found := self._collapse_check().first_in(zip(requests, replies, strict=True)):
             self._notebook.report(measurement, [(Code.COLLAPSED, found)])
         return replies
@@ -58,14 +71,30 @@ class TextBench(BenchBase):
     ) -> Run:
         """Hashes the answers. One that was stable in the baseline and is now another fails, with a diff."""
         measurement, chosen, tokens = self._texts("outputs", prompts, output_tokens)
-        passes = [self._generate(measurement, chosen, tokens) for _ in range(self._quality.repeats)]
         recorded, now = entry.outputs if (entry := self._entry(measurement)) else {}, measurement.outputs
+        passes: list[list[Reply]] = []
+        while len(passes) < self._quality.repeats and not self._is_as_recorded(chosen, passes, recorded):
+            passes.append(self._generate(measurement, chosen, tokens))
         for prompt, *replies in zip(chosen, *passes, strict=True):
             now[name := texts.prompt_id(prompt)] = texts.to_output(prompt, replies)
             if name in recorded and not recorded[name].unstable and self._preset.gate.outputs != "off":
                 self._find_partings(measurement, prompt, recorded[name], replies)
         measurement.metrics["stable_share"] = Summary.of(sum(not o.unstable for o in now.values()) / len(now))
         return Run(measurement, [reply for replies in passes for reply in replies])
+
+    def _is_as_recorded(
+        self, prompts: list[Prompt], passes: list[list[Reply]], recorded: dict[str, Output]
+    ) -> bool:
+        """Two passes that give the baseline's own answers leave nothing for a third to find out."""
+        if len(passes) < 2 or self._quality.states("repeats") or self._references.recording:
+            return False
+        for prompt, *replies in zip(prompts, *passes, strict=True):
+            old = recorded.get(texts.prompt_id(prompt))
+            if not old or not (
+                old.unstable or outputs.hashes(texts.to_output(prompt, replies)) == {old.hash}
+            ):
+                return False
+        return True
 
     def _parting(self, reply: Reply, old: Output, new: Output) -> Parting | None:
         if not self._session.greedy:
@@ -88,7 +117,12 @@ class TextBench(BenchBase):
 
     @measuring
     def drift(
-        self, prompts: Prompts | None = None, output_tokens: int | None = None, **overrides: Unpack[Overrides]
+        self,
+        prompts: Prompts | None = None,
+        output_tokens: int | None = None,
+        *,
+        reuse: bool = False,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Scores the baseline's text, and fixed ones, on this server. Gives `top1_agreement` and `price_kl`."""
         if not self._quality.drift:
@@ -100,7 +134,7 @@ class TextBench(BenchBase):
         measurement.rated.extend(rated)
         measurement.rated_again.extend(again)
         if entry is None and scorer.rates_whole_texts:
-            replies = self._generate(measurement, chosen, tokens)
+            replies = self._generate(measurement, chosen, tokens, reuse=reuse)
         ids = [(text.prompt_ids, text.token_ids) for text in entry.scored] if entry else []
         scored = [
             score(scorer, *pair) for pair in ids or [(r.prompt_token_ids, r.token_ids) for r in replies]
@@ -116,9 +150,14 @@ class TextBench(BenchBase):
         against: str,
         prompts: Prompts | None = None,
         output_tokens: int | None = None,
+        *,
+        reuse: bool = False,
         **overrides: Unpack[Overrides],
     ) -> Run:
-        """Answers alone and cold, against "batched", "cached", or another preset's recorded outputs."""
+        """Answers alone and cold, against "batched", "cached", or another preset's recorded outputs.
+
+        With `reuse` it takes the answers that `outputs()` got on this boot, and sends the cached ones together.
+        """
         if not self._session.greedy:
             raise NotApplicable("with sampling on, a near tie cannot be told from a real difference")
         recorded = {} if against in ("batched", "cached") else self._recorded_outputs(against)
@@ -128,14 +167,19 @@ class TextBench(BenchBase):
         if against == "cached":
             block = self._session.description.block or 0
             ours, others, hits = texts.cold_and_cached(
-                self._session, chosen, tokens, self._workload.api, block
+                self._session,
+                chosen,
+                tokens,
+                self._workload.api,
+                block,
+                reuse and len(chosen) <= MOST_TOGETHER,
             )
             if hits is None:
                 raise NotApplicable("the server does not say what came from its cache, so no hit is proven")
             if hits == 0:
                 raise NothingCached("nothing came from the prefix cache")
         else:
-            ours = self._generate(measurement, chosen, tokens)
+            ours = self._generate(measurement, chosen, tokens, reuse=reuse)
             others = self._generate(measurement, chosen, tokens, len(chosen)) if against == "batched" else []
         theirs = recorded or {
             texts.prompt_id(p): texts.to_output(p, [r]) for p, r in zip(chosen, others, strict=True)

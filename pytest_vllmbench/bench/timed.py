@@ -2,25 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..client.session import Session
 from ..gate import rule, validity
 from ..presets.schema import Preset
 from ..quality.acceptance import acceptance_flaws
 from ..quality.doubts import CollapseCheck
-from ..records.catalog import definition
+from ..records.catalog import PARTS, definition
 from ..records.description import Task
 from ..records.findings import Code, Flaw
 from ..records.raw import Batch
 from ..records.results import Measurement
 from ..servers.deployment import Deployment
 from ..workloads.formulas import Figures, energy_figures, summarise, total_counters
-from ..workloads.plans import Plan
+from ..workloads.plans import Plan, repeated
+from ..workloads.realistic import short_prompts
+from ..workloads.steps import drafted_by_prompt
 from .notebook import Notebook
 from .run import Run
 
 _NEEDS_TOKEN_TIMES = (
     "decode_tps",
+    *PARTS,
     "tpot_ms",
     "chunk_gap_ms",
     "tg_",
@@ -30,7 +34,13 @@ _NEEDS_TOKEN_TIMES = (
     "first100",
     "bandwidth",
 )
-_OF_ALL_ROUNDS = (Code.NOISY, Code.CLIENT_BEHIND, Code.THROTTLED)  # more rounds may clear these
+_OF_ALL_ROUNDS = (
+    Code.NOISY,
+    Code.BUSY_HOST,
+    Code.CLIENT_BEHIND,
+    Code.THROTTLED,
+)  # more rounds may clear these
+WARM_UP_TOKENS = 8
 SHORTEST_CPU_SAMPLE = 0.25  # in a shorter round, setting up is most of the client's work
 
 
@@ -52,11 +62,15 @@ class TimedRun:
         self.rounds: dict[str, list[float]] = defaultdict(list)
         self._samples: dict[str, list[float]] = defaultdict(list)
         self._batches: list[Batch] = []
-        self._played = 0
+        self.played = 0
 
     @property
     def run(self) -> Run:
         return Run(self.measurement, [reply for batch in self._batches for reply in batch.replies])
+
+    @property
+    def seconds(self) -> float:
+        return sum(batch.duration for batch in self._batches)
 
     def _report(self, flaws: Iterator[Flaw] | list[Flaw]) -> None:
         self._notebook.report(self.measurement, flaws)
@@ -75,7 +89,18 @@ class TimedRun:
         if warmup:
             with self._deployment.resources.sensing(f"warm-up of {self.measurement.key}"):
                 for _ in range(warmup):
-                    self._play("warm-up")
+                    self._warm_up()
+
+    def _warm_up(self) -> None:
+        plan = self._plan
+        if not plan.brief:
+            self._play("warm-up")
+            return
+        self._notebook.phase, streams = "warm-up", plan.params["concurrency"]
+        prompts = repeated(short_prompts(), streams)
+        self._session.ask(
+            replace(plan.shape, output_tokens=WARM_UP_TOKENS).requests(self._session, prompts), streams
+        )
 
     def _play(self, phase: str) -> list[Batch]:
         self._notebook.phase = phase
@@ -90,9 +115,9 @@ class TimedRun:
         return batches
 
     def play_round(self) -> None:
-        self._played += 1
+        self.played += 1
         with self._deployment.resources.sensing() as sensed:
-            batches = self._play(f"round {self._played}")
+            batches = self._play(f"round {self.played}")
         for batch in batches:
             self._report(validity.batch_flaws(batch))
             self._report(validity.other_rank_flaws(batch, self._session.description))
@@ -120,11 +145,7 @@ class TimedRun:
             and "decode_tps" in values
             and self._plan.params.get("concurrency") == 1
         ):
-            steps = (
-                values["decode_tps"] / values.get("tokens_per_chunk", 1)
-                if "acceptance_length" in values
-                else values["decode_tps"]
-            )
+            steps = values["decode_tps"] / values.get("tokens_per_step", 1)
             figures.ratio("bandwidth_share", steps * hardware.active_weights_gb, hardware.bandwidth_gbs)
 
     def _bursts(self, batches: list[Batch]) -> Iterator[Flaw]:
@@ -148,7 +169,11 @@ class TimedRun:
         for name, rounds in self.rounds.items():
             if definition(name) and not name.startswith(left_out):
                 measurement.metrics[name] = summarise(rule.typical(rounds), rounds, self._samples[name])
+        measurement.drafted.clear()
+        if "tokens_per_step" in measurement.metrics:
+            measurement.drafted.update(drafted_by_prompt(self._batches))
         self._report(validity.run_flaws(self.rounds))
+        self._report(validity.host_flaws(self.rounds, self._deployment.resources.busiest_others))
         method = self._deployment.draft_method
         self._report(acceptance_flaws(total_counters(self._batches), method, preset.quality.min_acceptance))
 

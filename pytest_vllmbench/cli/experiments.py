@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from math import inf
 
 from ..errors import InputError, suggest
 from ..experiments import bisect as bisecting
@@ -11,14 +12,16 @@ from ..experiments.outcome import Outcome
 from ..experiments.project import Arm, Project
 from ..experiments.record import take_boots
 from ..experiments.sweep import PIP_VLLM, Point, Sweep, axis, points_of, setting
-from ..experiments.trials import Trials
+from ..experiments.trials import OutOfTime, Trials
 from ..gate import abba, recording
 from ..gate.baseline import ENOUGH_BOOTS, read_baselines
 from ..presets.changes import require_delivery
 from ..records import catalog
 from ..records.results import PresetResult
+from ..records.schedule import Schedule, parse_duration, spoken
 from ..records.verdicts import Verdict
 from ..reports import terminal
+from ..reports.plan import plan_table
 from ..reports.tables import aligned, baseline_rows, number
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
 from .logbook import point_out_dead_ends
@@ -72,11 +75,56 @@ def _trials(project: Project, arguments: Arguments, arms: Sequence[Arm]) -> Tria
                 require_delivery(
                     Arm(arm.name, arm.overrides[:at] + arm.overrides[at + 1 :]).preset(project), preset
                 )
-    plan = [
+    purpose = [
         arguments.run.__name__,
         [(arm.name, preset.settings) for arm, preset in zip(arms, presets, strict=True)],
     ]
-    return Trials(project, arguments.pytest_args, plan, warn, arguments.fresh and not arguments.dry_run)
+    budget = inf if arguments.budget is None else parse_duration(arguments.budget, "--budget")
+    return Trials(
+        project, arguments.pytest_args, purpose, warn, arguments.fresh and not arguments.dry_run, budget
+    )
+
+
+def _takes(plan: Schedule, least: int, most: int, arms: int) -> str:
+    """Quality runs in only one boot of each of the `arms`."""
+    whole, brief = plan.seconds(), plan.seconds(quality=False)
+    low, high = (spoken(min(count, arms) * whole + max(0, count - arms) * brief) for count in (least, most))
+    return f"{least} to {most} boots, in {low} to {high}" if least < most else f"{most} boots, in {high}"
+
+
+def _announce(arguments: Arguments, plan: Schedule, takes: str) -> bool:
+    """Prints the plan, and tells whether to go on."""
+    (say if arguments.dry_run else warn)(
+        "\n".join(
+            [
+                *plan_table(plan),
+                f"this would take {takes}" if arguments.dry_run else f"this should take {takes}",
+            ]
+        )
+    )
+    return not arguments.dry_run
+
+
+def _recording_takes(plan: Schedule, boots: int) -> str:
+    return f"{boots} boots, in {spoken(boots * plan.seconds(recording=True))}"
+
+
+def _ab_takes(plan: Schedule, most: int) -> str:
+    """With a baseline of five boots the drift is known, and fewer boots tell."""
+    return _takes(plan, 2 if plan.boots >= ENOUGH_BOOTS else min(abba.FIRST_LOOK, most), most, 2)
+
+
+def plan(arguments: Arguments) -> None:
+    """List a preset's tests with their tokens and their time. Nothing is booted."""
+    project, arm = find_project(arguments.pytest_args), Arm(arguments.name, _settings(arguments.set))
+    arm.preset(project)
+    found = Trials(project, arguments.pytest_args, None, warn).schedule(arm)
+    totals = [
+        ["a gate run:", spoken(found.seconds())],
+        ["record:", _recording_takes(found, ENOUGH_BOOTS)],
+        ["ab:", _ab_takes(found, Goal.max_boots)],
+    ]
+    say("\n".join([*plan_table(found), "", *aligned(totals)]))
 
 
 def _write(trials: Trials, arguments: Arguments, a: Arm, b: Arm, outcome: Outcome) -> None:
@@ -94,8 +142,9 @@ def record(arguments: Arguments) -> int:
     read_baselines(project.baselines, preset.name)  # a damaged file should not cost five boots
     if arguments.boots < 1:
         raise InputError("--boots: must be at least 1")
-    if arguments.dry_run:
-        say(f"would boot {arm} {arguments.boots} times")
+    if not _announce(
+        arguments, schedule := trials.schedule(arm), _recording_takes(schedule, arguments.boots)
+    ):
         return 0
 
     def show(result: PresetResult) -> None:
@@ -124,17 +173,23 @@ def record(arguments: Arguments) -> int:
 
 def ab(arguments: Arguments) -> int:
     """Is B better than A? Boots both in ABBA order, and gives one verdict."""
-    if not arguments.b and not arguments.set:
+    if not (arguments.b or arguments.set or arguments.set_a):
         raise InputError("name a second preset, or give the change with --set KEY=VALUE")
     project = find_project(arguments.pytest_args)
     goal = _goal(project, arguments)
-    a, b = Arm(arguments.a), Arm(arguments.b or arguments.a, _settings(arguments.set))
+    a, b = (
+        Arm(arguments.a, _settings(arguments.set_a)),
+        Arm(arguments.b or arguments.a, _settings(arguments.set)),
+    )
     trials = _trials(project, arguments, [a, b])
     point_out_dead_ends(project, a, [b])
     if arguments.dry_run:
-        say(
-            f"A: {a}\nB: {b}\nwould take {min(abba.FIRST_LOOK, goal.max_boots)} to {goal.max_boots} boots; 2 if B is broken"
-        )
+        say(f"A: {a}\nB: {b}")
+    if not _announce(
+        arguments,
+        schedule := trials.schedule(a),
+        f"{_ab_takes(schedule, goal.max_boots)}; 2 boots if B is broken",
+    ):
         return 0
     trials.planned = goal.max_boots
     outcome = trials.run(lambda: run_ab(trials, a, b, goal))
@@ -156,7 +211,13 @@ def sweep(arguments: Arguments) -> int:
     point_out_dead_ends(project, base, [point.arm for point in search.points[1:]])
     if arguments.dry_run:
         say("\n".join(point.label for point in search.points))
-        say(f"would take {len(search.points) + 1} to {trials.planned} boots for {len(search.points)} points")
+    points_count = len(search.points)
+    schedule = trials.schedule(base)
+    if not _announce(
+        arguments,
+        schedule,
+        f"{_takes(schedule, points_count + 1, trials.planned, points_count + 1)} for {points_count} points",
+    ):
         return 0
 
     def screen() -> tuple[Sweep, Point | None]:
@@ -215,24 +276,33 @@ def bisect(arguments: Arguments) -> int:
         )
     trials = _trials(project, arguments, ends)
     trials.planned = bisecting.most_boots(count)
-    if arguments.dry_run:
-        say(
-            f"{count} candidates; would take up to {trials.planned} boots for one culprit, and about {trials.planned - 2} more for each other"
-        )
+    schedule = trials.schedule(good)
+    takes = f"up to {_takes(schedule, trials.planned, trials.planned, trials.planned)} for one culprit among {count} candidates"
+    if not _announce(
+        arguments, schedule, f"{takes}, and about {trials.planned - 2} more boots for each other"
+    ):
         return 0
-    if ordered:
-        symptom, last_good, first_bad = trials.run(
-            lambda: bisecting.bisect_ordered(trials, good, ordered, goal)
+    try:
+        if ordered:
+            symptom, last_good, first_bad = trials.run(
+                lambda: bisecting.bisect_ordered(trials, good, ordered, goal)
+            )
+            before, after = ends[last_good], ends[first_bad]
+            skipped = (
+                f"; these did not boot, and could be it too: {', '.join(ordered[last_good + 1 : first_bad])}"
+            )
+            finding = f"first bad: {ordered[first_bad]} (last good: {ordered[last_good]}){skipped if first_bad - last_good > 1 else ''}"
+        else:
+            symptom, culprits = trials.run(lambda: bisecting.bisect_settings(trials, good, ends[1], goal))
+            before, after = good, good.plus(*culprits)
+            finding = (
+                f"{'culprit' if len(culprits) == 1 else 'culprits, only together'}: {' '.join(culprits)}"
+            )
+    except OutOfTime as why:
+        say(
+            f"{Verdict.INCONCLUSIVE}: {why}. The lines above say what each showed, and the same command goes on from there"
         )
-        before, after = ends[last_good], ends[first_bad]
-        skipped = (
-            f"; these did not boot, and could be it too: {', '.join(ordered[last_good + 1 : first_bad])}"
-        )
-        finding = f"first bad: {ordered[first_bad]} (last good: {ordered[last_good]}){skipped if first_bad - last_good > 1 else ''}"
-    else:
-        symptom, culprits = trials.run(lambda: bisecting.bisect_settings(trials, good, ends[1], goal))
-        before, after = good, good.plus(*culprits)
-        finding = f"{'culprit' if len(culprits) == 1 else 'culprits, only together'}: {' '.join(culprits)}"
+        return EXIT_CODES[Verdict.INCONCLUSIVE]
     outcome = symptom.outcome
     outcome.numbers["boots"] = trials.boots
     _write(trials, arguments, before, after, outcome)
@@ -269,7 +339,11 @@ def register(commands: Commands) -> None:
         command(commands, "sweep", sweep, epilog=f"{_EPILOG} {_CODES}"),
         command(commands, "bisect", bisect, epilog=_EPILOG),
     )
-    for parser in (recorder, sweeper):
+    for parser in (
+        command(commands, "plan", plan, epilog="Arguments after -- go to pytest."),
+        recorder,
+        sweeper,
+    ):
         parser.add_argument("name", metavar="NAME")
         add_set(parser)
     recorder.add_argument(
@@ -282,6 +356,13 @@ def register(commands: Commands) -> None:
     comparer.add_argument("a", metavar="A", help="the control")
     comparer.add_argument("b", metavar="B", nargs="?", help="default: A, with the changes of --set")
     add_set(comparer, "change a key in B")
+    comparer.add_argument(
+        "--set-a",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a key in A alone; repeatable",
+    )
     sweeper.add_argument(
         "--vary",
         action="append",
@@ -308,7 +389,10 @@ def register(commands: Commands) -> None:
             help="the budget of an A/B, in fours (default: 16)",
         )
     for parser in (recorder, comparer, sweeper, bisector):
-        parser.add_argument("--dry-run", action="store_true", help="count the boots, and start none")
+        parser.add_argument("--dry-run", action="store_true", help="print the plan, and boot nothing")
+        parser.add_argument(
+            "--budget", metavar="TIME", help="take only the boots that fit in a time such as 45m"
+        )
         parser.add_argument(
             "--fresh", action="store_true", help="do not reuse the boots of an interrupted try"
         )

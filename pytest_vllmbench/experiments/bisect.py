@@ -4,14 +4,15 @@ import json
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import ceil, log, log2
+from statistics import median
 from typing import Any
 
 from ..errors import InputError
 from ..gate.decision import is_slowdown
 from ..presets.flags import as_text, flatten, merge, nest
 from ..presets.schema import Preset
-from ..records.results import Ruling
-from ..records.verdicts import Status, Verdict
+from ..records.results import PresetResult, Ruling
+from ..records.verdicts import Verdict
 from .ab import Goal
 from .outcome import Control, Outcome
 from .project import Arm
@@ -19,6 +20,8 @@ from .scores import scores
 from .trials import Trials
 
 CLEAR = 3.0
+LIKE_GOOD, LIKE_BAD = 0.3, (0.7, 1.5)  # shares of the bad end's loss
+MOST_TRIES = 3
 Answer = bool | None  # None: that one cannot tell
 
 
@@ -78,15 +81,15 @@ def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
     return found
 
 
-def _size(ruling: Ruling) -> float:
-    return abs(ruling.comparison.change) if ruling.comparison else 0.0
+def _change(ruling: Ruling) -> float:
+    return ruling.comparison.change if ruling.comparison else 0.0
 
 
 class Symptom:
     """What is wrong with the bad end, and whether another boot has it too."""
 
     def __init__(self, trials: Trials, good: Arm, bad: Arm, goal: Goal) -> None:
-        self._trials, self._goal, self._halfway = trials, goal, 0.0
+        self._trials, self._goal, self._gap = trials, goal, 0.0
         self._loss: Ruling | None = None  # in a metric other than the goal's
         self._preset = preset = good.preset(trials.project)
         self._good = trials.boot(good)
@@ -97,13 +100,13 @@ class Symptom:
         if broken := self._control.fault(result, preset):
             self.outcome = broken
         elif found and found.costs[1] - found.costs[0] > max(CLEAR * found.noise, log(1 + goal.margin)):
-            self._halfway = (found.costs[1] - found.costs[0]) / 2
+            self._gap = found.costs[1] - found.costs[0]
             moved = f"{goal.metric} goes from {found.value([0]):.4g} to {found.value([1]):.4g}"
             self.outcome = Outcome(Verdict.REGRESSION, moved)
         elif changed := self._control.changed_outputs([result], preset):
             self.outcome = Outcome(Verdict.DIAGNOSTIC_ONLY, changed.reason)
         elif losses := list(filter(is_slowdown, self._control.compared(result, preset))):
-            self._loss = max(losses, key=_size)
+            self._loss = max(losses, key=lambda ruling: abs(_change(ruling)))
             self.outcome = Outcome(Verdict.REGRESSION, str(self._loss))
         else:
             raise InputError(
@@ -111,23 +114,49 @@ class Symptom:
             )
         self._boots = bool(result.identity)
 
-    def shows_in(self, arm: Arm) -> Answer:
-        result = self._trials.boot(arm, control=self._good)
-        if self._boots and not result.identity:
-            return None  # it did not boot, which is another fault
-        if self._halfway:
-            found = scores([self._good, result], self._goal.metric, self._goal.tests)
-            return found.costs[1] - found.costs[0] > self._halfway if found else None
+    def _share(self, result: PresetResult) -> float | None:
+        """How much of the bad end's loss a boot has."""
         if loss := self._loss:
             same = (
                 r
                 for r in self._control.compared(result, self._preset)
                 if (r.key, r.metric) == (loss.key, loss.metric)
             )
-            return next(
-                (_size(r) / _size(loss) > 0.5 and r.status is not Status.HELD for r in same if r.comparison),
-                None,
+            return next((r.comparison.change / _change(loss) for r in same if r.comparison), None)
+        found = scores([self._good, result], self._goal.metric, self._goal.tests)
+        return (found.costs[1] - found.costs[0]) / self._gap if found else None
+
+    def _is_slow(self, arm: Arm, first: PresetResult) -> Answer:
+        """A boot that is like neither end may be noise or a bad boot, and is repeated."""
+        if (share := self._share(first)) is None:
+            return None
+        shares = [share]
+        while len(shares) < MOST_TRIES and not (
+            shares[-1] < LIKE_GOOD or LIKE_BAD[0] < median(shares) < LIKE_BAD[1]
+        ):
+            self._trials.say(
+                f"that boot has {shares[-1]:.0%} of the bad end's loss, which is not clear; trying again"
             )
+            self._trials.planned += 1
+            settled = self._control.settled(first, self._preset, self._goal.metric)
+            if (share := self._share(self._trials.boot(arm, control=self._good, settled=settled))) is None:
+                break
+            shares.append(share)
+        return shares[-1] >= LIKE_GOOD and median(shares) > 0.5
+
+    def shows_in(self, arm: Arm) -> Answer:
+        answer = self._answer(arm)
+        self._trials.say(
+            f"  {'it cannot tell' if answer is None else 'it is bad' if answer else 'it is good'}"
+        )
+        return answer
+
+    def _answer(self, arm: Arm) -> Answer:
+        result = self._trials.boot(arm, control=self._good)
+        if self._boots and not result.identity:
+            return None  # it did not boot, which is another fault
+        if self._gap or self._loss:
+            return self._is_slow(arm, result)
         if broken := self._control.fault(result, self._preset):
             return True if broken.verdict is self.outcome.verdict else None
         changed = self._control.changed_outputs([result], self._preset)

@@ -9,10 +9,10 @@ from ..records.results import FORMAT, Experiment
 from ..records.store import append_lines, new_id, now, read_lines
 from ..records.verdicts import Verdict
 from ..redact import scrub, scrub_data
+from ..servers.stack import stack_of
 from .ab import EXIT_CODES
 from .outcome import Outcome
 from .project import Project
-from .stack import stack_of
 from .trials import Trials
 
 DEAD_ENDS = set(EXIT_CODES) - {Verdict.WIN, Verdict.INCONCLUSIVE}
@@ -38,7 +38,7 @@ def change_between(a: Preset, b: Preset) -> dict[str, list[str | None]]:
 
 def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
     """Earlier failures of any change, each with whether it was on the very stack that `base` has now."""
-    stack = stack_of(base, project)
+    stack = stack_of(base, project.root)
     # A launcher may hide its vLLM from us until it runs; the history knows what it last served.
     served = [
         entry.identity.get("version")
@@ -65,7 +65,7 @@ def write_entry(
         kind=kind,
         preset=a.name,
         change=change_between(a, b),
-        stack=stack_of(a, project) | ({LIVE_VERSION: outcome.version} if outcome.version else {}),
+        stack=stack_of(a, project.root) | ({LIVE_VERSION: outcome.version} if outcome.version else {}),
         verdict=outcome.verdict,
         reason=scrub(outcome.reason),
         metric=metric,

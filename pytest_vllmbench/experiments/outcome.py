@@ -114,6 +114,19 @@ class Control:
         )
         return prices[len(prices) // 2] if prices else None
 
+    def settled(self, result: PresetResult, preset: Preset, metric: str) -> set[str]:
+        """The quality tests that left no doubt, so that later boots of either arm need not run them."""
+        rulings = self._decide(result, preset).rulings
+        doubted = {ruling.test for ruling in rulings if ruling.status is not Status.HELD or ruling.changes}
+        # One boot cannot tell a changed text, or its price, from the control's own noise.
+        again = ("outputs", "drift") if any(ruling.changes for ruling in rulings) else ()
+        return {
+            case.key
+            for case in result.cases
+            if case.outcome == "passed" and case.measurements and case.key not in doubted
+            if all(m.quality and m.kind not in again and not m.summary(metric) for m in case.measurements)
+        }
+
     def compared(self, result: PresetResult, preset: Preset) -> list[Ruling]:
         return [ruling for ruling in self._decide(result, preset).rulings if ruling.check is Check.METRIC]
 

@@ -9,6 +9,7 @@ from ..files import read_text, write_atomically
 from ..gate.baseline import ENOUGH_BOOTS, baseline_path, read_baseline
 from ..gate.conclusion import decision_on
 from ..gate.decision import Policy
+from ..gate.drift import drift_in
 from ..gate.reference import Reference
 from ..presets.layer import is_native
 from ..presets.lint import unpinned
@@ -32,7 +33,7 @@ def next_tier(preset: Preset) -> str:
 def _deciding_run(project: Project, preset: Preset) -> tuple[RunResult, PresetResult] | None:
     """The last run of these settings that was whole, or that broke something before it could be."""
     for entry in reversed(project.store.history([])):
-        if (entry.preset, entry.settings) == (preset.name, digest(preset.settings)):
+        if (entry.preset, entry.settings) == (preset.name, digest(preset.settings)) and not entry.kept:
             with suppress(InputError):  # its folder may have been cleared
                 run = project.store.load(entry.run)
                 result = next(result for result in run.presets if result.name == preset.name)
@@ -69,7 +70,8 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
         missing.append(
             f"{needed} recorded boot(s), and there are {boots}{where}: `vllmbench record {preset.name}`"
         )
-    reference = Reference(baseline, result.machine) if baseline else None
+    history = drift_in(project.store.recent_history(), preset.name).get(result.machine.name)
+    reference = Reference(baseline, result.machine, history) if baseline else None
     changes = [
         c
         for case in result.cases

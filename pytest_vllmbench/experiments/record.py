@@ -1,15 +1,20 @@
 """The boots of a baseline: each is shown, and a disturbed one is taken again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import expm1
+from statistics import median
 
+from ..gate import rule
 from ..gate.validity import NOISY_CV, variation
 from ..presets.schema import Gate
 from ..records.findings import Level
 from ..records.results import PresetResult
 from .project import Arm
-from .trials import Trials
+from .scores import scores
+from .trials import OutOfTime, Trials
 
 SPARE_BOOTS = 2  # after these, the noise is the machine's own
+SLOW_BOOT, SLOW_SPREADS = 0.03, 4
 
 
 def disturbances(result: PresetResult, gate: Gate) -> list[str]:
@@ -19,7 +24,9 @@ def disturbances(result: PresetResult, gate: Gate) -> list[str]:
         found += [
             f"{measurement.key}: {flaw}" for flaw in measurement.findings if flaw.level is not Level.MARK
         ]
-        for metric in {"decode_tps", "output_tps"} & measurement.metrics.keys():
+        # Under speculation a rate also varies with the text.
+        steady = {"step_ms"} if measurement.drafted else {"decode_tps", "output_tps"}
+        for metric in steady & measurement.metrics.keys():
             if (spread := variation(measurement.metrics[metric].rounds) or 0) > max(
                 2 * NOISY_CV, gate.tolerance
             ):
@@ -27,23 +34,57 @@ def disturbances(result: PresetResult, gate: Gate) -> list[str]:
     return sorted(found)
 
 
+def _lag(result: PresetResult, others: Sequence[PresetResult], gate: Gate) -> list[str]:
+    """A boot that is evenly slow looks calm by itself, and would widen every bar."""
+    if len(others) < 2:
+        return []
+    for metric in ("step_ms", "input_tps"):
+        if found := scores([result, *others], metric):
+            own, *rest = found.costs
+            if own - median(rest) > max(SLOW_BOOT, gate.tolerance, SLOW_SPREADS * rule.jitter(rest)):
+                return [f"its {metric} is {expm1(own - median(rest)):.0%} worse than that of the other boots"]
+    return []
+
+
+def _with_faults(boots: Sequence[PresetResult], gate: Gate) -> list[tuple[PresetResult, list[str]]]:
+    return [
+        (
+            result,
+            disturbances(result, gate)
+            or _lag(result, [other for other in boots if other is not result], gate),
+        )
+        for result in boots
+    ]
+
+
 def take_boots(
     trials: Trials, arm: Arm, count: int, show: Callable[[PresetResult], None]
 ) -> list[PresetResult]:
-    """The `count` calmest boots, or the one that failed."""
-    gate, boots = arm.preset(trials.project).gate, list[tuple[PresetResult, list[str]]]()
+    """The `count` calmest boots, or as many as the budget allows, or the one that failed."""
+    gate, boots, told = arm.preset(trials.project).gate, list[PresetResult](), set[int]()
     trials.planned = count
-    while sum(not found for _, found in boots) < count and len(boots) < count + SPARE_BOOTS:
-        show(result := trials.boot(arm, "full"))
+    while len(boots) < trials.planned:
+        try:
+            show(result := trials.boot(arm, "full"))
+        except OutOfTime as why:
+            if not boots:
+                raise
+            trials.say(f"warning: {why}; --extend can add more later")
+            break
         if result.verdict.fails or not any(result.measurements()):
             return [result]
-        boots.append((result, found := disturbances(result, gate)))
-        if found and trials.planned < count + SPARE_BOOTS:
-            trials.planned += 1
-            trials.say(f"this boot was disturbed, so another is taken: {found[0]}")
-        elif found and not any(other.trusted() for other, _ in boots):
+        boots.append(result)
+        disturbed = {number: found for number, (_, found) in enumerate(_with_faults(boots, gate), 1) if found}
+        for number in sorted(disturbed.keys() - told)[: count + SPARE_BOOTS - trials.planned]:
+            which = "this boot" if number == len(boots) else f"boot {number}"
+            trials.say(f"{which} was disturbed, so another is taken: {disturbed[number][0]}")
+        told |= disturbed.keys()
+        trials.planned = count + min(SPARE_BOOTS, len(disturbed))
+        if len(boots) > SPARE_BOOTS and not any(other.trusted() for other in boots):
             break
-    calmest = sorted(boots, key=lambda pair: (-len(pair[0].trusted()), len(pair[1])))[:count]
+    calmest = sorted(_with_faults(boots, gate), key=lambda pair: (-len(pair[0].trusted()), len(pair[1])))[
+        :count
+    ]
     for _, found in calmest:
         if found:
             trials.say(

@@ -1,11 +1,12 @@
 """One number for each boot of an experiment."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import exp, sqrt
 from statistics import fmean
 
 from ..gate import rule
+from ..records.catalog import kind_of
 from ..records.results import Measurement, PresetResult, Summary
 
 
@@ -19,6 +20,7 @@ class Scores:
     noise: float  # the deviation to expect between two boots of one setup
     sampling: float  # the variance of a difference that comes from a sample of items
     synthetic: bool
+    keys: list[str]
 
     def value(self, boots: Sequence[int]) -> float:
         cost = fmean(self.costs[boot] for boot in boots)
@@ -36,13 +38,15 @@ def scores(
     tests: str = "",
     drift: float = 0.01,
     synthetic: bool | None = None,
+    keys: Collection[str] | None = None,
 ) -> Scores | None:
     """Real prompts are used where there are any, unless `synthetic` says which kind to use."""
     usable = [_usable(boot, metric, tests) for boot in boots]
     shared = [
         m
         for key, (m, _) in usable[0].items()
-        if all(key in u and u[key][0].workload == m.workload for u in usable)
+        if (keys is None or key in keys)
+        and all(key in u and u[key][0].workload == m.workload for u in usable)
     ]
     if synthetic is None:
         synthetic = all(measurement.synthetic for measurement in shared)
@@ -56,5 +60,10 @@ def scores(
     # A percentile's error is new on each boot, and so is in the spread between boots already.
     own = [(s.error / s.value) ** 2 for s in every if metric in chosen[0].metrics]
     sampling, within = 2 * fmean(own or [0.0]) / len(chosen), jitter**2 / len(every[0].rounds)
-    noise = sqrt(2 * (max(drift, rule.DRIFT_PER_SPREAD * jitter) ** 2 + within) + sampling)
-    return Scores(metric, lower, costs, noise, sampling, synthetic)
+    noise = sqrt(
+        2 * (max(rule.assumed_drift(kind_of(metric), drift), rule.DRIFT_PER_SPREAD * jitter) ** 2 + within)
+        + sampling
+    )
+    return Scores(
+        metric, lower, costs, noise, sampling, synthetic, [measurement.key for measurement in chosen]
+    )

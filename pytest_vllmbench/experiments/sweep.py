@@ -16,7 +16,7 @@ from .ab import Goal, run_ab
 from .outcome import Control, Outcome
 from .project import Arm
 from .scores import scores
-from .trials import Trials
+from .trials import OutOfTime, Trials
 
 PIP_VLLM = "launch.requirements=[vllm=="
 MOST_POINTS = 256
@@ -90,9 +90,16 @@ class Sweep:
     def _running(self) -> list[Point]:
         return [point for point in self.points[1:] if point.outcome is None]
 
+    def _settled(self, point: Point) -> set[str]:
+        if point is self.base or not point.boots:
+            return set()
+        preset = point.arm.preset(self._trials.project)
+        return Control(self.base.boots, self._preset).settled(point.boots[0], preset, self._goal.metric)
+
     def _boot(self, point: Point) -> None:
         controls = [] if point is self.base else self.base.boots
-        point.boots.append(self._trials.boot(point.arm, control=controls[0] if controls else None))
+        control = controls[0] if controls else None
+        point.boots.append(self._trials.boot(point.arm, control=control, settled=self._settled(point)))
         broken = Control(controls, self._preset).fault(
             point.boots[-1], point.arm.preset(self._trials.project)
         )
@@ -149,6 +156,22 @@ class Sweep:
 
     def run(self) -> Point | None:
         """The point that was put to the test against the base, if any was ahead of it."""
+        try:
+            challenger = self._search()
+        except OutOfTime as why:
+            if not self.base.boots:
+                raise
+            for point in self._running():
+                if point.boots:
+                    self._settle(point, f"not confirmed: {why}")
+                else:
+                    point.outcome = Outcome(Verdict.INCONCLUSIVE, f"not tried: {why}")
+            doubtful = [p for p in self.points if p.outcome and p.outcome.verdict is Verdict.INCONCLUSIVE]
+            challenger = min(doubtful, key=lambda point: point.cost or 0, default=None)
+        self._mark_front()
+        return challenger
+
+    def _search(self) -> Point | None:
         # The base boots before and after the rest: two boots show which of its outputs are stable.
         for point in [*self.points, self.base]:
             self._boot(point)
@@ -163,13 +186,12 @@ class Sweep:
                 self._settle(point, "not the best, so not confirmed")
                 continue
             self._trials.planned = self._trials.boots + self._goal.max_boots
-            point.outcome = run_ab(self._trials, self.base.arm, point.arm, self._goal)
+            point.outcome = run_ab(self._trials, self.base.arm, point.arm, self._goal, self._settled(point))
             challenger = (
                 point
                 if point.outcome.verdict in (Verdict.WIN, Verdict.NO_WIN, Verdict.INCONCLUSIVE)
                 else None
             )
-        self._mark_front()
         return challenger
 
     @property

@@ -7,13 +7,18 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
+from math import inf
 from pathlib import Path
 from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
 
 from ..errors import InputError
 from ..files import write_atomically
@@ -21,11 +26,12 @@ from ..gate.baseline import Baseline
 from ..presets.schema import Preset
 from ..progress import Say
 from ..records.raw import digest
-from ..records.results import Identity, PresetResult, configured, identity_changes
+from ..records.results import Case, Identity, PresetResult, configured, identity_changes
+from ..records.schedule import Schedule, spoken
 from ..records.store import new_id, readable_json
 from ..redact import scrub
+from ..servers.stack import stack_of
 from .project import Arm, Project
-from .stack import stack_of
 
 KEPT_FOR = timedelta(hours=24)
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -34,6 +40,10 @@ T = TypeVar("T")
 
 class Unfinished(InputError):
     """pytest gave no whole result. The boots before it are still good."""
+
+
+class OutOfTime(Unfinished):
+    """The budget has no room for the next step."""
 
 
 class _KeptBootsAreStale(Exception):
@@ -75,13 +85,32 @@ def _overridden(old: tuple[Preset, PresetResult], new: tuple[Preset, PresetResul
     )
 
 
+def _with_carried(result: PresetResult, carried: Sequence[Case], first: PresetResult) -> PresetResult:
+    if not carried:
+        return result
+    ran, booted = {case.key for case in result.cases}, {boot.variant for boot in result.servers}
+    return replace(
+        result,
+        cases=[*(case for case in carried if case.key not in ran), *result.cases],
+        servers=[*(boot for boot in first.servers if boot.variant not in booted), *result.servers],
+        selection=first.selection,
+    )
+
+
 class Trials:
     """The boots of one experiment. The same `plan`, suites and pytest arguments resume them."""
 
     def __init__(
-        self, project: Project, pytest_args: Sequence[str], plan: object, say: Say, fresh: bool = False
+        self,
+        project: Project,
+        pytest_args: Sequence[str],
+        plan: object,
+        say: Say,
+        fresh: bool = False,
+        budget: float = inf,
     ) -> None:
         self.project, self.say = project, say
+        self._budget, self._end = budget, time.monotonic() + budget
         suites = project.library.folder.parent
         names_tests = any(Path(argument.partition("::")[0]).exists() for argument in pytest_args)
         self._args = [*([] if names_tests else [str(suites)]), *pytest_args]
@@ -103,6 +132,7 @@ class Trials:
         ] = {}  # each arm's first, and whether that boot was kept
         self._unvouched: tuple[Arm, str] | None = None
         self._vouched = False
+        self._whole: dict[str, PresetResult] = {}  # each arm's first boot, in which every test ran
         self._arms: list[tuple[Preset, PresetResult]] = []
 
     def run(self, experiment: Callable[[], T]) -> T:
@@ -133,28 +163,46 @@ class Trials:
                 and not run.interrupted
                 and datetime.now(timezone.utc) - datetime.fromisoformat(run.time) < KEPT_FOR
             ):
-                return None if any(found.void for found in run.presets[0].measurements()) else run.presets[0]
+                result = run.presets[0]
+                flawed = any(m.void for m in result.measurements()) or any(
+                    c.over_budget for c in result.cases
+                )
+                return None if flawed else result
         return None
 
     def boot(
-        self, arm: Arm, rounds: str = "rounds", control: PresetResult | None = None, reuse: bool = True
+        self,
+        arm: Arm,
+        rounds: str = "rounds",
+        control: PresetResult | None = None,
+        reuse: bool = True,
+        settled: Collection[str] = (),
     ) -> PresetResult:
-        """The arm's next boot, unless an interrupted try finished it. It scores the text of the `control`."""
+        """The arm's next boot, unless an interrupted try finished it. It scores the text of the `control`.
+
+        For the `settled` tests, the results of the arm's first boot stand in.
+        """
         preset = arm.preset(self.project)
         key = digest([preset.name, preset.settings])
         self._taken[key] += 1
-        self.boots += 1
+        carried = (
+            [case for case in self._whole[key].cases if case.key in settled] if key in self._whole else []
+        )
         texts = (
             [text.token_ids for found in control.measurements() for text in found.scored] if control else []
         )
         path = (
             self.folder
-            / f"{key}-{self._taken[key]}-{digest([stack_of(preset, self.project), texts], 6)}.json"
+            / f"{key}-{self._taken[key]}-{digest([stack_of(preset, self.project.root), texts, [case.key for case in carried]], 6)}.json"
         )
-        head = f"boot {self.boots} of up to {max(self.planned, self.boots)}: {str(arm)[:120]}"
+        head = f"boot {self.boots + 1} of up to {max(self.planned, self.boots + 1)}: {str(arm)[:120]}"
         kept = self._kept(path) if reuse else None
+        if not kept:
+            self.afford(1)
+        self.boots += 1
         self.say(f"{head} (kept from the earlier try)" if kept else head + self._estimate())
-        result = kept or self._run(arm, rounds, control, path)
+        result = kept or self._run(arm, rounds, control, path, [case.nodeid for case in carried])
+        result = _with_carried(result, carried, self._whole.setdefault(key, result))
         self._arms.append((preset, result))
         for side in (side for side in self._arms if side[1] is control):
             if same := _overridden(side, (preset, result)):
@@ -174,21 +222,44 @@ class Trials:
     def _estimate(self) -> str:
         if not self._durations:
             return ""
-        left = sum(self._durations) / len(self._durations) * max(1, self.planned - self.boots + 1)
-        return (
-            f" (at most about {left / 60:.0f} min left)"
-            if left > 90
-            else f" (at most about {left:.0f} s left)"
+        left = self._durations[-1] * max(1, self.planned - self.boots + 1)
+        return f" (at most about {spoken(left)} left)"
+
+    def afford(self, boots: int) -> None:
+        """Raises unless so many more boots fit, if each takes as long as the last."""
+        if time.monotonic() + boots * (self._durations[-1] if self._durations else 0.0) > self._end:
+            raise self._out_of_time()
+
+    def _out_of_time(self) -> OutOfTime:
+        return OutOfTime(
+            f"the budget of {spoken(self._budget)} had no room for more than {self.boots} boot(s)"
         )
 
-    def _run(self, arm: Arm, rounds: str, control: PresetResult | None, path: Path) -> PresetResult:
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def _pytest(self, arm: Arm) -> list[str]:
         command = [sys.executable, "-m", "pytest", *self._args, f"--rootdir={self.project.root}"]
-        command += [
-            f"--vllmbench-preset={arm.name}",
-            *(f"--vllmbench-set={setting}" for setting in arm.overrides),
-        ]
-        command += [f"--vllmbench-measure={rounds}", f"--vllmbench-json={path}"]
+        return [*command, f"--vllmbench-preset={arm.name}", *(f"--vllmbench-set={s}" for s in arm.overrides)]
+
+    def schedule(self, arm: Arm) -> Schedule:
+        """pytest only collects the tests for it."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "plan.json")
+            command = [*self._pytest(arm), "--collect-only", "-q", f"--vllmbench-plan={path}"]
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            )
+            if done.returncode or not path.exists():
+                tail = "\n".join(scrub(done.stdout + done.stderr).strip().splitlines()[-15:])
+                raise InputError(f"pytest could not collect the tests of {arm.name}:\n{tail}")
+            return next(iter(msgspec.json.decode(path.read_bytes(), type=dict[str, Schedule]).values()))
+
+    def _run(
+        self, arm: Arm, rounds: str, control: PresetResult | None, path: Path, left_out: Sequence[str]
+    ) -> PresetResult:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        command = [*self._pytest(arm), f"--vllmbench-measure={rounds}", f"--vllmbench-json={path}"]
+        command += [f"--deselect={test}" for test in left_out]
+        if self._end < inf:
+            command.append(f"--vllmbench-budget={max(1.0, self._end - time.monotonic()):.0f}s")
         if control:
             write_atomically(
                 against := self.folder / "control.baseline", readable_json(Baseline.of([control]))
@@ -213,6 +284,9 @@ class Trials:
             raise Unfinished(
                 f"pytest ended with status {process.returncode}, and no whole result; run again to resume:\n{tail}"
             )
+        if any(case.over_budget for case in run.presets[0].cases):
+            self.boots -= 1
+            raise self._out_of_time()
         return run.presets[0]
 
     def finish(self) -> None:

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import atan, cos, log, pi, sin, sqrt
-from statistics import fmean
+from math import atan, cos, hypot, log, pi, sin, sqrt
+from statistics import NormalDist, fmean
 
 from ..records.verdicts import Verdict
 
 ALPHA = 0.005  # per side and per look
 BLOCK = 4
-FIRST_LOOK = 8
+FIRST_LOOK = 8  # where the drift must be estimated from these boots
+LIKELY_GAIN = 0.03
 MARGIN = 0.02
 
 
@@ -42,29 +43,45 @@ class Effect:
     """B against A in log units. A positive gain is better."""
 
     gain: float
-    error: float
-    freedom: int
+    error: float  # from the boots
+    freedom: int | None  # None where the error was known beforehand
+    sampling: float = 0.0  # the error from a sample of items or prompts, which more boots do not lower
+    sampling_freedom: int = 200
 
     def reach(self, tail: float) -> float:
-        return t_quantile(tail, self.freedom) * self.error
+        quantile = t_quantile(tail, self.freedom) if self.freedom else NormalDist().inv_cdf(1 - tail)
+        return hypot(quantile * self.error, t_quantile(tail, self.sampling_freedom) * self.sampling)
+
+    def bound(self, alpha: float) -> float:
+        """The gain that is no chance. With a known error that is the normal mixture's, which holds at every look."""
+        if self.freedom:
+            return self.reach(alpha)
+        ratio = (self.error / LIKELY_GAIN) ** 2
+        mixture = self.error * sqrt((1 + ratio) * (log(1 + 1 / ratio) - 2 * log(alpha))) if ratio else 0.0
+        return hypot(mixture, t_quantile(alpha, self.sampling_freedom) * self.sampling)
 
     def verdict(self, margin: float = MARGIN, alpha: float = ALPHA) -> Verdict:
         smallest = log(1 + margin)
-        if abs(self.gain) > max(smallest, self.reach(alpha)):
+        if abs(self.gain) > max(smallest, self.bound(alpha)):
             return Verdict.WIN if self.gain > 0 else Verdict.REGRESSION
         return Verdict.NO_WIN if self.gain + self.reach(0.025) < smallest else Verdict.INCONCLUSIVE
 
 
-def effect(costs: Sequence[float], sampling: float = 0.0) -> Effect:
+def effect(costs: Sequence[float], known: float | None = None) -> Effect:
     """From the log costs of whole ABBA blocks. That order lets a steady trend be taken out.
 
-    `sampling` is a variance that is the same on every boot, so that more boots do not lower it.
+    With the `known` deviation of one boot, one A and one B are enough.
     """
     count = len(costs)
     means = {
         arm: fmean(cost for boot, cost in enumerate(costs) if is_b(boot) == arm) for arm in (False, True)
     }
+    gain, misfits = means[False] - means[True], [cost - means[is_b(boot)] for boot, cost in enumerate(costs)]
+    if known is not None:
+        # One bad boot shows in how far it lies from the other of its arm.
+        seen = sqrt(sum(misfit**2 for misfit in misfits) / (count - 2)) if count > 2 else 0.0
+        return Effect(gain, max(known, seen) * sqrt(4 / count), None)
     times = [boot - (count - 1) / 2 for boot in range(count)]
     slope = sum(t * cost for t, cost in zip(times, costs, strict=True)) / sum(t * t for t in times)
-    squares = sum((cost - means[is_b(boot)] - slope * times[boot]) ** 2 for boot, cost in enumerate(costs))
-    return Effect(means[False] - means[True], sqrt(squares / (count - 3) * 4 / count + sampling), count - 3)
+    squares = sum((misfit - slope * time) ** 2 for misfit, time in zip(misfits, times, strict=True))
+    return Effect(gain, sqrt(squares / (count - 3) * 4 / count), count - 3)

@@ -1,7 +1,9 @@
 """One sentence on what to do after a decision."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..records import catalog
 from ..records.results import Decision, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 
@@ -32,25 +34,62 @@ class Recording:
     record: str
     prune: str
     borrowed: bool = False  # the baseline is another preset's, so recording it accepts nothing
+    ab: Callable[[Sequence[str]], str] | None = None  # the A/B whose control has these settings besides
 
 
-def _after(ruling: Ruling, commands: Recording, has_baseline: bool) -> str:
-    if ruling.cause is Cause.QUALITY and not has_baseline:  # so we know of no change to undo
+@dataclass(frozen=True)
+class Circumstances:
+    """What else is known about the test that the advice is for."""
+
+    has_baseline: bool
+    same_setup: bool = False
+    restoring: Sequence[str] | None = None  # the settings that bring the baseline's setup back
+    busy_host: str = ""
+
+
+def _after_a_slowdown(test: str, accept: str, commands: Recording, known: Circumstances) -> str:
+    if known.same_setup:
+        return (
+            "Nothing in the setup differs from the baseline's, so the machine may have moved: "
+            f"look for heat, a power limit or other load, or accept the loss in {test} {accept}."
+        )
+    undo = _AFTER[Cause.REGRESSION].format(test=test, accept=accept)
+    if known.restoring and commands.ab:
+        return f"{undo} To rule out the machine, try it against the baseline's own setup: `{commands.ab(known.restoring)}`."
+    return undo
+
+
+def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
+    if ruling.cause is Cause.QUALITY and not known.has_baseline:  # so we know of no change to undo
         return f"Answers are wrong in {ruling.key}, so no speed here counts: fix the cause named above."
+    if ruling.check is Check.BUDGET:
+        return "What the budget left out was not checked: give the run more time."
+    if (
+        known.busy_host
+        and ruling.cause is not Cause.QUALITY
+        and ruling.check in (Check.METRIC, Check.THRESHOLD)
+    ):
+        return f"The host was busy during {ruling.key} ({known.busy_host}): run again when it is quiet."
     if ruling.status is Status.UNSURE:
         return _UNSURE
     if ruling.status is Status.UNCHECKED and ruling.check is Check.ENTRY:
         return f"{ruling.key} was not checked: bring it back, or drop its entry with `{commands.prune}`."
     record = commands.prune if ruling.check is Check.ENTRY else commands.record
     accept = "in the preset that gate.reference names" if commands.borrowed else f"with `{record}`"
+    if ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC and _is_a_timing(ruling.metric):
+        return _after_a_slowdown(ruling.key, accept, commands, known)
     text = _AFTER.get(
         ruling.cause, "See the failure of {test} above." if ruling.key else "Fix the cause above."
     )
     return text.format(test=ruling.key or "the run", accept=accept, record=commands.record)
 
 
-def advise(decision: Decision, commands: Recording, has_baseline: bool) -> str:
+def _is_a_timing(metric: str) -> bool:
+    return catalog.definition(metric) is not None and not catalog.about_drafts(metric)
+
+
+def advise(decision: Decision, commands: Recording, circumstances: Callable[[Ruling], Circumstances]) -> str:
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
     doubts = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.that_are(Status.UNSURE)]
-    return _after(doubts[0], commands, has_baseline)
+    return _after(doubts[0], commands, circumstances(doubts[0]))

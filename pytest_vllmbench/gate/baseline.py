@@ -13,6 +13,8 @@ from ..records.description import common_features
 from ..records.raw import digest
 from ..records.results import (
     FORMAT,
+    Cost,
+    Drafted,
     Identity,
     Machine,
     Measurement,
@@ -53,6 +55,7 @@ class Entry(Struct, omit_defaults=True):
     rated: list[RatedText] = []
     rated_again: list[RatedText] = []  # of all later ratings by this setup, those that differ most
     vectors: list[list[float]] = []
+    drafted: dict[str, Drafted] = {}
 
     def values(self, metric: str) -> list[list[float]]:
         """The rounds of each boot, or nothing."""
@@ -68,6 +71,8 @@ class Entry(Struct, omit_defaults=True):
             if self.grades.setdefault(item, grade) is not grade:
                 self.passes[item] = round(self.share_right(item) * self.boots) + (grade is Grade.OK)
                 self.grades[item] = Grade.UNSTABLE
+        for prompt, found in measurement.drafted.items():
+            self.drafted[prompt] = found.with_others(self.drafted.get(prompt, found), self.boots)
         self.boots += 1
         for metric, summary in measurement.metrics.items():
             if metric in RESCORED:  # these are relative to the baseline that this one replaces
@@ -97,6 +102,8 @@ class Baseline(Struct, omit_defaults=True):
     stacks: dict[str, Identity]  # several after a -k update on a changed setup, or with vllm_set
     entries: dict[str, Entry]
     passed: list[str] = []  # tests that measure nothing, and passed
+    costs: dict[str, Cost] = {}  # of each test, in the last boot
+    boot_seconds: float = 0.0
 
     @property
     def boots(self) -> int:
@@ -115,6 +122,8 @@ class Baseline(Struct, omit_defaults=True):
                     entry.add_boot(measurement)
         plain = {case.key for case in result.cases if case.outcome == "passed" and not case.measurements}
         self.passed = sorted({*self.passed, *plain})
+        self.costs |= {case.key: case.cost for case in result.cases if case.cost}
+        self.boot_seconds = max((boot.seconds for boot in result.servers), default=0.0)
         self.provisional = self.boots < ENOUGH_BOOTS
 
     @classmethod

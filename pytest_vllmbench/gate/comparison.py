@@ -19,7 +19,18 @@ def is_named(metric: str, gate: Gate) -> bool:
 
 
 def is_gated(metric: str, kind: str, gate: Gate) -> bool:
+    if metric in catalog.PARTS and is_named("decode_tps", gate):
+        return True
     return is_named(metric, gate) or (gate.metrics is None and (kind == OWN or metric in catalog.HEADLINE))
+
+
+def tolerance_of(metric: str, gate: Gate) -> float:
+    """The parts of decode speed have its tolerance, unless they are given their own."""
+    like = {"step_ms": ["decode_tps"], "tokens_per_step": ["decode_tps", "acceptance_length"]}.get(metric, [])
+    inherited = max(
+        (gate.tolerances[name] for name in like if name in gate.tolerances), default=gate.tolerance
+    )
+    return gate.tolerances.get(metric, inherited)
 
 
 def lower_is_better(metric: str, entry: Entry, gate: Gate) -> bool:
@@ -70,11 +81,14 @@ def _sampling_variance(metric: str, entry: Entry, now: Summary, scale: Scale) ->
     return own + theirs
 
 
-def compare(metric: str, entry: Entry, now: Summary, gate: Gate, noise: rule.Noise) -> Comparison:
+def compare(
+    metric: str, entry: Entry, now: Summary, gate: Gate, noise: rule.Noise, excused: float = 0.0
+) -> Comparison:
     scale = Scale.of(metric, entry, gate, now.rounds)
     recorded, sampling = scale.recorded(metric, entry), _sampling_variance(metric, entry, now, scale)
-    tolerance = gate.tolerances.get(metric, gate.tolerance)
-    found = rule.assess(recorded, scale.costs(now.rounds), noise, tolerance, sampling)
+    found = rule.assess(
+        recorded, scale.costs(now.rounds), noise, tolerance_of(metric, gate), sampling, excused
+    )
     low, high = sorted(scale.change(found.worse + side * 1.96 * found.error) for side in (-1, 1))
     note = "implausible gain: check that the work was really done" if found.implausible else ""
     return Comparison(
@@ -85,4 +99,5 @@ def compare(metric: str, entry: Entry, now: Summary, gate: Gate, noise: rule.Noi
         high,
         abs(scale.change(found.detectable)),
         note,
+        found.settled,
     )

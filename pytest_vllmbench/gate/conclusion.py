@@ -2,21 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from ..presets.expectations import parse_expectations
 from ..presets.schema import Preset
 from ..records import catalog
-from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling
+from ..records.findings import Code
+from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling, configured
 from ..records.verdicts import Check, Status, Verdict
-from .advice import Recording, advise
+from .advice import Circumstances, Recording, advise
 from .comparison import compare, is_gated
 from .decision import Policy, decide
 from .evidence import Evidence, Scope
 from .obligations import Obligation, obligations
 from .obligations.of_preset import ThresholdHolds
 from .reference import Reference
+from .restoring import restoring
 
 Applies = Callable[[Obligation], bool]
 
@@ -56,8 +59,8 @@ def _annotated(
     entry = reference.entry_for(measurement) if reference and not measurement.void else None
     comparisons = {}
     if reference and entry:
-        noise = reference.noise(entry, preset.gate)
         for metric in (name for name in measurement.metrics if name in entry.metrics):
+            noise = reference.noise(entry, metric, preset.gate)
             found = compare(metric, entry, measurement.metrics[metric], preset.gate, noise)
             comparisons[metric] = replace(found, verdict=Verdict.REPORTED)
     obstacles = [r.reason.removeprefix("not compared: ") for r in rulings if r.check is Check.BASELINE]
@@ -97,6 +100,20 @@ def _thin_entries(result: PresetResult, reference: Reference) -> Iterator[str]:
             yield f"the entry of {key} has only {entries[key].boots} boot(s)"
 
 
+def _circumstances(
+    result: PresetResult, preset: Preset, reference: Reference | None, ruling: Ruling
+) -> Circumstances:
+    case = next((case for case in result.cases if case.key == ruling.test), None)
+    findings = (finding for found in (case.measurements if case else ()) for finding in found.findings)
+    busy = next((finding.message for finding in findings if finding.code is Code.BUSY_HOST), "")
+    if not (case and reference and (entry := reference.baseline.entries.get(ruling.key))):
+        return Circumstances(reference is not None, busy_host=busy)
+    recorded, now = reference.baseline.stacks.get(entry.stack, {}), result.identity_of(case)
+    return Circumstances(
+        True, configured(recorded) == configured(now), restoring(recorded, now, preset), busy
+    )
+
+
 def concluded(
     result: PresetResult, decision: Decision, preset: Preset, reference: Reference | None, commands: Recording
 ) -> PresetResult:
@@ -117,7 +134,7 @@ def concluded(
     return replace(
         result,
         verdict=decision.verdict,
-        advice=advise(decision, commands, reference is not None),
+        advice=advise(decision, commands, partial(_circumstances, result, preset, reference)),
         rulings=decision.rulings,
         cases=[annotated(case) for case in result.cases],
         changes=list(dict.fromkeys(changes)),

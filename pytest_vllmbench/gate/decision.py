@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from ..presets.schema import Gate
 from ..records.results import NEED_NO_BASELINE, Case, Decision, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 from .evidence import Evidence
@@ -26,10 +27,16 @@ class Policy:
     unchecked_fails: bool = False
     unsure_fails: bool = False
     success: Verdict = Verdict.PASS
+    confirms_by_default: bool = False
 
     @classmethod
     def of_gate(cls, env: Mapping[str, str], strict: bool = False) -> "Policy":
-        return cls(strict or env.get("CI", "").lower() not in ("", "0", "false"), strict)
+        in_ci = env.get("CI", "").lower() not in ("", "0", "false")
+        return cls(strict or in_ci, strict, confirms_by_default=in_ci)
+
+    def confirms(self, gate: Gate) -> bool:
+        """Whether a regression must show again on a fresh boot."""
+        return self.confirms_by_default if gate.confirm is None else gate.confirm
 
     def fails(self, status: Status) -> bool:
         if status is Status.UNCHECKED:

@@ -66,5 +66,5 @@ class Evidence:
 
     @property
     def cut_short(self) -> bool:
-        """Whether something may be absent only because a failure or an interrupt came first."""
-        return self.interrupted or any(case.outcome == "failed" for case in self.cases)
+        """Whether something may be absent only because a failure, an interrupt or the end of the budget came first."""
+        return self.interrupted or any(case.outcome == "failed" or case.over_budget for case in self.cases)

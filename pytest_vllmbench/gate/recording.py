@@ -66,7 +66,7 @@ def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate) -> Iterato
     for key in (key for key in new.entries if key in old.entries):
         yield from _what_it_gives_up(key, old.entries[key], new.entries[key], gate)
     new.entries |= kept
-    new.stacks = old.stacks | new.stacks
+    new.stacks, new.costs = old.stacks | new.stacks, old.costs | new.costs
     new.passed = sorted({*old.passed, *new.passed})
 
 
@@ -99,7 +99,9 @@ def record(
                     f"kept {key}, which was not measured; --vllmbench-prune, or record's --prune, drops it"
                 )
         if old and prune:
-            old.passed = [test for test in old.passed if not Scope.of(first, preset).covers(test)]
+            scope = Scope.of(first, preset)
+            old.passed = [test for test in old.passed if not scope.covers(test)]
+            old.costs = {test: cost for test, cost in old.costs.items() if not scope.covers(test)}
         new = old if old and extend else Baseline(FORMAT, first.name, first.machine, True, {}, {})
         for result in boots:
             _add_boot(path, new, result)

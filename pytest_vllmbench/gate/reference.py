@@ -1,21 +1,28 @@
 """What a run is compared with: a baseline, arm A or an older run."""
 
-from dataclasses import replace
-
 from ..presets.schema import Gate
+from ..records.catalog import Kind, kind_of
 from ..records.results import OWN, Identity, Machine, Measurement, identity_changes, owner_of
 from . import rule
-from .baseline import Baseline, Entry
+from .baseline import ENOUGH_BOOTS, Baseline, Entry
 from .comparison import Scale, is_gated
+from .drift import History
+
+
+def _kind(entry: Entry, metric: str) -> Kind:
+    """Without figures for each prompt, as in format 1, luck in the text looks like drift."""
+    return "rate" if kind_of(metric) == "acceptance" and not entry.drafted else kind_of(metric)
 
 
 class Reference:
     """A baseline as seen from one machine. With no `machine`, as in an A/B, any machine compares."""
 
-    def __init__(self, baseline: Baseline, machine: Machine | None = None) -> None:
-        self.baseline = baseline
+    def __init__(
+        self, baseline: Baseline, machine: Machine | None = None, history: History | None = None
+    ) -> None:
+        self.baseline, self._history = baseline, history or {}
         self._other_machine = identity_changes(baseline.machine.facts, machine.facts) if machine else []
-        self._noise: dict[str, rule.Noise] = {}
+        self._noise: dict[tuple[str, Kind], rule.Noise] = {}
         self.by_test: dict[str, dict[str, Entry]] = {}
         for key, entry in baseline.entries.items():
             self.by_test.setdefault(owner_of(key), {})[key] = entry
@@ -38,24 +45,28 @@ class Reference:
         changes = (c for s in stacks for c in identity_changes(self.baseline.stacks.get(s, {}), identity))
         return list(dict.fromkeys(changes))
 
-    def noise(self, entry: Entry, gate: Gate) -> rule.Noise:
+    def noise(self, entry: Entry, metric: str, gate: Gate) -> rule.Noise:
         """It comes from the whole baseline, so that -k and the order of tests change no verdict."""
-        if (settings := gate.model_dump_json()) not in self._noise:
-            self._noise[settings] = self._pooled(gate)
-        pooled = self._noise[settings]
+        kind = _kind(entry, metric)
+        if (key := (gate.model_dump_json(), kind)) not in self._noise:
+            self._noise[key] = self._pooled(kind, gate)
+        pooled = self._noise[key]
         # A user's number need not move with the machine's speed.
         return rule.Noise(pooled.gated, gate.drift**2, 0.0, False) if entry.kind == OWN else pooled
 
-    def _pooled(self, gate: Gate) -> rule.Noise:
+    def knows_drift(self, metric: str, entry: Entry) -> bool:
+        return entry.boots + self._history.get(_kind(entry, metric), rule.Seen()).runs >= ENOUGH_BOOTS
+
+    def _pooled(self, kind: Kind, gate: Gate) -> rule.Noise:
         gated = [
             (metric, entry)
             for entry in self.baseline.entries.values()
             for metric in (*entry.metrics, *entry.percentiles)
             if is_gated(metric, entry.kind, gate)
         ]
-        timed = [
+        alike = [
             Scale.of(metric, entry, gate).recorded(metric, entry)
             for metric, entry in gated
-            if entry.kind != OWN and metric in entry.metrics
+            if entry.kind != OWN and metric in entry.metrics and _kind(entry, metric) == kind
         ]
-        return replace(rule.Noise.of(timed, gate.drift), gated=max(1, len(gated)))
+        return rule.Noise.of(kind, alike, len(gated), gate.drift, self._history.get(kind, rule.Seen()))

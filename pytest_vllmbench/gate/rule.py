@@ -9,11 +9,15 @@ from itertools import combinations
 from math import exp, log, sqrt
 from statistics import NormalDist, fmean, median, variance
 
+from ..records.catalog import Kind
 from ..records.verdicts import Verdict
 from .abba import t_quantile
 
 ALPHA = 0.002  # false alarms per run, shared among the gated metrics
 RULED_OUT = log(1.10 / 1.03)  # a pass rules out a loss this far past the tolerance
+RULED_OUT_OF_FIRST_TOKEN = log(1.20 / 1.03)
+FIRST_TOKEN_DRIFT = 3  # times that of a rate
+SUSPICIOUS = 2.5  # errors
 IMPLAUSIBLE = log(2)
 DRIFT_PER_SPREAD = 0.4  # a jittery machine is taken to drift more
 PRIOR_BOOTS = 3  # what the assumed drift weighs against the drift seen
@@ -29,7 +33,7 @@ def costs(values: Sequence[float], lower_is_better: bool) -> list[float]:
 
 
 def trimmed_mean(values: Sequence[float]) -> float:
-    drop = len(values) // 5
+    drop = max(len(values) // 5, len(values) > 2)
     return fmean(sorted(values)[drop : len(values) - drop])
 
 
@@ -67,24 +71,42 @@ class Recorded:
 
 
 @dataclass(frozen=True)
-class Noise:
-    """What a baseline's gated metrics say together about the machine."""
+class Seen:
+    """The drift of one kind of metric from run to run, as a history shows it."""
 
-    gated: int
+    variance: float = 0.0
+    runs: int = 0
+
+
+def assumed_drift(kind: Kind, drift: float) -> float:
+    """`drift` is that of a rate. On real GPUs the first token drifts several times as much, and acceptance far less."""
+    if kind == "first token":
+        return min(FIRST_TOKEN_DRIFT * drift, max(drift, FIRST_TOKEN_DRIFT / 100))
+    return drift / 5 if kind == "acceptance" else drift
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What the gated metrics of one kind say together about the machine."""
+
+    gated: int  # of all kinds
     assumed_drift: float
     common_drift: float
     pooled: bool = True  # else a metric's drift rests on its own few boots, and is itself unsure
+    runs: int = 0  # of the history, behind `common_drift`
+    ruled_out: float = RULED_OUT
 
     @classmethod
-    def of(cls, gated: Sequence[Recorded], least_drift: float = 0.01) -> "Noise":
-        if not gated:
-            return cls(1, least_drift**2, 0.0)
-        assumed = max(least_drift, DRIFT_PER_SPREAD * median(metric.jitter for metric in gated))
-        return cls(len(gated), assumed**2, median(metric.seen_drift for metric in gated))
+    def of(cls, kind: Kind, alike: Sequence[Recorded], gated: int, drift: float, history: Seen) -> "Noise":
+        spread = median([metric.jitter for metric in alike] or [0.0])
+        assumed = max(assumed_drift(kind, drift), DRIFT_PER_SPREAD * spread)
+        common = max(history.variance, median([metric.seen_drift for metric in alike] or [0.0]))
+        ruled_out = RULED_OUT_OF_FIRST_TOKEN if kind == "first token" else RULED_OUT
+        return cls(max(1, gated), assumed**2, common, True, history.runs, ruled_out)
 
     def drift(self, metric: Recorded) -> float:
         """Variance between boots. The assumption can raise what was seen, and never lowers it."""
-        seen, evidence = max(metric.seen_drift, self.common_drift), metric.boots - 1
+        seen, evidence = max(metric.seen_drift, self.common_drift), metric.boots - 1 + self.runs
         return max(seen, (PRIOR_BOOTS * self.assumed_drift + evidence * seen) / (PRIOR_BOOTS + evidence))
 
 
@@ -97,6 +119,7 @@ class Assessment:
     error: float
     detectable: float  # the loss that would fail 95% of runs like this one
     implausible: bool
+    settled: bool
 
 
 def _quantile(metric: Recorded, noise: Noise, error: float) -> float:
@@ -108,21 +131,39 @@ def _quantile(metric: Recorded, noise: Noise, error: float) -> float:
 
 
 def assess(
-    metric: Recorded, rounds: Sequence[float], noise: Noise, tolerance: float = 0.03, sampling: float = 0.0
+    metric: Recorded,
+    rounds: Sequence[float],
+    noise: Noise,
+    tolerance: float = 0.03,
+    sampling: float = 0.0,
+    excused: float = 0.0,
 ) -> Assessment:
-    """`sampling` is the variance that comes from having only a sample of items or requests."""
+    """`sampling` is the variance that comes from having only a sample of items or requests.
+
+    So much of a loss is `excused`, since luck explains it or a gain elsewhere makes up for it.
+    """
     within = TRIM_VARIANCE * _sd(metric.gaps + _gaps(rounds)) ** 2
-    timing = noise.drift(metric) * (1 + 1 / metric.boots) + within * (1 / len(rounds) + 1 / metric.rounds)
-    error = sqrt(timing + sampling)
+    lasting, passing = (
+        noise.drift(metric) * (1 + 1 / metric.boots) + within / metric.rounds,
+        within / len(rounds),
+    )
     worse, allowed = trimmed_mean(rounds) - metric.centre, log(1 + tolerance)
-    bar, margin = max(allowed, _quantile(metric, noise, error) * error), _Z(0.95) * error
-    implausible = -worse > max(IMPLAUSIBLE, bar)
-    # A small sample rules out little, and no run can mend that. It raises doubt only beside a loss.
-    doubt = margin if worse > allowed else _Z(0.95) * sqrt(timing)
-    if worse > bar:
-        verdict = Verdict.REGRESSION
-    elif implausible or worse > max(allowed, 2 * error) or worse + doubt > allowed + RULED_OUT:
-        verdict = Verdict.INCONCLUSIVE
-    else:
-        verdict = Verdict.PASS
-    return Assessment(verdict, worse, error, bar + margin, implausible)
+    error = sqrt(lasting + passing + sampling)
+    quantile = _quantile(metric, noise, error)
+    bar = max(allowed, quantile * error)
+    implausible = -worse > max(IMPLAUSIBLE, bar + excused)
+
+    def verdict(loss: float, timing: float) -> Verdict:
+        whole = sqrt(timing + sampling)
+        # A small sample rules out little, and no run can mend that. It raises doubt only beside a loss.
+        doubt = _Z(0.95) * (whole if loss > allowed else sqrt(timing))
+        if loss > max(allowed, quantile * whole):
+            return Verdict.REGRESSION
+        if implausible or loss > max(allowed, SUSPICIOUS * whole) or loss + doubt > allowed + noise.ruled_out:
+            return Verdict.INCONCLUSIVE
+        return Verdict.PASS
+
+    loss = min(worse, max(0.0, worse - excused))
+    found, reach = verdict(loss, lasting + passing), _Z(0.95) * sqrt(passing)
+    settled = all(verdict(loss + side * reach, lasting) is found for side in (-1, 1))
+    return Assessment(found, worse, error, bar + _Z(0.95) * error + excused, implausible, settled)

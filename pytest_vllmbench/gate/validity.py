@@ -1,6 +1,6 @@
 """Whether a number can be trusted. docs/gate.md has the table of what each finding does."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean, median, stdev
 
 from ..records.description import Description
@@ -10,6 +10,8 @@ from ..workloads.formulas import most_at_once
 from ..workloads.vectors import defect
 
 NOISY_CV = 0.08
+OTHERS_CORES = SPARE_CORES = 0.5
+SHORTEST_HOST_SAMPLE = 1.0
 CLIENT_CPU_LIMIT = 0.9
 CLIENT_LAG_LIMIT_MS = 50.0
 
@@ -162,6 +164,19 @@ def run_flaws(rounds: Mapping[str, Sequence[float]]) -> Iterator[Flaw]:
     for metric in ("decode_tps", "output_tps"):
         if (spread := variation(rounds.get(metric, ()))) and spread > NOISY_CV:
             yield Code.NOISY, f"{metric} varies by {spread:.0%} between rounds"
+
+
+def host_flaws(rounds: Mapping[str, Sequence[float]], busiest: Callable[[], list[str]]) -> Iterator[Flaw]:
+    """Other work harms nothing while a core is to spare."""
+    if "idle_cores" not in rounds or sum(rounds["duration_s"]) < SHORTEST_HOST_SAMPLE:
+        return
+    others, idle = fmean(rounds["others_cores"]), fmean(rounds["idle_cores"])
+    if others >= OTHERS_CORES and idle < SPARE_CORES:
+        named = ", ".join(busiest()) or "those processes have ended, or cannot be seen from here"
+        yield (
+            Code.BUSY_HOST,
+            f"other work took {others:.1f} of the host's cores, and left {idle:.1f} idle: {named}",
+        )
 
 
 def variation(rounds: Sequence[float]) -> float | None:

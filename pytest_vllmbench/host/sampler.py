@@ -1,6 +1,7 @@
 """Reads the sensors in a process of its own, so that the timed loop never waits for it."""
 
 import json
+import os
 import select
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 import psutil
 
 from ..files import MIB
+from .cpu import CpuTime
 from .devices import discover
 from .gpu import Sensor
 from .window import Sample, Window
@@ -33,6 +35,7 @@ class Sampler:
             text=True,
         )
         self._windows = 0
+        self.followed: int | None = None
 
     @property
     def pid(self) -> int:
@@ -49,6 +52,7 @@ class Sampler:
         return {}
 
     def follow(self, pid: int) -> None:
+        self.followed = pid
         self._ask("follow", pid)
 
     @contextmanager
@@ -114,6 +118,7 @@ class Probe:
             oom_kills=_oom_kills(self.pid) if server and self.pid else None,
             # Inside a container NVML gives the host's pids, so none is ours and we cannot tell.
             other_processes=len(on_gpus - ours) if ours else None,
+            cpu=CpuTime.now([*server, psutil.Process(os.getppid())]) if server else None,
         )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from .cpu import CpuTime
 from .gpu import Reading
 
 
@@ -17,6 +18,7 @@ class Sample:
     rss_mib: float | None = None
     oom_kills: int | None = None
     other_processes: int | None = None
+    cpu: CpuTime | None = None
 
 
 def _total(values: Iterable[float | None]) -> float | None:
@@ -89,4 +91,6 @@ class Window:
             figures |= {"power_w": power, "energy_j": power * seconds}
         if self._first.oom_kills is not None and self._last.oom_kills is not None:
             figures["oom_kills"] = self._last.oom_kills - self._first.oom_kills
+        if self._first.cpu and self._last.cpu and seconds > 0:
+            figures |= self._last.cpu.cores_since(self._first.cpu, seconds)
         return figures

@@ -73,6 +73,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="when recording, drop the entries that no test measured",
     )
     add("--vllmbench-strict", action="store_true", help="also fail on what is unchecked or inconclusive")
+    add(
+        "--vllmbench-budget",
+        metavar="TIME",
+        help="fit the run to a time such as 10m; what it leaves out is unchecked",
+    )
+    add(
+        "--vllmbench-plan",
+        metavar="PATH",
+        help="write each test's expected cost here, as `vllmbench plan` does",
+    )
     add("--vllmbench-json", metavar="PATH", help="also write the result JSON here")
     add(
         "--vllmbench-machine",

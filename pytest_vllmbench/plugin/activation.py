@@ -13,13 +13,15 @@ import pytest
 from ..errors import InputError
 from ..gate.baseline import read_baseline, read_baselines
 from ..gate.decision import Policy
+from ..gate.drift import drift_in
 from ..presets.changes import plain, stack
 from ..presets.layer import canonical, override_layer, validate
 from ..presets.library import Library, remember_secrets, require_model
 from ..presets.lint import dropped_by_vllm, lint
 from ..presets.rules import rules_of
-from ..presets.schema import FLOORS, Preset
+from ..presets.schema import BINDING, Preset
 from ..records.results import Mode
+from ..records.schedule import parse_duration
 from ..records.store import Store, new_id
 from ..records.verdicts import Verdict
 from ..redact import printable, scrub
@@ -54,8 +56,8 @@ def _policy(config: pytest.Config, mode: Mode) -> Policy:
 
 def _through_hooks(config: pytest.Config, preset: Preset, overrides: Sequence[str] = ()) -> Preset:
     """The command line has the last word, or an experiment would not test its change."""
-    unstated = set(FLOORS) - preset.quality.model_fields_set
-    written = preset.model_dump(exclude={"name": True, "quality": unstated})
+    unstated = {name: keys - getattr(preset, name).model_fields_set for name, keys in BINDING.items()}
+    written = preset.model_dump(exclude={"name": True, **unstated})
     settings = copy.deepcopy(written)
     try:
         config.hook.pytest_vllmbench_modify_preset(name=preset.name, settings=settings, config=config)
@@ -111,6 +113,11 @@ def _controller(config: pytest.Config) -> Controller:
         raise InputError("--vllmbench-against needs --vllmbench-measure, and the path of a baseline")
     if config.getoption("vllmbench_prune") and mode not in ("update", "extend"):
         raise InputError("--vllmbench-prune needs --vllmbench-update")
+    if (budget := config.getoption("vllmbench_budget")) is not None and mode in ("update", "extend"):
+        raise InputError(
+            "--vllmbench-budget would leave holes in a baseline; use `vllmbench record --budget`"
+        )
+    earlier = store.recent_history() if mode == "gate" else []
     orders = WorkerInput(
         run_id=run_id,
         mode=mode,
@@ -125,6 +132,9 @@ def _controller(config: pytest.Config) -> Controller:
         suites=suites,
         machine_label=config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None,
         run_folder=str(store.run_folder(run_id)),
+        kept_folder=str(store.kept),
+        histories={name: drift_in(earlier, name) for name in selected},
+        budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
     )
     return Controller(config, orders, selected, library.hosts(), store, baselines)
 

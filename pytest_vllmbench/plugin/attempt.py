@@ -1,6 +1,8 @@
 """One run of one test, from its setup to its teardown."""
 
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -54,6 +56,16 @@ class Attempt:
     skip_reason: str | None = None  # kept where the gate turns the skip into a failure
     calling: bool = False  # reports that come meanwhile are those of subtests
     wants_confirming: bool = False
+    over_budget: bool = False
+    seconds: float = 0.0  # of its body
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds = time.monotonic() - began
 
     def check_reply(self, prompt: Prompt, reply: Reply) -> Iterator[str]:
         try:
@@ -113,4 +125,6 @@ class Attempt:
             changed_rules(self.written_rules, self.preset),
             self.earlier,
             self.confirming,
+            notebook.cost(self.seconds) if notebook and not self.over_budget else None,
+            self.over_budget,
         )

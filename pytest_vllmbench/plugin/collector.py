@@ -46,7 +46,7 @@ class Collector:
     def may_confirm(self, item: pytest.Item) -> bool:
         with suppress(InputError):  # the test's setup will say what is wrong with its marker
             if collection.preset_of(item) in self._orders.selected:
-                return with_gate_markers(item, self.variant(item).preset).gate.confirm
+                return self._orders.policy.confirms(with_gate_markers(item, self.variant(item).preset).gate)
         return False
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

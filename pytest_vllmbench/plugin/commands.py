@@ -13,7 +13,7 @@ from ..redact import scrub, without_home
 # Ours, and those that only change how pytest reports or repeats.
 _DROPPED = (
     "--preset --vllmbench-preset --vllmbench-set --vllmbench-json --vllmbench-measure --vllmbench-against "
-    "--junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
+    "--vllmbench-budget --vllmbench-plan --junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
 )
 _DROPPED_SWITCHES = (
     "--vllmbench-update --vllmbench-extend --vllmbench-prune --vllmbench-strict "
@@ -66,4 +66,17 @@ def recording(config: pytest.Config, given_name: str, borrowed: str | None, suit
     tail = ["--", *arguments] if (arguments := _pytest_arguments(config, suites)) else []
     if not config.invocation_params.dir.resolve().is_relative_to(config.rootpath.resolve()):
         tail = [*(tail or ["--"]), f"--rootdir={config.rootpath}"]
-    return Recording(pastable([*head, *tail]), pastable([*head, "--prune", *tail]), bool(borrowed))
+
+    def ab(restoring: Sequence[str]) -> str:
+        arms = [
+            *(("--set-a", setting) for setting in [*settings, *restoring]),
+            *(("--set", s) for s in settings),
+        ]
+        return pastable(["vllmbench", "ab", given_name, *(word for pair in arms for word in pair), *tail])
+
+    return Recording(
+        pastable([*head, *tail]),
+        pastable([*head, "--prune", *tail]),
+        bool(borrowed),
+        None if borrowed else ab,
+    )

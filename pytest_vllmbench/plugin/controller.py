@@ -17,7 +17,6 @@ from ..gate import recording
 from ..gate.advice import Recording
 from ..gate.baseline import Baseline
 from ..gate.conclusion import concluded, decision_on
-from ..gate.reference import Reference
 from ..host.machine import slug
 from ..presets.schema import Host, Preset
 from ..records.raw import digest
@@ -78,7 +77,11 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         local = bool(node.gateway.spec.popen)
-        there = {"controller": os.getpid()} if local else {"run_folder": None, "machine_label": None}
+        there = (
+            {"controller": os.getpid()}
+            if local
+            else dict.fromkeys(["run_folder", "kept_folder", "machine_label"])
+        )
         node.workerinput["vllmbench"] = msgspec.json.encode(replace(self.orders, **there)).decode()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -162,7 +165,7 @@ class Controller:
     def _decided(self, evidence: PresetResult) -> PresetResult:
         name, orders = evidence.name, self.orders
         selected, baseline = self._selected[name], self._baseline(name) if orders.mode == "gate" else None
-        reference = Reference(baseline, self._gathered[name].machine) if baseline else None
+        reference = orders.reference(name, baseline, self._gathered[name].machine) if baseline else None
         result = replace(evidence, errors=list(dict.fromkeys([*evidence.errors, *self._errors])))
         decision = decision_on(result, selected.preset, reference, orders.policy, orders.applies)
         return concluded(result, decision, selected.preset, reference, selected.commands)

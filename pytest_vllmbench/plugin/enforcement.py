@@ -1,5 +1,7 @@
 """Asking the decision about one test, so that pytest fails the test itself."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from ..gate.conclusion import decision_on
@@ -17,7 +19,10 @@ _LABELS = {Status.UNCHECKED: "not checked: ", Status.UNSURE: "inconclusive under
 class Enforcer:
     """The decision that the controller will make on the whole run, made early for one test."""
 
-    def __init__(self, orders: WorkerInput, reference: Reference | None) -> None:
+    def __init__(
+        self, orders: WorkerInput, reference: Reference | None, has_time: Callable[[float], bool]
+    ) -> None:
+        self._has_time = has_time
         self._orders, self._reference = orders, reference if orders.mode == "gate" else None
         self._confirmed = False
 
@@ -38,11 +43,9 @@ class Enforcer:
             if ruling.test == case.key and ruling.check is not Check.TEST
         ]
 
-    def wants_more_rounds(self, attempt: Attempt, measurement: Measurement) -> bool:
-        if self._orders.full_rounds:
-            return True
-        rulings = self._rulings(attempt, Case(attempt.key, "passed", measurements=[measurement]))
-        return any(r.check is Check.METRIC and r.status in (Status.BROKEN, Status.UNSURE) for r in rulings)
+    def rulings_on(self, attempt: Attempt, measurement: Measurement) -> list[Ruling]:
+        """On a measurement that may yet get more rounds."""
+        return self._rulings(attempt, Case(attempt.key, "passed", measurements=[measurement]))
 
     def enforce(self, attempt: Attempt, *, ended: bool = False) -> None:
         """Fails the test for what it measured. Until it has `ended`, a fixture may yet measure more."""
@@ -71,14 +74,17 @@ class Enforcer:
 
     def _plan_confirming(self, attempt: Attempt, failing: list[Ruling]) -> None:
         slow = [ruling for ruling in failing if is_slowdown(ruling)]
-        if not (slow and attempt.preset.gate.confirm and attempt.notebook):
+        if not (slow and self._orders.policy.confirms(attempt.preset.gate) and attempt.notebook):
             return
+        obstacle = ""
         if attempt.preset.launch.url:
+            obstacle = "an attached server is never restarted"
+        elif attempt.deployment and not self._has_time(attempt.deployment.boot.seconds + attempt.seconds):
+            obstacle = "the budget has no time for another boot"
+        if obstacle:
             suspect = next(found for found in attempt.notebook.measurements if found.key == slow[0].key)
-            suspect.note(
-                Code.UNCONFIRMED, "an attached server is never restarted, so gate.confirm did nothing"
-            )
+            suspect.note(Code.UNCONFIRMED, f"{obstacle}, so no fresh boot has confirmed this")
         # Once the run fails anyway, no boot is worth its time.
         self._confirmed |= attempt.confirming
         only_slow = all(is_slowdown(ruling) or ruling.status is Status.UNSURE for ruling in failing)
-        attempt.wants_confirming = only_slow and not (attempt.preset.launch.url or self._confirmed)
+        attempt.wants_confirming = only_slow and not (obstacle or self._confirmed)

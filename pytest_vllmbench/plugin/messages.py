@@ -10,7 +10,10 @@ from msgspec import Struct
 from ..gate.baseline import Baseline
 from ..gate.conclusion import Applies, always, while_measuring, while_recording
 from ..gate.decision import Policy
-from ..records.results import Case, Mode, PresetResult
+from ..gate.reference import Reference
+from ..gate.rule import Seen
+from ..records.catalog import Kind
+from ..records.results import Case, Machine, Mode, PresetResult
 from .selection import Selection
 
 # By preset and test: whether it is to run, or the user left it out, or something else did.
@@ -33,6 +36,11 @@ class WorkerInput(Struct):
     suites: str  # the folder that keys are relative to, from the rootdir
     machine_label: str | None
     run_folder: str | None  # None on another host
+    kept_folder: str | None  # and so is this
+    histories: dict[
+        str, dict[str, dict[Kind, Seen]]
+    ]  # the drift that earlier runs show, by preset and machine
+    budget: float | None  # in seconds
     controller: int | None = None
 
     @property
@@ -44,6 +52,9 @@ class WorkerInput(Struct):
         """Those that a preset is gated by, or that a recording of it replaces."""
         borrowed = self.presets[name].get("gate", {}).get("reference") if self.mode == "gate" else None
         return self.baselines[borrowed or name]
+
+    def reference(self, name: str, baseline: Baseline, machine: Machine | None) -> Reference:
+        return Reference(baseline, machine, self.histories[name].get(baseline.machine.name))
 
 
 class WorkerUpdate(Struct):

@@ -17,8 +17,9 @@ from ..servers.resources import Site
 class ServerPool:
     """Boots a server when a test needs one that is not running."""
 
-    def __init__(self, site: Site, folder: Path) -> None:
-        self._site, self._folder = site, folder
+    def __init__(self, site: Site, folder: Path, fresh: bool) -> None:
+        """If its boots must be `fresh`, it takes none that `vllmbench up` keeps."""
+        self._site, self._folder, self._fresh = site, folder, fresh
         self._deployments: dict[str, list[Deployment]] = defaultdict(list)
         self._shipped: dict[Path, int] = {}
         self._retired = False
@@ -42,12 +43,12 @@ class ServerPool:
             own.append(last := Deployment(preset, self._site, log, variant))
             self.current, self._retired = last, False
             with suppress(VllmbenchError):
-                last.start(machine_gpus)
+                last.start(machine_gpus, self._fresh)
         return last
 
     def retire(self) -> None:
         """The next test gets a fresh boot. This one lives until the fixtures that hold it are torn down."""
-        self._retired = True
+        self._retired = self._fresh = True
         self.generation += 1
 
     def stop(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import pytest
@@ -18,21 +18,26 @@ from ..bench.bench import Bench
 from ..bench.notebook import Notebook
 from ..bench.server import Server
 from ..errors import InputError, NotApplicable, ServerLost, VllmbenchError
+from ..files import write_atomically
 from ..gate.reference import Reference
 from ..presets.changes import boot_settings
 from ..presets.library import remember_secrets
 from ..presets.schema import Preset
 from ..records.raw import digest
 from ..records.results import Case
+from ..records.store import readable_json
 from ..records.verdicts import Cause
 from ..redact import printable, scrub
+from ..reports.plan import forecast
 from ..servers.deployment import Deployment
 from ..servers.resources import Site
 from . import collection
 from .attempt import Attempt, Failed
+from .budget import Budget
 from .collector import Collector
 from .enforcement import Enforcer
 from .messages import WorkerInput, WorkerUpdate
+from .planning import Planner
 from .pool import ServerPool
 from .variants import with_gate_markers
 
@@ -42,10 +47,20 @@ class Runner:
 
     def __init__(self, config: pytest.Config, orders: WorkerInput, collector: Collector) -> None:
         self._config, self._orders, self._collector = config, orders, collector
-        site = Site(config.rootpath, self._say, orders.machine_label, orders.controller)
-        self.pool = ServerPool(
-            site, Path(orders.run_folder or config.rootpath / ".vllmbench" / "runs" / orders.run_id)
+        site = Site(
+            config.rootpath,
+            self._say,
+            orders.machine_label,
+            orders.controller,
+            Path(orders.kept_folder) if orders.kept_folder else None,
         )
+        self.pool = ServerPool(
+            site,
+            Path(orders.run_folder or config.rootpath / ".vllmbench" / "runs" / orders.run_id),
+            orders.mode != "gate",
+        )
+        self._planner = Planner(orders, collector)
+        self._budget = Budget(orders.budget, self._planner, orders.selected)
         self._attempt: Attempt | None = None
         self._attempts: dict[tuple[str, str], list[Case]] = {}
         self._gates: dict[str, tuple[Enforcer, Reference | None]] = {}
@@ -98,7 +113,12 @@ class Runner:
             if machine and machine.name in found
         }
         references = References(
-            reference, partial(gate.wants_more_rounds, attempt), self._collector.presets, others
+            reference,
+            partial(gate.rulings_on, attempt),
+            self._collector.presets,
+            others,
+            self._orders.full_rounds,
+            self._budget.has_spare,
         )
         quality = attempt.item.get_closest_marker("vllm_quality") is not None
         attempt.notebook = Notebook(attempt.key, attempt.preset.gate.validity, attempt.check_reply, quality)
@@ -111,13 +131,13 @@ class Runner:
                 orders.baselines_of(name).get(machine.name) if machine and orders.mode == "gate" else None
             )
             reference = (
-                Reference(baseline, machine)
+                orders.reference(name, baseline, machine)
                 if baseline
                 else Reference(orders.against)
                 if orders.against
                 else None
             )
-            self._gates[name] = Enforcer(orders, reference), reference
+            self._gates[name] = Enforcer(orders, reference, self._budget.has_spare), reference
         return self._gates[name]
 
     def _join_server(self, attempt: Attempt, preset: Preset) -> Deployment:
@@ -208,6 +228,20 @@ class Runner:
             confirming,
         )
 
+    def _leave_out(self, attempt: Attempt) -> NoReturn:
+        attempt.over_budget = True
+        raise pytest.skip.Exception(self._budget.excuse, _use_item_location=True)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        plans = {name: self._planner.schedule(name, session.items) for name in self._orders.selected}
+        if path := self._config.getoption("vllmbench_plan"):
+            write_atomically(Path(path), readable_json(plans))
+        worker = getattr(self._config, "workerinput", {}).get("workerid", "gw0")
+        if worker == "gw0" and self._orders.mode != "measure" and not self._config.getoption("collectonly"):
+            for name, plan in ((name, plan) for name, plan in plans.items() if plan.cells):
+                self._say(f"{name}: {forecast(plan, self._orders.full_rounds)}")
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         attempt = self._attempt = self._begin(item)
@@ -219,6 +253,8 @@ class Runner:
             pytest.skip(attempt.variant.impossible)
         if attempt.name in self._wrong and self._orders.mode == "measure":
             pytest.skip("quality has failed, so no other number would count")
+        if self._budget.left <= 0 and not item.get_closest_marker("skip"):
+            self._leave_out(attempt)
         fixtures: dict[str, Any] = getattr(item, "funcargs", {})
         with self._explaining(attempt):
             try:
@@ -237,7 +273,15 @@ class Runner:
             return (yield)
         gate, attempt.calling = self._gate(attempt.name)[0], True
         try:
-            with attempt.deployment.resources.sensing(attempt.key), self._explaining(attempt):
+            if not self._budget.admits(
+                item, attempt.deployment.session, not hasattr(self._config, "workerinput")
+            ):
+                self._leave_out(attempt)
+            with (
+                attempt.deployment.resources.sensing(attempt.key),
+                self._explaining(attempt),
+                attempt.timing(),
+            ):
                 yield
         except pytest.skip.Exception as skip:
             self._check_server(attempt, False)

@@ -25,7 +25,12 @@ from .flags import as_text, flatten, merge, to_argv
 
 LAUNCH_KINDS = ("command", "requirements", "image", "url")
 VISIBILITY_NAMES = {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
-FLOORS = ("min_recall", "min_pass_rate")  # of `quality`; our own questions obey them only if they are stated
+# To state one of these means something even at its default value: it is then obeyed, and never left to us.
+BINDING = {
+    "quality": {"min_recall", "min_pass_rate", "repeats"},
+    "workload": {"rounds", "realistic_tokens", "prompts_per_class"},
+    "sampling": {"seed"},
+}
 HUB_MOUNT = "~/.cache/huggingface:/root/.cache/huggingface"
 Tier = Literal["experimental", "candidate", "validated", "production"]
 
@@ -70,9 +75,11 @@ OnChange = Annotated[
     Literal["auto", "ties-ok", "fail", "warn", "off"], BeforeValidator(lambda v: "off" if v is False else v)
 ]
 AuditPath = Literal["alone", "short", "batch", "beside", "depth", "cache", "sampled", "sampler", "after"]
+Coverage = Literal["sampled", "full", "deep"]
 Adjustable = Literal[
     "foreign_traffic", "counts_disagree", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
     "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared", "other_rank",
+    "busy_host",
 ]  # fmt: skip
 
 
@@ -84,6 +91,9 @@ class Section(BaseModel):
     def __repr__(self) -> str:
         # pytest prints what a failed assert touched, and a section may hold a secret.
         return f"{type(self).__name__}({getattr(self, 'name', '...')})"
+
+    def states(self, key: str) -> bool:
+        return key in self.model_fields_set
 
 
 class Launch(Section):
@@ -214,7 +224,10 @@ class Workload(Section):
     concurrency: Counts = [1, 4]
     cached_depths: Counts = []
     realistic_tokens: PositiveInt = 256
-    prompts_per_class: Annotated[int, Field(ge=1, le=2)] = 2
+    prompts_per_class: Annotated[int, Field(ge=1, le=8)] = 2
+    coverage: Annotated[list[Coverage], BeforeValidator(_listed)] = ["sampled", "full", "deep"]
+    full_streams: PositiveInt | None = None
+    deep_tokens: PositiveInt | None = None
     chat_cohorts: Annotated[list[Literal["greedy", "sampled"]], BeforeValidator(_listed)] = []
     prompt_files: Texts = []
     rates: Annotated[list[PositiveFloat], BeforeValidator(_listed)] = []
@@ -232,6 +245,15 @@ class Workload(Section):
     def full_rounds(self) -> int:
         """Rounds in a recorded boot, and for a test under suspicion."""
         return max(self.rounds, self.record_rounds or 3 * self.rounds)
+
+    @property
+    def brief_tokens(self) -> int:
+        """The length of an answer where many steps matter, and a whole answer does not."""
+        return self.realistic_tokens if self.states("realistic_tokens") else 128
+
+    def per_class(self, streams: int) -> int:
+        """Enough prompts of each class to give each stream its own."""
+        return self.prompts_per_class if self.states("prompts_per_class") else min(streams, 8)
 
 
 class Collapse(Section):
@@ -307,12 +329,12 @@ class Quality(Section):
     @property
     def required_recall(self) -> float:
         """`min_recall` if the preset states it. Otherwise a miss may be all that the model can do."""
-        return self.min_recall if "min_recall" in self.model_fields_set else 0.0
+        return self.min_recall if self.states("min_recall") else 0.0
 
     @property
     def required_pass_rate(self) -> float:
         """`min_pass_rate` if the preset states it."""
-        return self.min_pass_rate if "min_pass_rate" in self.model_fields_set else 0.0
+        return self.min_pass_rate if self.states("min_pass_rate") else 0.0
 
 
 class Gate(Section):
@@ -323,7 +345,7 @@ class Gate(Section):
     tolerances: dict[MetricName, Share] = {}
     directions: dict[MetricName, Literal["higher", "lower"]] = {}
     drift: Share = 0.01
-    confirm: bool = False
+    confirm: bool | None = None
     reference: str | None = None
     outputs: OnChange = "auto"
     max_kl: PositiveFloat | None = None
@@ -426,9 +448,11 @@ class Preset(Section):
 
     @property
     def stated(self) -> dict[str, Any]:
-        """What would give this preset again. A floor that is stated counts, even at its default value."""
-        floors = {name: True for name in FLOORS if name in self.quality.model_fields_set}
-        kept = self.model_dump(include={"quality": floors}) if floors else {}
+        """What would give this preset again."""
+        binding = {name: keys & getattr(self, name).model_fields_set for name, keys in BINDING.items()}
+        kept = self.model_dump(
+            include={name: keys for name, keys in binding.items() if keys}, exclude_none=True
+        )
         return merge(self.model_dump(exclude_defaults=True), kept)
 
     @property

@@ -153,13 +153,19 @@ def ask(
     budget: int,
     settings: Collapse,
     others: Sequence[Request] = (),
+    concurrency: int = 1,
 ) -> dict[str, Graded]:
-    """One at a time; or all at once, beside the `others`."""
-    requests = [session.request(question.prompt, budget, **question.fields) for question in questions]
-    replies = session.ask([*others, *requests], len(others) + len(requests) if others else 1)[len(others) :]
-    return {
-        question.name: grade(
-            request, reply, settings, question.wanted, partial(question.accepts, answer_of(reply))
-        )
-        for question, request, reply in zip(questions, requests, replies, strict=True)
+    """So many at a time; or all at once, beside the `others`. Questions that share a prompt share its answer."""
+    distinct = {id(question.prompt): question for question in questions}.values()
+    requests = [session.request(question.prompt, budget, **question.fields) for question in distinct]
+    replies = session.ask([*others, *requests], len(others) + len(requests) if others else concurrency)
+    sent = {
+        id(request.prompt): (request, reply)
+        for request, reply in zip(requests, replies[len(others) :], strict=True)
     }
+    graded = {}
+    for question in questions:
+        request, reply = sent[id(question.prompt)]
+        is_right = partial(question.accepts, answer_of(reply))
+        graded[question.name] = grade(request, reply, settings, question.wanted, is_right)
+    return graded

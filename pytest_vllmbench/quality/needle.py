@@ -13,7 +13,8 @@ from .cases import Question, normal
 
 CONTROL = "control"
 ECHO_WORDS = 6
-_DOORS = [
+CONTROL_LENGTH = 1024
+DOORS = [
     "north",
     "south",
     "east",
@@ -50,6 +51,30 @@ def _haystack(words: list[str], planted: Sequence[tuple[float, str]], question: 
     return Prompt.of(" ".join(sentences) + f"\n\n{question}")
 
 
+def _hidden(
+    session: Session,
+    length: int,
+    words: list[str],
+    planted: Sequence[tuple[float, str, str]],
+    asked: Sequence[str],
+) -> Prompt:
+    """Each code is planted at a depth, under a name. The question is for the `asked` names."""
+    sentences = [(at, f"The secret code{name} is {code}.") for at, name, code in planted]
+    build = partial(
+        _haystack, planted=sentences, question="What is the secret code" + ", and".join(asked) + "?"
+    )
+    return fit(words, length, build, lambda built: len(session.tokenize(built.messages)))
+
+
+def _named_codes(rng: random.Random, count: int) -> tuple[list[str], list[str]]:
+    codes = [str(code) for code in rng.sample(range(10_000, 100_000), count)]
+    return [f" for the {door} door" for door in rng.sample(DOORS, count)] if count > 1 else [""], codes
+
+
+def _cell(length: int, depth: float) -> str:
+    return f"{length} tokens at {depth:.0%}"
+
+
 def needle_question(
     session: Session,
     length: int,
@@ -61,16 +86,39 @@ def needle_question(
 ) -> Question:
     """With no depth this is the control: it hides nothing, and looks for the codes of the cell `control_of`."""
     rng = random.Random(f"{seed}:{length}:{control_of if depth is None else depth}")
-    codes = [str(code) for code in rng.sample(range(10_000, 100_000), needles + decoys)]
-    names = [f" for the {door} door" for door in rng.sample(_DOORS, len(codes))] if len(codes) > 1 else [""]
+    names, codes = _named_codes(rng, needles + decoys)
     depths = [depth or 0.0, *(rng.random() for _ in codes[1:])]
-    planted = [
-        (at, f"The secret code{name} is {code}.") for at, name, code in zip(depths, names, codes, strict=True)
-    ]
-    question = "What is the secret code" + ", and".join(names[:needles]) + "?"
     words = prose.words(f"needle:{seed}:{length}:{depth}", length)
-    build = partial(_haystack, planted=[] if depth is None else planted, question=question)
-    prompt = fit(words, length, build, lambda built: len(session.tokenize(built.messages)))
+    planted = [] if depth is None else list(zip(depths, names, codes, strict=True))
     accepts = partial(finds, codes=codes[:needles], decoys=codes[needles:], filler=" ".join(words))
-    name = CONTROL if depth is None else f"{length} tokens at {depth:.0%}"
-    return Question(name, prompt, accepts, " and ".join(codes[:needles]))
+    return Question(
+        CONTROL if depth is None else _cell(length, depth),
+        _hidden(session, length, words, planted, names[:needles]),
+        accepts,
+        " and ".join(codes[:needles]),
+    )
+
+
+def shared_questions(
+    session: Session, lengths: Sequence[int], depths: Sequence[float], needles: int, decoys: int, seed: int
+) -> list[Question]:
+    """One prompt for each length, graded once for each depth; then a short control, which hides nothing."""
+    questions, count = [], needles * len(depths)
+    for length in lengths:
+        rng, words = random.Random(f"{seed}:{length}"), prose.words(f"needle:{seed}:{length}", length)
+        names, codes = _named_codes(rng, count + decoys)
+        places = [
+            *(depth for depth in depths for _ in range(needles)),
+            *(rng.random() for _ in range(decoys)),
+        ]
+        prompt = _hidden(session, length, words, list(zip(places, names, codes, strict=True)), names[:count])
+        for at, depth in enumerate(depths):
+            own = codes[at * needles : (at + 1) * needles]
+            accepts = partial(finds, codes=own, decoys=codes[count:], filler=" ".join(words))
+            questions.append(Question(_cell(length, depth), prompt, accepts, " and ".join(own)))
+    length, words = min(CONTROL_LENGTH, *lengths), prose.words(f"control:{seed}", CONTROL_LENGTH)
+    control = _hidden(session, length, words, [], names[:count])
+    return [
+        *questions,
+        Question(CONTROL, control, lambda answer: any(code in answer for code in codes), "no code"),
+    ]

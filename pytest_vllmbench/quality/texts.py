@@ -48,7 +48,7 @@ def to_output(prompt: Prompt, replies: Sequence[Reply]) -> Output:
 
 
 def cold_and_cached(
-    session: Session, prompts: Sequence[Prompt], tokens: int, api: str, block: int
+    session: Session, prompts: Sequence[Prompt], tokens: int, api: str, block: int, together: bool
 ) -> tuple[list[Reply], list[Reply], float | None]:
     """The first answers, the second ones, and the cached tokens if the server tells."""
     room = ((session.context_limit or 1 << 20) - tokens) // 24
@@ -63,7 +63,11 @@ def cold_and_cached(
         session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer
     ]
     before = session.scrape()
-    replies = session.ask([request for request in requests for _ in range(2)])
-    reported = [reply.cached_tokens for reply in replies[1::2] if reply.cached_tokens is not None]
+    if together:
+        cold, cached = (session.ask(requests, len(requests)) for _ in range(2))
+    else:
+        replies = session.ask([request for request in requests for _ in range(2)])
+        cold, cached = replies[::2], replies[1::2]
+    reported = [reply.cached_tokens for reply in cached if reply.cached_tokens is not None]
     hits = sum(reported) if reported else session.scrape().since(before).get("cache_hits")
-    return replies[::2], replies[1::2], hits
+    return cold, cached, hits

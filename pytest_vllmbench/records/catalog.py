@@ -2,7 +2,7 @@
 
 import re
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 # Raise this when a formula changes: baselines made with another version are stale.
 FORMULA_VERSION = 1
@@ -27,6 +27,8 @@ def _down(unit: str, formula: str, peers: str = "") -> Definition:
 
 METRICS = {
     "decode_tps": _up("tok/s", "1000 / mean `tpot_ms`: one stream's rate after its first token", "chat-c1-v1 `decode_tps`"),
+    "step_ms": _down("ms", "Mean time of a decode step while every stream decodes, without each stream's last step"),
+    "tokens_per_step": _up("tok/step", "Tokens after the first / steps; 1 where nothing speculates"),
     "output_tps": _up("tok/s", "Output tokens of all streams / wall time", "vllm bench `output_throughput`; guidellm `output_tokens_per_second`; aiperf `output_token_throughput`"),
     "total_tps": _up("tok/s", "Prompt and output tokens / wall time", "vllm bench `total_token_throughput`"),
     "input_tps": _up("tok/s", "Prompt tokens / wall time, on a server that embeds or reranks"),
@@ -102,8 +104,27 @@ METRICS = {
     "client_lag_ms": _down("ms", "p99 lateness of a 20 ms timer in the client's loop"),
 }  # fmt: skip
 
-HEADLINE = ("decode_tps", "output_tps", "ttft_ms", "acceptance_length", "goodput_rps", "input_tps")
+PARTS = ("step_ms", "tokens_per_step")  # of decode_tps: the machine moves the first, and the text the second
+HEADLINE = ("decode_tps", *PARTS, "output_tps", "ttft_ms", "acceptance_length", "goodput_rps", "input_tps")
 STATISTICS = ("p50", "p95", "p99")
+OF_THE_WALL = (
+    "output_tps",
+    "total_tps",
+    "request_rps",
+    "tg_tps",
+    "peak_tps",
+)  # the slowest stream sets these
+_OF_A_STREAM = ("decode_tps", "tpot_ms", "e2e_tps", "e2e_ms", "first100_tps", "tg_req_tps", "goodput_rps")
+_OF_THE_FIRST_TOKEN = (
+    "ttft_ms",
+    "ttfr_ms",
+    "first_answer_ms",
+    "est_ppt_ms",
+    "prefill_tps",
+    "pp_tps",
+    "pp_req_tps",
+)
+Kind = Literal["rate", "step", "first token", "acceptance"]  # each drifts by its own amount
 BY_CLASS = ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length")
 RESCORED = (
     "top1_agreement",
@@ -165,4 +186,16 @@ def check_metric(name: str) -> str:
 
 
 def about_drafts(name: str) -> bool:
-    return name.startswith("acceptance_") and definition(name) is not None
+    return name.startswith(("acceptance_", "tokens_per_step")) and definition(name) is not None
+
+
+def follows_the_text(name: str) -> bool:
+    """Whether a text that is easier to draft makes it better."""
+    return about_drafts(name) or name.partition(".")[0] in (*_OF_A_STREAM, *OF_THE_WALL)
+
+
+def kind_of(name: str) -> Kind:
+    if about_drafts(name):
+        return "acceptance"
+    head = name.partition(".")[0]
+    return "step" if head == "step_ms" else "first token" if head in _OF_THE_FIRST_TOKEN else "rate"

@@ -46,6 +46,7 @@ class Code(Word):
     PREEMPTION = "preemption"
     QUEUED = "queued"
     NOISY = "noisy"
+    BUSY_HOST = "busy_host"
     CACHE_MISS = "cache_miss"
     CACHE_UNKNOWN = "cache_unknown"
     IDLE_UNKNOWN = "idle_unknown"

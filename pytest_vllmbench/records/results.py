@@ -47,6 +47,28 @@ class Comparison(Struct, frozen=True, omit_defaults=True):
     high: float
     detectable: float
     note: str = ""
+    settled: bool = True  # more rounds on this boot would hardly change the verdict
+
+
+class Drafted(Struct, frozen=True):
+    """How well the answer to one prompt was drafted."""
+
+    tokens_per_step: float
+    text: str  # a digest of the answer; empty if that was not always the same
+
+    def with_others(self, others: "Drafted", count: int) -> "Drafted":
+        """Joined to the mean of `count` others."""
+        mean = (self.tokens_per_step + count * others.tokens_per_step) / (count + 1)
+        return Drafted(round(mean, 4), self.text if self.text == others.text else "")
+
+
+class Cost(Struct, frozen=True, omit_defaults=True):
+    """What a test takes in a gate run that finds nothing."""
+
+    seconds: float = 0.0
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    more_seconds: float = 0.0  # of the rounds that a recording or a suspect gets besides
 
 
 class Output(Struct, frozen=True, omit_defaults=True):
@@ -159,6 +181,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True):
     workload: dict[str, Any] = {}  # all that must be equal for two measurements to compare
     metrics: dict[str, Summary] = {}
     findings: list[Finding] = []
+    drafted: dict[str, Drafted] = {}  # by prompt, where the server speculates
     grades: dict[str, Grade] = field(default_factory=dict, name="cells")
     details: dict[str, str] = {}  # what was asked and said, for each item that went wrong
     outputs: dict[str, Output] = {}
@@ -233,6 +256,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     rules: dict[str, Any] = {}  # how its gate, thresholds and log rules differ from the preset's file
     earlier: "list[Case]" = []  # its earlier attempts in this run
     confirming: bool = False  # it ran again on a fresh boot, for `gate.confirm`
+    cost: Cost | None = None
+    over_budget: bool = False  # it was skipped for lack of time
 
 
 class Boot(Struct, frozen=True, omit_defaults=True):
@@ -242,6 +267,8 @@ class Boot(Struct, frozen=True, omit_defaults=True):
     identity: Identity = {}  # empty if it never became ready
     lost: str = ""  # why it did not start, or how it died
     log: dict[str, str | None] = {}  # for each pattern that was looked for, the first line that has it
+    seconds: float = 0.0  # until it was ready
+    kept: bool = False  # `vllmbench up` had started it, so it was not fresh
 
 
 class Ruling(Struct, frozen=True, omit_defaults=True):
@@ -332,6 +359,10 @@ class PresetResult(Struct, frozen=True, omit_defaults=True):
     def decision(self) -> Decision:
         return Decision(self.verdict, self.rulings)
 
+    @property
+    def kept(self) -> bool:
+        return any(boot.kept for boot in self.servers)
+
     def measurements(self) -> Iterator[Measurement]:
         for case in self.cases:
             yield from case.measurements
@@ -373,6 +404,7 @@ class HistoryEntry(Struct, omit_defaults=True):
     settings: str = ""
     workloads: dict[str, str] = {}  # a digest for each key; figures of two workloads never compare
     own: dict[str, str] = {}  # for each number that a test recorded itself, which way is better
+    kept: bool = False  # its server was one that `vllmbench up` kept
 
 
 class Experiment(Struct, omit_defaults=True):

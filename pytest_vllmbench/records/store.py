@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from .raw import Batch, digest
 from .results import FORMAT, OWN, HistoryEntry, PresetResult, RunResult
 
 STORED_LIMIT = 512 * MIB
+RECENT_BYTES = 2 * MIB
 T = TypeVar("T")
 
 
@@ -134,6 +136,7 @@ def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:
         result.settings,
         {m.key: digest(m.workload, 8) for m in trusted},
         {name: m.workload["better"] for m in trusted if m.kind == OWN for name in m.metrics},
+        result.kept,
     )
 
 
@@ -143,12 +146,16 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.history_path = folder / "history.jsonl"
+        self.kept = folder / "kept"  # by `vllmbench up`
 
     def run_folder(self, run_id: str) -> Path:
         return self.folder / "runs" / run_id
 
     def save(self, run: RunResult) -> None:
         write_atomically(self.run_folder(run.id) / "result.json", readable_json(run))
+        self.hide_from_git()
+
+    def hide_from_git(self) -> None:
         if not (self.folder / ".gitignore").exists():
             write_atomically(self.folder / ".gitignore", "*\n")
 
@@ -157,6 +164,16 @@ class Store:
 
     def history(self, problems: list[str]) -> list[HistoryEntry]:
         return sorted(read_lines(self.history_path, HistoryEntry, problems), key=lambda entry: entry.time)
+
+    def recent_history(self) -> list[HistoryEntry]:
+        """Only its last lines, which is quick however long it is."""
+        entries = []
+        with suppress(OSError), self.history_path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - RECENT_BYTES))
+            for line in file:
+                with suppress(InputError):
+                    entries.append(decode(line.decode(errors="replace"), HistoryEntry, ""))
+        return sorted(entries, key=lambda entry: entry.time)
 
     def load(self, name: str) -> RunResult:
         """A run by its id or the start of it, by path, or as `latest` or `previous`."""

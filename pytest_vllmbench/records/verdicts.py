@@ -33,6 +33,7 @@ class Check(Word):
     GATED_NAME = "gated name"  # a name in `gate` matches a metric
     BASELINE = "baseline"  # a measurement has an entry that it can be compared with
     ENTRY = "entry"  # an entry was measured again
+    BUDGET = "budget"  # there was time for the test
     METRIC = "metric"
     CACHE = "cache"
     ITEMS = "items"

@@ -14,6 +14,7 @@ from ..records.catalog import HEADLINE
 from ..records.findings import Level
 from ..records.results import OWN, Measurement, PresetResult, Ruling, Summary
 from ..records.verdicts import Check, Grade, Status, Verdict
+from .coverage import uncovered
 
 MOST_NAMED = 6
 _WORDS = {Status.HELD: "pass", Status.UNSURE: "inconclusive", Status.UNCHECKED: "unchecked"}
@@ -100,6 +101,12 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
         for metric in dict.fromkeys([*measurement.metrics, *(ruling.metric for ruling in rulings)]):
             if (summary := measurement.summary(metric)) is None:
                 continue
+            if metric == "tokens_per_step" and not (
+                everything
+                or measurement.drafted
+                or (metric in measurement.comparisons and measurement.comparisons[metric].change)
+            ):
+                continue
             found = None if void else measurement.comparisons.get(metric)
             verdict = "void" if void else _verdict(measurement, metric, rulings)
             if everything or metric in _BRIEF or measurement.kind == OWN or verdict not in ("", "void"):
@@ -123,9 +130,11 @@ def baseline_rows(baseline: Baseline, preset: Preset) -> list[list[str]]:
         for metric in (
             name for name in (*entry.metrics, *entry.percentiles) if is_gated(name, entry.kind, gate)
         ):
+            if metric == "tokens_per_step" and not entry.drafted:
+                continue
             rounds = entry.values(metric)[0]
             like = Summary(rounds[0], rounds, error=entry.errors.get(metric, 0.0))
-            found = compare(metric, entry, like, gate, reference.noise(entry, gate))
+            found = compare(metric, entry, like, gate, reference.noise(entry, metric, gate))
             sees = "" if entry.grades else f"{found.detectable:.0%}"
             rows.append([short(key), metric, number(found.baseline), str(len(entry.values(metric))), sees])
     return rows
@@ -156,7 +165,9 @@ def needle_grid(result: PresetResult) -> list[list[str]]:
 def class_table(measurement: Measurement) -> list[list[str]]:
     """Speed and acceptance for each class of prompt, or nothing."""
     metrics = measurement.metrics
-    classes = [name.partition(".")[2] for name in metrics if name.startswith("ttft_ms.")]
+    classes = dict.fromkeys(
+        name.partition(".")[2] for name in metrics if name.startswith(("ttft_ms.", "acceptance_rate."))
+    )
     columns = [
         name for name in ("decode_tps", "ttft_ms", "acceptance_rate", "acceptance_length") if name in metrics
     ]
@@ -198,7 +209,8 @@ def trade(result: PresetResult) -> list[str]:
         r for r in result.rulings if r.check is Check.METRIC and r.metric in ("decode_tps", "output_tps")
     ):
         if ruling.comparison and ruling.comparison.low > 0:
-            gains.append((ruling.comparison.change, f"{ruling.metric} in {short(ruling.key)}"))
+            parts = f" ({ruling.comparison.note})" if ruling.comparison.note else ""
+            gains.append((ruling.comparison.change, f"{ruling.metric} in {short(ruling.key)}{parts}"))
     if not gains or result.decision.wrong_answers:
         return [f"price: {price}"] if price and price.kl else []
     listed = ", ".join(f"{change:+.0%} {where}" for change, where in sorted(gains, reverse=True)[:MOST_NAMED])
@@ -213,7 +225,11 @@ def doubts(result: PresetResult) -> list[str]:
     ]
     lines = [f"warning: {ruling.reason}" for ruling in decision.that_are(Status.HELD) if ruling.reason]
     lines += [f"inconclusive: {ruling}" for ruling in decision.that_are(Status.UNSURE) if ruling.reason]
-    lines += [f"not checked: {ruling}" for ruling in unchecked]
+    lines += [f"not checked: {ruling}" for ruling in unchecked if ruling.check is not Check.BUDGET]
+    if late := [ruling for ruling in unchecked if ruling.check is Check.BUDGET]:
+        lines.append(f"not checked: {', '.join(short(ruling.key) for ruling in late)}: {late[0].reason}")
+    if gaps := list(uncovered(result)):
+        lines.append(f"not covered: speed {'; '.join(gaps)}")
     if new := [r.key for r in decision.that_are(Status.UNCHECKED) if r.check is Check.BASELINE]:
         names = ", ".join(map(short, new[:MOST_NAMED])) + ", ..." * (len(new) > MOST_NAMED)
         lines.append(f"not checked: no baseline for {len(new)} measurement(s): {names}")

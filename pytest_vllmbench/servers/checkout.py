@@ -35,12 +35,18 @@ def installed_version(program: Path, env: Mapping[str, str]) -> str:
     return _output(python, "-c", ask, env=env).decode().strip() if python else ""
 
 
-def source_identity(program: Path, env: Mapping[str, str]) -> Identity:
+def package_folder(program: Path, env: Mapping[str, str]) -> Path | None:
+    """That of the vLLM which this program would run."""
     python = _interpreter(program)
     origin = _output(python, "-c", _LOCATE, env=env).decode().strip() if python else ""
-    git = ("git", "-C", str(Path(origin).parent))
+    return Path(origin).parent if origin else None
+
+
+def source_identity(program: Path, env: Mapping[str, str]) -> Identity:
+    package = package_folder(program, env)
+    git = ("git", "-C", str(package))
     # An installed copy may sit inside some other repository, which does not track it.
-    if not origin or not _output(*git, "ls-files", "__init__.py"):
+    if not package or not _output(*git, "ls-files", "__init__.py"):
         return {}
     identity = {"source.commit": _output(*git, "rev-parse", "HEAD").decode().strip()}
     changes = _output(*git, "diff", "HEAD", "--no-ext-diff", "--binary")

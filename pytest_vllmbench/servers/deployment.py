@@ -11,8 +11,10 @@ from ..presets.schema import Preset
 from ..records.results import Boot, Identity
 from ..redact import scrub
 from .attach import attach
+from .borrow import borrow
 from .connection import Connection
 from .identity import identify
+from .kept import Kept
 from .launch import launch
 from .resources import Resources, Site
 
@@ -30,6 +32,7 @@ class Deployment:
         self.lost = ""
         self.stopping = self.stopped = False
         self._connection: Connection | None = None
+        self._kept: Kept | None = None
         self._log_lines: dict[str, str | None] = {}
 
     @property
@@ -49,15 +52,25 @@ class Deployment:
 
     @property
     def boot(self) -> Boot:
-        return Boot(self.variant, self.identity, scrub(self.lost), self._log_lines)
+        return Boot(
+            self.variant,
+            self.identity,
+            scrub(self.lost),
+            self._log_lines,
+            round(self.boot_facts.get("boot_s", 0.0), 1),
+            bool(self._kept),
+        )
 
-    def start(self, machine_gpus: int | None = None) -> None:
+    def start(self, machine_gpus: int | None = None, fresh: bool = False) -> None:
+        """Unless it must be `fresh`, it may be one that `vllmbench up` keeps."""
         try:
             require_model(self.preset)
             preset = with_variables(self.preset, os.environ)
             if broken := broken_rules(preset):
                 raise ServerError("; ".join(broken))
             self.resources.log.parent.mkdir(parents=True, exist_ok=True)
+            if not fresh and self._borrow(preset):
+                return
             if preset.launch.url:
                 started = attach(preset, self.resources)
             else:
@@ -70,6 +83,17 @@ class Deployment:
             self.stop()
             raise
 
+    def _borrow(self, preset: Preset) -> bool:
+        if preset.launch.url or self.resources.site.kept is None:
+            return False
+        kept = Kept(self.resources.site.kept, preset.name)
+        if (found := borrow(kept, preset, self.resources)) is None:
+            return False
+        (self._connection, state), self._kept = found, kept
+        self.identity = state.identity | self.session.description.as_identity()
+        self.boot_facts = {"kv_tokens": state.kv_tokens} if state.kv_tokens else {}
+        return True
+
     def stop(self) -> None:
         if self.stopped:
             return
@@ -79,6 +103,8 @@ class Deployment:
                 self._log_lines = self._connection.search_log(
                     [*self.preset.log.forbid, *self.preset.log.require]
                 )
+            if self._kept and self.lost:
+                self._kept.stop()
         finally:
             self.resources.release()
             self.stopping, self.stopped = False, True

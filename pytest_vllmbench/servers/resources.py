@@ -5,13 +5,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..host import locks
+from ..host import cpu, locks
 from ..host.gpu import Sensor
 from ..host.sampler import Sampler
 from ..presets.schema import Preset
 from ..progress import Say
 from ..records.results import Machine
 from . import hooks
+from .kept import make_room
 from .watchdog import Watchdog
 
 
@@ -23,6 +24,7 @@ class Site:
     say: Say
     machine_label: str | None = None
     controller: int | None = None  # the pid of a local xdist controller
+    kept: Path | None = None  # the folder of the servers that `vllmbench up` keeps
 
 
 class Resources:
@@ -31,6 +33,7 @@ class Resources:
     def __init__(self, name: str, site: Site, log: Path) -> None:
         self.site, self.log, self._name = site, log, name
         self.cleanup = ExitStack()
+        self.devices: list[str] = []  # those that it has locked
         self.gpus: list[Sensor] = []
         self.machine: Machine | None = None
         self.sampler: Sampler | None = None
@@ -42,8 +45,11 @@ class Resources:
         self.site.say(f"{self._name}: {message}")
 
     def lock(self, devices: list[str], count: int, preset: Preset) -> list[str]:
+        if self.site.kept:
+            make_room(self.site.kept, devices, count, preset.timeouts.lock, self.say)
         lease = locks.lease(devices, count, f"preset {self._name}", preset.timeouts.lock, self.say)
         self.cleanup.callback(lease.release)
+        self.devices = lease.devices
         return lease.devices
 
     def guard(self, preset: Preset) -> Watchdog:
@@ -72,6 +78,9 @@ class Resources:
             if phase:
                 self.telemetry[phase] = figures
             yield figures
+
+    def busiest_others(self) -> list[str]:
+        return cpu.busiest_others(self.sampler.followed if self.sampler else None)
 
     def release(self) -> None:
         self.sampler = None

@@ -8,6 +8,7 @@ from statistics import fmean, median
 
 from ..records.raw import Batch, Reply
 from ..records.results import ScoredText, Summary
+from .steps import step_values
 
 
 @dataclass
@@ -112,6 +113,7 @@ def round_figures(batches: Sequence[Batch]) -> Figures:
     figures = request_figures(replies, sum(batch.duration for batch in batches)) | acceptance_figures(
         counters
     )
+    figures.values |= step_values(batches)
     if not all(batch.cold for batch in batches):
         if all(reply.cached_tokens is not None for reply in replies):
             cached = sum(reply.cached_tokens or 0 for reply in replies)

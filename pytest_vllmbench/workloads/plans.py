@@ -64,6 +64,17 @@ class Plan:
     params: dict[str, Any]
     play: Callable[[Session], list[Batch]]
     figures: Callable[[list[Batch]], Figures] = round_figures
+    brief: bool = False  # a few tokens warm it up, and one long round may be enough
+
+    def keep_only(self, *starts: str) -> None:
+        """Leaves out the figures whose names start otherwise."""
+        every_figure = self.figures
+
+        def chosen(batches: list[Batch]) -> Figures:
+            found = every_figure(batches)
+            return found.renamed({name: name for name in found.values if name.startswith(starts)})
+
+        self.figures = chosen
 
 
 def repeated(prompts: Sequence[Prompt], count: int) -> list[Prompt]:

@@ -10,8 +10,9 @@ workload:
   record_rounds: 4
   prompt_tokens: 64
   output_tokens: 12
-  depths: [0, 128]
   concurrency: [1, 2]
+  full_streams: 4
+  deep_tokens: 256
   realistic_tokens: 12
   prompts_per_class: 1
 quality: {output_tokens: 24, repeats: 2, consistency: [batched], audit: {tokens: 32}}

@@ -68,7 +68,7 @@ class Engine:
         """The tokens of each chunk."""
         if fault == "burst":
             return [tokens[:1], tokens[1:]]
-        steps, at, rng = [tokens[:1]], 1, random.Random(len(tokens))
+        steps, at, rng = [tokens[:1]], 1, random.Random("".join(tokens) if self.script.lucky else len(tokens))
         while at < len(tokens):
             accepted = 0
             while accepted < self.draft_length and rng.random() < self.script.accept:
@@ -195,6 +195,10 @@ class Engine:
         )
         ttft = script.ttft * (10 if script.slow_every and self.served % script.slow_every == 0 else 1)
         ttft += script.prefill * (len(prompt_ids) - cached)
+        if script.crowded < 10**9:
+            await asyncio.sleep(0.05)  # so that the others have arrived
+        is_slow = self.running >= script.crowded or len(prompt_ids) >= script.deep
+        is_slow |= script.slow_sampler and bool(body.get("temperature"))
         with_ids, chat = (
             body.get("return_token_ids") and not script.version.startswith("0.10."),
             "messages" in body,
@@ -218,7 +222,9 @@ class Engine:
             return json.dumps(data | more | ({"due": due} if script.exact else {}), separators=(",", ":"))
 
         for number, step in enumerate(steps := self._steps(tokens, fault)):
-            due = (ttft + script.tpot * (done + len(step) - 1)) * slowness
+            steps_so_far = number + 9 * (number // script.stall_every if script.stall_every else 0)
+            decoding_time = script.step * steps_so_far or script.tpot * (done + len(step) - 1)
+            due = (ttft + decoding_time * (3 if is_slow else 1)) * slowness
             await asyncio.sleep(0 if script.exact else started + due - time.monotonic())
             prompt_part = {"prompt_token_ids": prompt_ids} if with_ids and not number else {}
             if chat and not number:

@@ -9,6 +9,11 @@ from dataclasses import dataclass, fields
 class Script:
     ttft: float = 0.01
     tpot: float = 0.002
+    step: float = 0.0  # in place of tpot: the time of a step, however many tokens it makes
+    stall_every: int = 0  # each such step takes ten times as long
+    crowded: int = 10**9  # with so many requests, or
+    deep: int = 10**9  # a prompt so long, or
+    slow_sampler: bool = False  # when it samples, its steps take three times as long
     exact: bool = False  # never sleep; each event says when it was due, for scripted.clock
     drift: float = 0.0  # deviation of speed between boots
     jitter: float = 0.0  # and between requests
@@ -17,6 +22,7 @@ class Script:
     live: str = ""  # a JSON file of these fields, which is read again for each request
     version: str = "0.0.1"
     accept: float = 0.6
+    lucky: bool = False  # what is accepted depends on the text, and not on its length alone
     slots: int = 4096
     text: str = (
         "usual"  # seeds the answers; "boot" and "request" make them waver, and "flipped" takes runners-up

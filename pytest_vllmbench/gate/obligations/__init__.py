@@ -24,7 +24,7 @@ from .of_reference import (
     RunsAgain,
     SomethingIsGated,
 )
-from .of_run import NumbersAreValid, RunWorks, TestsPass
+from .of_run import FitsTheBudget, NumbersAreValid, RunWorks, TestsPass
 from .of_texts import RatedAlike, SameText, SameVectors, WithinPrice
 
 __all__ = ["Obligation", "obligations"]
@@ -33,7 +33,7 @@ __all__ = ["Obligation", "obligations"]
 def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> list[Obligation]:
     """Each entry of the reference, gated metric, `expect` and `log` rule that is within the scope."""
     found: list[Obligation] = [RunWorks(scope.sharded), TestsPass(), NumbersAreValid(), HasEntry(reference)]
-    found.append(DecodesAsItPrefills(scope, reference))
+    found += [FitsTheBudget(), DecodesAsItPrefills(scope, reference)]
     found += _of_presets(preset, reference, scope)
     if reference:
         found.append(KeepsFeatures(reference))
@@ -85,7 +85,7 @@ def _of_entry(
         return
     for metric in dict.fromkeys([*entry.metrics, *(gate.metrics or ()), *gate.tolerances]):
         if is_gated(metric, entry.kind, gate):
-            yield NoWorse(*subject, metric)
+            yield NoWorse(*subject, metric, identity)
     if min(map(min, entry.metrics.get("cache_hit_rate", [[0]]))) > 0:
         yield CacheStillHits(*subject)
     if entry.outputs and gate.outputs != "off":

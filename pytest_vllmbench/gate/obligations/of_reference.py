@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ...presets.schema import Preset
+from ...records import catalog
 from ...records.description import losses
-from ...records.results import NEED_NO_BASELINE, OWN, Measurement, Ruling, owner_of
+from ...records.results import NEED_NO_BASELINE, OWN, Identity, Measurement, Ruling, owner_of
 from ...records.verdicts import Cause, Check, Grade, Verdict
 from .. import rule
 from ..baseline import Entry
-from ..comparison import compare
+from ..comparison import is_named
+from ..decoding import Contest
 from ..evidence import Evidence
 from ..flips import LARGE_SET, Flips
 from ..reference import Reference
@@ -79,6 +83,8 @@ class MeasuredAgain(Obligation):
         if self.key in evidence.measurements:
             return
         case = evidence.tests.get(owner_of(self.key))
+        if case and case.over_budget:
+            return
         skip = next((skip for skip in case.skips if skip.key == self.key), None) if case else None
         if skip and skip.nothing_cached:
             yield self.broken(Cause.REGRESSION, "regression: the prefix cache no longer hits", self.key)
@@ -131,31 +137,39 @@ class NoWorse(Compared):
 
     check = Check.METRIC
     metric: str
+    identity: Identity
 
     def against(self, measurement: Measurement) -> Iterator[Ruling]:
         key, metric, gate = self.key, self.metric, self.preset.gate
         now, recorded = measurement.summary(metric), self.entry.values(metric)
         if not (now and recorded):
-            if now or recorded:
+            # Where its parts cannot be told apart, decode_tps is gated whole.
+            stood_in_for = metric in catalog.PARTS and not is_named(metric, gate)
+            if (now or recorded) and not stood_in_for:
                 has, lacks = ("this run", "the baseline") if now else ("the baseline", "this run")
                 yield self.unchecked(f"{has} has {metric}, and {lacks} does not", key, metric)
             return
         if 2 * now.count < self.entry.counts.get(metric, 0):
             reason = f"{metric} rests on {now.count or 'no'} items, and the baseline's on {self.entry.counts[metric]}"
             yield self.unchecked(reason, key, metric)
-        found = compare(metric, self.entry, now, gate, self.reference.noise(self.entry, gate))
+        contest = Contest(measurement, self.entry, self.reference, gate, self.identity)
+        if metric == "tokens_per_step" and contest.shift is None:
+            return
+        found = contest.compare(metric, now)
+        parts = contest.parts if metric in ("decode_tps", *catalog.PARTS) else ""
+        if parts and not found.note:
+            found = replace(found, note=parts)
         moved = (
             f"{metric} went from {found.baseline:.4g} to {now.value:.4g} "
             f"({found.change:+.1%}; 95% interval {found.low:+.1%} to {found.high:+.1%})"
-        )
+        ) + (f"; {found.note}" if found.note else "")
         if found.verdict is Verdict.REGRESSION:
             cause = Cause.QUALITY if measurement.quality else Cause.REGRESSION
             yield self.broken(cause, f"regression: {moved}", key, metric, compared=1, comparison=found)
         elif found.verdict is Verdict.PASS:
             yield self.held(key, metric, compared=1, comparison=found)
         else:
-            reason = f"{moved}; {found.note}" if found.note else moved
-            yield self.unsure(reason, key, metric, compared=1, comparison=found)
+            yield self.unsure(moved, key, metric, compared=1, comparison=found)
 
 
 class CacheStillHits(Compared):

@@ -40,6 +40,16 @@ class TestsPass(Obligation):
                 yield self.held(case.key)
 
 
+class FitsTheBudget(Obligation):
+    """No test was left out for lack of time."""
+
+    check = Check.BUDGET
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
+        for case in (case for case in evidence.cases if case.over_budget):
+            yield self.unchecked(case.message, case.key, cause=Cause.OTHER)
+
+
 class NumbersAreValid(Obligation):
     """No finding fails or voids a measurement, whether or not its test let the error through."""
 

@@ -7,3 +7,4 @@ server:
 quality:  # only what a model of this size gets right
   canaries: [copy]
   needle_lengths: [256]
+  needle_depths: [0.5]

@@ -1,4 +1,4 @@
-"""What an experiment runs on, as far as that can be told without a boot."""
+"""What a preset runs on, as far as that can be told without a boot."""
 
 import os
 import shutil
@@ -11,27 +11,26 @@ from ..host.machine import local_machine
 from ..presets.schema import Preset
 from ..records.results import Identity
 from ..redact import scrub_data
-from ..servers.checkout import installed_version, source_identity
-from ..servers.identity import model_revision
-from .project import Project
+from .checkout import installed_version, source_identity
+from .identity import model_revision
 
 
 def _image_id(image: str) -> str | None:
-    from ..servers.container_engine import connect, engine_errors
+    from .container_engine import connect, engine_errors
 
     with suppress(VllmbenchError), engine_errors("inspect"):
         return str(connect().api.inspect_image(image)["Id"])
     return None
 
 
-def stack_of(preset: Preset, project: Project) -> Identity:
+def stack_of(preset: Preset, root: Path) -> Identity:
     """vLLM, driver, model and machine, as far as they can be told without a boot."""
     launch, gpus = preset.launch, []
     with suppress(VllmbenchError):
         gpus = [] if launch.url else [sensor.gpu for sensor in candidate_gpus(preset)][: preset.gpus_needed]
     stack = {
         "model": preset.model,
-        "model.revision": model_revision(preset.model, preset.server.get("revision"), project.root)
+        "model.revision": model_revision(preset.model, preset.server.get("revision"), root)
         if preset.model
         else None,
         "launch": launch.url or launch.image or " ".join(launch.requirements or preset.program),
