@@ -53,6 +53,8 @@ def tree_cpu(pid: int) -> float:
 
 def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
     """CPU counts from the first timed request until the client has exited, so its parsing is in it."""
+    if not contender.server_tokenizes:
+        httpx.get(f"{job.url}/no-tokenizer", trust_env=False)
     with (job.folder / "output").open("w") as output:
         started = time.time()
         client = subprocess.Popen(contender.command.split(), cwd=job.folder, stdout=output, stderr=output)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Contender:
     command: str
     report: Callable[[], Report]
     in_waves: bool = False  # its rate is for each wave, from the first token on
+    server_tokenizes: bool = True
 
 
 def ours(job: Job, _: str) -> Contender:
@@ -68,6 +69,11 @@ def vllm_bench(job: Job, program: str) -> Contender:
             job.read("out.json")["output_throughput"],
         ),
     )
+
+
+def vllm_rust(job: Job, program: str) -> Contender:
+    """It takes the Python client's flags, and uses its own tokenizer only if the server has none."""
+    return replace(vllm_bench(job, program), server_tokenizes=False)
 
 
 def aiperf(job: Job, program: str) -> Contender:
@@ -113,4 +119,10 @@ def llama_benchy(job: Job, program: str) -> Contender:
     )
 
 
-PEERS = {"vllm": vllm_bench, "aiperf": aiperf, "guidellm": guidellm, "llama-benchy": llama_benchy}
+PEERS = {
+    "vllm": vllm_bench,
+    "vllm-rs": vllm_rust,
+    "aiperf": aiperf,
+    "guidellm": guidellm,
+    "llama-benchy": llama_benchy,
+}

@@ -79,6 +79,7 @@ class Server:
         self.clients: dict[int, tuple[socket.socket, bytearray]] = {}
         self.due: list[tuple[float, int, int, socket.socket, list[bytes], list[float]]] = []
         self.truth: list[list[float]] = []
+        self.tokenizes = True
 
     def answer(self, path: str, body: dict[str, Any]) -> object:
         if path == "/truth":
@@ -94,6 +95,10 @@ class Server:
         return {"data": [{"id": "m", "owned_by": "vllm"}]} if path == "/v1/models" else ""
 
     def handle(self, client: socket.socket, path: str, body: dict[str, Any], arrived: float) -> None:
+        self.tokenizes &= path != "/no-tokenizer"
+        if path == "/tokenize" and not self.tokenizes:
+            client.sendall(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+            return
         if not body.get("stream"):
             answer = self.answer(path, body)
             data = (answer if isinstance(answer, str) else json.dumps(answer)).encode()

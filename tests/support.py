@@ -38,6 +38,8 @@ SMALL = {
         "concurrency": [1],
         "realistic_tokens": 24,
         "prompts_per_class": 1,
+        "full_streams": 2,
+        "deep_tokens": 128,
     },
     "quality": {"output_tokens": 16, "repeats": 2, "needle_lengths": [1024], "needle_depths": [0.5]},
 }

@@ -123,7 +123,9 @@ def _look(boots: Boots, goal: Goal, a: Preset, b: Preset, known: Known | None) -
     elif loss := _broken_guard(guards) or control.lasting(others, b):
         verdict, reason, unsure = loss.verdict, f"{reason}; {loss.reason}", False
     elif changed and changed.verdict is Verdict.DIAGNOSTIC_ONLY:
-        verdict = Verdict.DIAGNOSTIC_ONLY
+        verdict, unsure = Verdict.DIAGNOSTIC_ONLY, False
+    elif unsure and contrast.effect.rests_on_its_sample(goal.margin):
+        unsure, reason = False, f"{reason}; only more prompts or items could tell, and no more boots"
     elif verdict is Verdict.WIN and found.synthetic:
         verdict = Verdict.INCONCLUSIVE
         reason += ", on synthetic prompts alone, which is no win; add vllm_bench.decode()"

@@ -49,6 +49,7 @@ class Control:
         self._reference = Reference(Baseline.of(boots)) if boots else None
         self._tests = {case.key: "this arm has no such test" for boot in boots for case in boot.cases}
         own = (ruling for boot in boots for ruling in decision_on(boot, preset, None, Policy()).rulings)
+        self._decisions: dict[tuple[int, int], tuple[object, Decision]] = {}
         self._its_own = {_place(r) for r in own if r.status is not Status.HELD and not _is_void(r)}
 
     def _counts(self, ruling: Ruling) -> bool:
@@ -68,6 +69,13 @@ class Control:
         )
 
     def _decide(self, result: PresetResult, preset: Preset) -> Decision:
+        if (
+            key := (id(result), id(preset))
+        ) not in self._decisions:  # both are kept, or their ids could recur
+            self._decisions[key] = (result, preset), self._decide_anew(result, preset)
+        return self._decisions[key][1]
+
+    def _decide_anew(self, result: PresetResult, preset: Preset) -> Decision:
         ran = {case.key for case in result.cases}
         missing = {test: why for test, why in (self._tests | result.missing).items() if test not in ran}
         decision = decision_on(

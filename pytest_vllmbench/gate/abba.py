@@ -1,7 +1,7 @@
 """The A/B rule: one number per boot, boots in ABBA order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import atan, cos, hypot, log, pi, sin, sqrt
 from statistics import NormalDist, fmean
@@ -65,6 +65,13 @@ class Effect:
         if abs(self.gain) > max(smallest, self.bound(alpha)):
             return Verdict.WIN if self.gain > 0 else Verdict.REGRESSION
         return Verdict.NO_WIN if self.gain + self.reach(0.025) < smallest else Verdict.INCONCLUSIVE
+
+    def rests_on_its_sample(self, margin: float) -> bool:
+        """Whether it would stay inconclusive however many more boots there were."""
+        best = (replace(self, gain=self.gain + side * 2 * self.error, error=0.0) for side in (-1, 1))
+        return self.sampling > 2 * self.error and all(
+            one.verdict(margin) is Verdict.INCONCLUSIVE for one in best
+        )
 
 
 def effect(costs: Sequence[float], known: float | None = None) -> Effect:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import expm1, log, sqrt
-from statistics import fmean, variance
+from statistics import fmean
 
 from ..records.catalog import OF_THE_WALL
 from ..records.results import Drafted
 from .abba import t_quantile
+from .rule import variance
 
 ONE_PROMPT = 0.15  # the luck to expect of a new answer, which counts as one more prompt
 NO_LUCK = 200  # degrees of freedom
@@ -49,7 +50,7 @@ class Shift:
     @classmethod
     def of(cls, pairs: Sequence[Pair]) -> "Shift":
         gains, count, new = [pair.gain for pair in pairs], len(pairs), sum(pair.new_text for pair in pairs)
-        squares = (count - 1) * variance(gains) if count > 1 else 0.0
+        squares = (count - 1) * variance(gains)
         return cls(fmean(gains), sqrt(squares + ONE_PROMPT**2 * new / count) / count, count, new)
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from math import exp, log, sqrt
-from statistics import NormalDist, fmean, median, variance
+from statistics import NormalDist, fmean, median
 
 from ..records.catalog import Kind
 from ..records.verdicts import Verdict
@@ -17,11 +17,11 @@ ALPHA = 0.002  # false alarms per run, shared among the gated metrics
 RULED_OUT = log(1.10 / 1.03)  # a pass rules out a loss this far past the tolerance
 RULED_OUT_OF_FIRST_TOKEN = log(1.20 / 1.03)
 FIRST_TOKEN_DRIFT = 3  # times that of a rate
-SUSPICIOUS = 2.5  # errors
 IMPLAUSIBLE = log(2)
 DRIFT_PER_SPREAD = 0.4  # a jittery machine is taken to drift more
 PRIOR_BOOTS = 3  # what the assumed drift weighs against the drift seen
 TRIM_VARIANCE = 1.15  # of a trimmed mean, against a plain one
+BAD_BOOT, BAD_BOOT_SPREADS = 0.05, 6
 GAP_TO_SD = 1.048
 MOST_PAIRED = 40  # pairs grow with the square of the rounds
 _Z = NormalDist().inv_cdf
@@ -44,6 +44,24 @@ def typical(values: Sequence[float]) -> float:
     return exp(trimmed_mean(costs(values, True))) if min(values) > 0 else trimmed_mean(values)
 
 
+def variance(values: Sequence[float]) -> float:
+    """That of `statistics` is exact, and thirty times slower."""
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1) if len(values) > 1 else 0.0
+
+
+def _without_a_bad_boot(boots: Sequence[Sequence[float]]) -> Sequence[Sequence[float]]:
+    """One that is far slower than the others, which agree, would make the gate blind."""
+    if len(boots) < 5:
+        return boots
+    *others, slowest = sorted(boots, key=trimmed_mean)
+    centres = [trimmed_mean(boot) for boot in others]
+    is_bad = trimmed_mean(slowest) - fmean(centres) > max(
+        BAD_BOOT, BAD_BOOT_SPREADS * sqrt(variance(centres))
+    )
+    return others if is_bad else boots
+
+
 def _gaps(rounds: Sequence[float]) -> list[float]:
     return [abs(a - b) for a, b in combinations(rounds[:MOST_PAIRED], 2)]
 
@@ -61,13 +79,14 @@ class Recorded:
     """One metric of a baseline: the log costs of each boot's rounds."""
 
     def __init__(self, boots: Sequence[Sequence[float]]) -> None:
+        boots = _without_a_bad_boot(boots)
         centres = [trimmed_mean(boot) for boot in boots]
         self.boots, self.rounds = len(boots), sum(map(len, boots))
         self.centre = fmean(centres)
         self.gaps = sorted(gap for boot in boots for gap in _gaps(boot))
         self.jitter = _sd(self.gaps)
         from_rounds = TRIM_VARIANCE * self.jitter**2 * self.boots / self.rounds
-        self.seen_drift = max(0.0, variance(centres) - from_rounds) if self.boots > 1 else 0.0
+        self.seen_drift = max(0.0, variance(centres) - from_rounds)
 
 
 @dataclass(frozen=True)
@@ -159,7 +178,7 @@ def assess(
         doubt = _Z(0.95) * (whole if loss > allowed else sqrt(timing))
         if loss > max(allowed, quantile * whole):
             return Verdict.REGRESSION
-        if implausible or loss > max(allowed, SUSPICIOUS * whole) or loss + doubt > allowed + noise.ruled_out:
+        if implausible or loss > max(allowed, 2 * whole) or loss + doubt > allowed + noise.ruled_out:
             return Verdict.INCONCLUSIVE
         return Verdict.PASS
 

@@ -1,7 +1,8 @@
 import json
+import re
 
 import pytest
-from support import SPECULATION, said
+from support import QUIET, SPECULATION, said
 
 from pytest_vllmbench.experiments.ab import EXIT_CODES
 
@@ -82,3 +83,39 @@ def test_noise_buys_more_boots_until_the_budget_is_spent(project):
     project.preset(script={"drift": 0.1})
     result = project.cli("ab", "p", "p", "--max-boots=12", *SPEED)
     assert (result.ret, len(project.boots)) == (EXIT_CODES["inconclusive"], 12)
+
+
+def test_with_a_baseline_two_boots_can_tell_and_quality_runs_once_for_each_arm(project):
+    project.cli("record", "p")
+    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.0019")
+    assert (result.ret, len(project.boots)) == (EXIT_CODES["win"], 5 + 2), said(result)
+    before = len(project.requests)
+    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.0022")  # a slow B may be a bad boot
+    assert (result.ret, len(project.boots)) == (EXIT_CODES["regression"], 7 + 4), said(result)
+    assert len({r["pid"] for r in project.requests[before:] if "secret code" in str(r["body"])}) == 2
+
+
+def test_a_slow_first_boot_of_a_is_no_win_for_b(project):
+    project.suite('def test_speed(vllm_bench):\n    vllm_bench.throughput(prompts=["Tell a story."])')
+    project.preset(script={"bad_boots": "5"})
+    project.cli("record", "p")
+    assert project.cli("ab", "p", "p", "--max-boots=4").ret == EXIT_CODES["inconclusive"]
+
+
+def test_a_lucky_text_is_no_win(project):
+    project.suite('def test_speed(vllm_bench):\n    vllm_bench.throughput(prompts=["Tell a story."])')
+    project.preset(server=SPECULATION, script={"step": 0.005, "lucky": True, **QUIET})
+    result = project.cli("ab", "p", "--set=SCRIPT_TEXT=other", "--max-boots=4")
+    before, after = map(float, re.search(r"decode_tps (\S+) -> (\S+),", result.outlines[-1]).groups())
+    assert (after > 1.05 * before, result.ret) == (True, EXIT_CODES["inconclusive"])
+    assert "steps unchanged, acceptance unchanged within the luck of the text" in result.outlines[-1]
+
+
+def test_a_budget_ends_an_ab_with_what_it_saw(project):
+    project.preset(script={"boot_delay": 3})
+    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.001", "--budget=24s", *SPEED)
+    result.stdout.fnmatch_lines(
+        [
+            "inconclusive: the budget of 24 s had no room for more than ? boot(s); so far: decode_tps*95% interval*"
+        ]
+    )

@@ -104,3 +104,10 @@ def test_promote_lists_what_is_missing_and_moves_one_tier_on_evidence(project, c
     assert (status, "5 recorded boot(s), and there are 1" in output) == (1, True)
     project.preset(model="org/unpinned")
     assert "a pin: server.revision" in cli("promote", "p")[1]
+
+
+def test_a_step_of_a_bisect_that_is_like_neither_end_is_repeated(project):
+    rules = [[{"V": "3"}, {"tpot": 0.0028}]]  # the bad boot is 25% slower, and the bad end 40%
+    project.preset(script={"rules": rules, "bad_boots": "2"})
+    result = project.cli("bisect", "p", "--over", "V=1,2,3", "--", "-k", "speed")
+    assert (result.outlines[-1], len(project.boots)) == ("first bad: env.V=3 (last good: env.V=2)", 4)

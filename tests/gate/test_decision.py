@@ -57,8 +57,7 @@ def test_the_verdict_at_a_desk_in_ci_and_when_strict(now, verdicts):
 
 def test_the_policy_comes_from_the_environment_and_the_option():
     assert [Policy.of_gate({"CI": value}) for value in ("true", "1", "", "0", "False")] == [
-        CI,
-        CI,
+        *[Policy(unchecked_fails=True, confirms_by_default=True)] * 2,
         *[DESK] * 3,
     ]
     assert (Policy.of_gate({}), Policy.of_gate({}, True)) == (DESK, STRICT)

@@ -32,7 +32,7 @@ def compared(metric, boots, now, **gate):
 def test_each_metric_has_its_direction(metric, level, verdict):
     found = compared(metric, STEADY, rounds(level))
     assert (found.verdict, found.baseline) == (verdict, pytest.approx(100, rel=0.005))
-    assert found.low < level / 100 - 1 < found.high < found.low + 0.06
+    assert found.low < level / 100 - 1 < found.high < found.low + 0.11
 
 
 def test_an_implausible_gain_is_no_pass():
@@ -68,7 +68,7 @@ def test_one_stalled_round_changes_no_verdict():
 
 
 def test_one_quiet_boot_has_the_error_of_the_assumed_drift():
-    found, error = compared("ttft_ms", [100.0], 110.0), 0.01 * sqrt(2)
+    found, error = compared("ttft_ms", [100.0], 110.0), 0.03 * sqrt(2)
     assert (found.change, log(1 + found.low), log(1 + found.high)) == pytest.approx(
         (0.1, log(1.1) - 1.96 * error, log(1.1) + 1.96 * error)
     )
@@ -135,13 +135,13 @@ def test_the_noise_of_the_machine_is_pooled_and_does_not_reach_an_own_number():
 def test_the_chance_of_a_false_alarm_is_shared_among_all_gated_metrics():
     def sees(count):
         boot = run(
-            *(timed(f"t::{at}", ttft_ms=100.0, e2e_ms=1.0) for at in range(count)),
+            *(timed(f"t::{at}", step_ms=100.0, e2e_ms=1.0) for at in range(count)),
             own("x", 1.0, better="lower"),
         )
         return [
             log(1 + m.comparisons[name].detectable) / (0.01 * sqrt(2)) - 1.6449
             for m in gated(boot, boot).measurements()
-            for name in ("ttft_ms", "x")
+            for name in ("step_ms", "x")
             if name in m.metrics
         ]
 
@@ -150,7 +150,7 @@ def test_the_chance_of_a_false_alarm_is_shared_among_all_gated_metrics():
 
 def test_centres_and_spreads():
     assert rule.trimmed_mean([9, 1, 2, 3, 100]) == pytest.approx(14 / 3)
-    assert rule.trimmed_mean([1, 2, 3, 100]) == 26.5
+    assert rule.trimmed_mean([1, 2, 3, 100]) == 2.5
     assert [rule.typical(values) for values in ([1, 4], [0.25, 1], [0, 4], [0.1] * 3)] == pytest.approx(
         [2, 0.5, 2, 0.1]
     )
@@ -164,9 +164,11 @@ def test_centres_and_spreads():
 
 def test_the_assumed_drift_raises_what_was_seen_and_never_lowers_it():
     calm, wild = rule.Recorded([[0.0]] * 5), rule.Recorded([[0.0], [0.2]])
-    assert rule.Noise.of([]) == rule.Noise(1, 0.01**2, 0)
-    assert rule.Noise.of([calm, calm, wild], 0.02) == rule.Noise(3, 0.02**2, 0)
-    assert rule.Noise.of([rule.Recorded([[0, 0.1]])]).assumed_drift == pytest.approx((0.4 * 0.1048) ** 2)
+    assert rule.Noise.of("rate", [], 0, 0.01, rule.Seen()) == rule.Noise(1, 0.01**2, 0)
+    assert rule.Noise.of("rate", [calm, calm, wild], 3, 0.02, rule.Seen()) == rule.Noise(3, 0.02**2, 0)
+    jittery = rule.Noise.of("rate", [rule.Recorded([[0, 0.1]])], 1, 0.01, rule.Seen())
+    assert jittery.assumed_drift == pytest.approx((0.4 * 0.1048) ** 2)
+    assert [rule.assumed_drift("first token", drift) for drift in (0.002, 0.02, 0.08)] == [0.006, 0.03, 0.08]
     assert rule.Noise(1, 7, 0).drift(calm) == 3
     assert rule.Noise(1, 8, 1).drift(calm) == 4
     assert rule.Noise(1, 0, 0).drift(wild) == pytest.approx(0.02)
@@ -239,9 +241,7 @@ def test_abba_takes_a_steady_trend_out():
     effect = abba.effect([0.03 * boot - log(1.05) * abba.is_b(boot) for boot in range(8)])
     assert (effect.gain, effect.error) == pytest.approx((log(1.05), 0))
     assert abba.effect([0.03 * boot for boot in range(8)]).verdict() == "no-win"
-    assert abba.effect([0.1, 0, 0, -0.1, -0.1, 0, 0, 0.1], 0.001) == abba.Effect(
-        0, pytest.approx(sqrt(0.005)), 5
-    )
+    assert abba.effect([0.1, 0, 0, -0.1, -0.1, 0, 0, 0.1]) == abba.Effect(0, pytest.approx(sqrt(0.004)), 5)
 
 
 @pytest.mark.parametrize(

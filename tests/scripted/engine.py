@@ -22,7 +22,9 @@ class Engine:
     def __init__(self, script, flags, name, boot):
         self.script, self.flags, self.name, self.boot = script, flags, name, boot
         self.draft_length = json.loads(flags.get("speculative-config", "{}")).get("num_speculative_tokens", 0)
-        self.slowness = 1 + random.Random(boot).gauss(0, script.drift)
+        self.slowness = (
+            1 + random.Random(boot).gauss(0, script.drift) + 0.25 * (str(boot) in script.bad_boots.split(","))
+        )
         self.counts, self.cache, self.codes = Counter(), set(), []
         self.served = self.running = self.long_prompts = 0
         self.ranks, self.turn = int(flags.get("data-parallel-size", 1)), 0

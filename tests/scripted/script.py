@@ -16,6 +16,7 @@ class Script:
     slow_sampler: bool = False  # when it samples, its steps take three times as long
     exact: bool = False  # never sleep; each event says when it was due, for scripted.clock
     drift: float = 0.0  # deviation of speed between boots
+    bad_boots: str = ""  # those that are 25% slower, counted from 0, with commas between
     jitter: float = 0.0  # and between requests
     slow_every: int = 0  # each such request waits ten times as long for its first token
     missed: str = ""  # the words that it will not say when asked to, with commas between

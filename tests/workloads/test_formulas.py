@@ -118,7 +118,7 @@ def test_every_figure_of_a_round():
             "chunk_gap_ms": 2500 / 3, "output_tokens": 4, "decode_tps": 1000 / 375, "output_tps": 8 / 5,
             "total_tps": 168 / 5, "request_rps": 2 / 5, "e2e_tps": 8 / 4.75, "prefill_tps": 120 / 1.5,
             "tokens_per_chunk": 8 / 5, "acceptance_rate": 0.2, "acceptance_length": 1.5, "acceptance_at.0": 0.5,
-            "cache_hit_rate": 0.25,
+            "cache_hit_rate": 0.25, "tokens_per_step": 1.5,
         }
     )  # fmt: skip
     assert (figures.samples["decode_tps"], figures.samples["ttft_ms"]) == ([2, 4], [750, 1000])

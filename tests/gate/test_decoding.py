@@ -1,0 +1,164 @@
+"""Steps over boots, tokens per step over prompts, and each kind's own drift."""
+
+import random
+from math import exp, log
+from statistics import harmonic_mean
+
+import pytest
+from builders import COMMANDS, gated, rounds, run, timed
+from msgspec.structs import replace
+
+from pytest_vllmbench.gate import abba, rule
+from pytest_vllmbench.gate.baseline import Baseline
+from pytest_vllmbench.gate.drift import drift_in
+from pytest_vllmbench.gate.luck import Pair, Shift
+from pytest_vllmbench.gate.reference import Reference
+from pytest_vllmbench.gate.restoring import restoring
+from pytest_vllmbench.presets.schema import Gate, Preset
+from pytest_vllmbench.records.results import Drafted, HistoryEntry
+from pytest_vllmbench.records.verdicts import Verdict
+
+DRAFTER = {"server.speculative-config.num_speculative_tokens": "3"}
+OTHER_DRAFTER = {"server.speculative-config.num_speculative_tokens": "5"}
+
+
+def boot(step=50.0, gain=0.0, text="usual", prompts=48, identity=DRAFTER, seed=0):
+    per_step = [2 * (1 + gain) * exp(random.Random(f"{text}{at}").gauss(0, 0.05)) for at in range(prompts)]
+    steps, mean = rounds(step, 0.003, 3, seed), harmonic_mean(per_step)
+    found = timed(
+        step_ms=steps,
+        tokens_per_step=mean,
+        acceptance_length=mean,
+        decode_tps=[1000 * mean / s for s in steps],
+    )
+    found.drafted.update({str(at): Drafted(value, text) for at, value in enumerate(per_step)})
+    return run(found, identity=identity)
+
+
+def judged(gate=None, prompts=48, **now):
+    recorded = [boot(prompts=prompts, seed=seed) for seed in range(5)]
+    return gated(boot(prompts=prompts, seed=9, **now), *recorded, gate=gate or {})
+
+
+def broken(result):
+    return {ruling.metric: ruling.reason.rpartition("); ")[2] for ruling in result.decision.failures}
+
+
+@pytest.mark.parametrize("prompts", [1, 3, 12, 48])
+def test_luck_in_the_text_is_no_regression_and_hides_no_slower_step(prompts):
+    for text in map(str, range(25)):
+        assert not judged(prompts=prompts, text=text).verdict.fails
+        assert "step_ms" in broken(judged(prompts=prompts, text=text, step=52.5))
+
+
+def test_it_says_which_part_moved():
+    assert broken(judged(step=53))["decode_tps"] == "steps 6.2% slower, acceptance unchanged"
+    assert broken(judged(gain=-0.06))["decode_tps"] == "steps unchanged, acceptance down 6.0%"
+    assert "tokens_per_step" in broken(judged(gain=-0.1, text="new"))
+    assert "tokens_per_step" in broken(judged(gain=-0.06, prompts=1))  # the same text has no luck
+
+
+@pytest.mark.parametrize("text", ["usual", "new"])
+def test_slower_steps_may_pay_for_themselves(text):
+    assert judged(step=55, gain=0.15, text=text, identity=OTHER_DRAFTER).verdict == "pass"
+    assert "step_ms" in broken(judged(step=60, gain=0.08, text=text, identity=OTHER_DRAFTER))
+    assert broken(judged(step=42, gain=-0.1, text=text, identity=OTHER_DRAFTER)).keys() == {
+        "acceptance_length"
+    }
+
+
+def test_one_prompt_cannot_condemn_a_new_drafter():
+    results = [judged(step=55, gain=0.12, text=str(n), prompts=1, identity=OTHER_DRAFTER) for n in range(25)]
+    assert {result.verdict for result in results} == {"pass", "inconclusive"}
+
+
+def test_the_parts_follow_what_a_preset_says_of_decode_tps():
+    assert judged({"tolerances": {"decode_tps": "20%"}}, step=55).verdict == "pass"
+    assert "step_ms" in broken(judged({"metrics": ["decode_tps"]}, step=55, text="new", prompts=1))
+    assert judged({"metrics": ["acceptance_length"]}, step=55).verdict == "pass"
+
+
+def test_the_error_of_a_shift():
+    assert Shift.of([Pair(0.1, False)]).error == 0
+    assert Shift.of([Pair(0.1, True)]).error == 0.15
+    assert Shift.of([Pair(0.1, False), Pair(-0.1, False)]).error == pytest.approx(0.02**0.5 / 2)
+
+
+def test_the_first_token_may_drift_more_than_a_rate():
+    recorded = [
+        run(timed(ttft_ms=rounds(100, 0.002, seed=n), tpot_ms=rounds(100, 0.002, seed=n))) for n in range(5)
+    ]
+    gate = {"metrics": ["ttft_ms", "tpot_ms"]}
+    assert broken(gated(run(timed(ttft_ms=104.5, tpot_ms=104.5)), *recorded, gate=gate)).keys() == {"tpot_ms"}
+    assert gated(run(timed(ttft_ms=104.5, tpot_ms=100)), *recorded, gate=gate).verdict == "pass"
+    assert "ttft_ms" in broken(gated(run(timed(ttft_ms=110, tpot_ms=100)), *recorded, gate=gate))
+
+
+def test_one_bad_boot_in_a_baseline_does_not_blind_it():
+    recorded = [boot(step, seed=seed) for seed, step in enumerate([50, 50, 62, 50, 50])]
+    assert "step_ms" in broken(gated(boot(53), *recorded))
+
+
+def history(values, verdict=Verdict.PASS, **fields):
+    return [
+        HistoryEntry(2, "", "", "p", "box", verdict, {"t": {"step_ms": value}}, **fields) for value in values
+    ]
+
+
+def drift_with(entries):
+    baseline = Baseline.of([boot(seed=seed) for seed in range(5)])
+    (entry,) = baseline.entries.values()
+    noise = Reference(baseline, None, drift_in(entries, "p").get("box")).noise(entry, "step_ms", Gate())
+    return noise.drift(rule.Recorded([rule.costs(own, True) for own in entry.metrics["step_ms"]])) ** 0.5
+
+
+def test_a_history_widens_or_narrows_the_drift_and_only_its_calm_boots_count():
+    restless, usual = [50, 51.5] * 6, drift_with([])
+    assert drift_with(history(restless)) == pytest.approx(1.048 * log(1.03))
+    assert drift_with(history([50, 50.05] * 10)) < 0.6 * usual
+    assert drift_with(history([50] * 6 + [55] * 6)) < usual  # a step is no drift
+    two_setups = [
+        replace(entry, identity={"version": str(at % 2)}) for at, entry in enumerate(history(restless))
+    ]
+    assert drift_with(two_setups) < usual
+    for ignored in (
+        history(restless[:5]),
+        history(restless, Verdict.REGRESSION),
+        history(restless, kept=True),
+    ):
+        assert drift_with(ignored) == usual
+
+
+def test_the_bound_for_a_known_drift():
+    assert abba.effect([0, 0], 0.003).bound(abba.ALPHA) == pytest.approx(0.0163, abs=1e-4)
+    assert abba.effect([0, 0, 0, 0] * 2, 0.01).bound(abba.ALPHA) == pytest.approx(0.0267, abs=1e-4)
+    assert abba.effect([0.08, 0, 0, 0], 0.003).verdict() == "inconclusive"  # a bad boot of A
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "settings"),
+    [
+        (
+            {"server.a": "1", "boot.kv_tokens": "9"},
+            {"server.a": "2", "env.X": "1"},
+            ["env.X=null", "server.a=1"],
+        ),
+        ({}, {"server.map.a": "1", "server.map.b": "2"}, ["server.map=null"]),
+        (
+            {"requirements": "vllm==1", "version": "1"},
+            {"requirements": "vllm==2", "version": "2"},
+            ['launch.requirements=["vllm==1"]'],
+        ),
+        ({"version": "1"}, {"version": "2"}, None),
+        ({"server.a": "1", "driver": "1"}, {"driver": "2"}, None),
+        ({}, {"env.VLLM_FROM_THE_SHELL": "1"}, None),
+    ],
+)
+def test_the_settings_that_bring_a_baseline_back(old, new, settings):
+    assert restoring(old, new, Preset(env={"X": "1"})) == settings
+
+
+def test_a_slowdown_with_no_change_of_setup_may_be_the_machine():
+    assert "the machine may have moved" in judged(step=55).advice
+    assert COMMANDS.record in judged(step=55).advice
+    assert "the machine may have moved" not in judged(gain=-0.1).advice

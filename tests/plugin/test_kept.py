@@ -1,0 +1,77 @@
+"""`vllmbench up` and `down`."""
+
+import os
+import signal
+
+import pytest
+from support import eventually, said
+
+from pytest_vllmbench.servers.kept import Kept
+
+SPEED = ("-k", "speed")
+
+
+@pytest.fixture
+def up(project):
+    def start(*args):
+        result = project.cli("up", "p", *args)
+        assert result.ret == 0, said(result)
+
+    yield start
+    for kept in Kept.all_in(project.store.kept):
+        kept.stop()
+
+
+def test_runs_share_a_kept_server_until_it_is_down(project, up, cli):
+    project.preset(after=["touch after"])
+    project.record(*SPEED)
+    (project.path / "after").unlink()
+    up()
+    for args in ((), ("--vllmbench-set=workload.warmup=2",)):
+        assert (project.run(*SPEED, *args).ret, project.latest.verdict, project.latest.kept) == (
+            0,
+            "pass",
+            True,
+        )
+    assert (len(project.boots), (project.path / "after").exists()) == (2, False)
+    assert "a run of the full suites" in cli("promote", "p")[1]
+    assert cli("down") == (0, "p is down\n")
+    assert (project.survivors, (project.path / "after").exists()) == ([], True)
+    assert cli("down", "p") == (0, "p is not up\n")
+
+
+@pytest.mark.parametrize("change", ["flag", "shell", "code", "recording"])
+def test_another_setup_or_a_recording_gets_a_fresh_boot(project, up, monkeypatch, change):
+    up()
+    if change == "shell":
+        monkeypatch.setenv("VLLM_USE_SOMETHING", "1")
+    if change == "code":
+        project.vllm.write_text(project.vllm.read_text() + "# patched\n")
+    args = {"flag": ["--vllmbench-set=server.max-num-seqs=2"], "recording": ["--vllmbench-update"]}.get(
+        change, []
+    )
+    result = project.run(*SPEED, *args)
+    why = {
+        "flag": "differs in server.max-num-seqs",
+        "shell": "differs in $VLLM_USE_SOMETHING",
+        "code": "vllm has changed since",
+    }
+    assert why.get(change, "") in said(result)
+    assert "stopping the kept server of p" in said(result)
+    assert (result.ret, len(project.boots), project.latest.kept, project.survivors) == (0, 2, False, [])
+
+
+def test_it_holds_its_lock_until_it_is_idle(project, up, tmp_path):
+    up("--idle=3s")
+    assert "preset p" in (tmp_path / "locks" / "cpu.holder").read_text()
+    eventually(lambda: not Kept.all_in(project.store.kept))
+    assert project.survivors == []
+
+
+def test_a_killed_keeper_leaves_nothing_and_a_failed_boot_says_why(project, up, tmp_path):
+    up()
+    os.kill(int((tmp_path / "locks" / "cpu.holder").read_text().rpartition(" ")[2][:-1]), signal.SIGKILL)
+    eventually(lambda: not project.survivors)
+    assert (project.run(*SPEED).ret, project.latest.kept) == (0, False)
+    result = project.cli("up", "p", "--set=env.SCRIPT_BOOT=crash")
+    assert (result.ret, "exited with status 1 while booting" in said(result)) == (2, True)
