@@ -150,12 +150,12 @@ def show(rows: dict[str, dict[str, float]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="for each machine (default: 1000)")
+    parser.add_argument("--runs", type=int, default=500, help="for each machine (default: 500)")
     runs = parser.parse_args().runs
     with ProcessPoolExecutor() as pool:
+        trials = {name: pool.submit(ab_row, name, runs) for name in ("quiet", "restless")}
+        trials["quiet, with no baseline"] = pool.submit(ab_row, "quiet", runs // 2, False)
         gates = {name: pool.submit(gate_row, name, runs) for name in MACHINES}
-        trials = {name: pool.submit(ab_row, name, runs) for name in MACHINES}
-        trials["quiet, with no baseline"] = pool.submit(ab_row, "quiet", runs, False)
         for table in (gates, trials):
             show({name: row.result() for name, row in table.items()})
 

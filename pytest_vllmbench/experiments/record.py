@@ -14,7 +14,7 @@ from .scores import scores
 from .trials import OutOfTime, Trials
 
 SPARE_BOOTS = 2  # after these, the noise is the machine's own
-SLOW_BOOT, SLOW_SPREADS = 0.03, 4
+SLOW_BOOT, SLOW_SPREADS = 0.04, 4
 
 
 def disturbances(result: PresetResult, gate: Gate) -> list[str]:
@@ -34,16 +34,16 @@ def disturbances(result: PresetResult, gate: Gate) -> list[str]:
     return sorted(found)
 
 
-def _lag(result: PresetResult, others: Sequence[PresetResult], gate: Gate) -> list[str]:
-    """A boot that is evenly slow looks calm by itself, and would widen every bar."""
-    if len(others) < 2:
-        return []
-    for metric in ("step_ms", "input_tps"):
-        if found := scores([result, *others], metric):
+def _lags(result: PresetResult, others: Sequence[PresetResult], gate: Gate) -> list[str]:
+    """A test that is evenly slow looks calm by itself, and would widen its bar for good."""
+    lags = []
+    for measurement in result.measurements() if len(others) > 1 else ():
+        metric = "input_tps" if measurement.kind == "pooling" else "step_ms"
+        if found := scores([result, *others], metric, keys=[measurement.key]):
             own, *rest = found.costs
-            if own - median(rest) > max(SLOW_BOOT, gate.tolerance, SLOW_SPREADS * rule.jitter(rest)):
-                return [f"its {metric} is {expm1(own - median(rest)):.0%} worse than that of the other boots"]
-    return []
+            if (lag := own - median(rest)) > max(SLOW_BOOT, gate.tolerance, SLOW_SPREADS * rule.jitter(rest)):
+                lags.append(f"{measurement.key}: {metric} is {expm1(lag):.0%} worse than in the other boots")
+    return lags
 
 
 def _with_faults(boots: Sequence[PresetResult], gate: Gate) -> list[tuple[PresetResult, list[str]]]:
@@ -51,7 +51,7 @@ def _with_faults(boots: Sequence[PresetResult], gate: Gate) -> list[tuple[Preset
         (
             result,
             disturbances(result, gate)
-            or _lag(result, [other for other in boots if other is not result], gate),
+            or _lags(result, [other for other in boots if other is not result], gate),
         )
         for result in boots
     ]

@@ -21,7 +21,6 @@ IMPLAUSIBLE = log(2)
 DRIFT_PER_SPREAD = 0.4  # a jittery machine is taken to drift more
 PRIOR_BOOTS = 3  # what the assumed drift weighs against the drift seen
 TRIM_VARIANCE = 1.15  # of a trimmed mean, against a plain one
-BAD_BOOT, BAD_BOOT_SPREADS = 0.05, 6
 GAP_TO_SD = 1.048
 MOST_PAIRED = 40  # pairs grow with the square of the rounds
 _Z = NormalDist().inv_cdf
@@ -50,18 +49,6 @@ def variance(values: Sequence[float]) -> float:
     return sum((value - mean) ** 2 for value in values) / (len(values) - 1) if len(values) > 1 else 0.0
 
 
-def _without_a_bad_boot(boots: Sequence[Sequence[float]]) -> Sequence[Sequence[float]]:
-    """One that is far slower than the others, which agree, would make the gate blind."""
-    if len(boots) < 5:
-        return boots
-    *others, slowest = sorted(boots, key=trimmed_mean)
-    centres = [trimmed_mean(boot) for boot in others]
-    is_bad = trimmed_mean(slowest) - fmean(centres) > max(
-        BAD_BOOT, BAD_BOOT_SPREADS * sqrt(variance(centres))
-    )
-    return others if is_bad else boots
-
-
 def _gaps(rounds: Sequence[float]) -> list[float]:
     return [abs(a - b) for a, b in combinations(rounds[:MOST_PAIRED], 2)]
 
@@ -79,7 +66,6 @@ class Recorded:
     """One metric of a baseline: the log costs of each boot's rounds."""
 
     def __init__(self, boots: Sequence[Sequence[float]]) -> None:
-        boots = _without_a_bad_boot(boots)
         centres = [trimmed_mean(boot) for boot in boots]
         self.boots, self.rounds = len(boots), sum(map(len, boots))
         self.centre = fmean(centres)

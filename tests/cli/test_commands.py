@@ -116,5 +116,5 @@ def test_bad_input_is_one_line_with_status_2(project, cli, args):
 
 def test_the_commands_are_pinned():
     assert " ".join(parser()._subparsers._group_actions[0].choices) == (
-        "init preset preflight record ab sweep bisect log promote report export comment compare history import schema"
+        "init preset preflight up down record ab sweep bisect plan log promote report export comment compare history import schema"
     )

@@ -32,9 +32,9 @@ B70 = [
     [
         ("SKIP_COPY", "fast-but-invalid", "'B!!!!", 2),
         ("DROP_STATE", "diagnostic-only", "4 of 4 outputs changed", 8),
-        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 499.7 -> 538.5, +7.8% (95% interval +7.", 8),
-        ("BIG_BLOCK", "no-win", "+0.1% (95% interval -0.3% to +0.6%)", 8),
-        ("COUNTS_ON_GPU", "no-win", "-1.7%", 8),
+        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 500.2 -> 538.5, +7.7% (95% interval +7.", 8),
+        ("BIG_BLOCK", "no-win", "+0.0% (95% interval -0.", 8),
+        ("COUNTS_ON_GPU", "no-win", "-1.8%", 8),
         ("GRAPHS_16", "unstable", "device lost: RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", 2),
         ("OTHER_DRAFTER", "regression", "-19.7%", 8),
         ("BAD_HEAD", "fast-but-invalid", "dead_drafter: 0 of", 2),

@@ -137,6 +137,9 @@ def test_boots_are_counted_for_each_entry(project):
 def test_an_evenly_slow_boot_is_noticed_and_taken_again(project):
     project.preset(script={"bad_boots": "2"})
     result = project.cli("record", "p", "--boots=3", "--", "-k", "speed")
-    assert "this boot was disturbed, so another is taken: its step_ms is 25% worse" in said(result)
+    assert (
+        "this boot was disturbed, so another is taken: test_suite.py::test_speed: step_ms is 25% worse"
+        in said(result)
+    )
     (entry,) = project.baseline()["entries"].values()
     assert (len(project.boots), max(map(max, entry["metrics"]["step_ms"])) < 2.1) == (4, True)

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import QUIET, SPECULATION, said
 
-from pytest_vllmbench.errors import InputError
+from pytest_vllmbench.errors import InputError, InvalidMeasurement
 from pytest_vllmbench.records.schedule import parse_duration
 
 UNSTATED = {"rounds": None, "record_rounds": None}
@@ -94,8 +94,8 @@ def test_needles_share_a_prefill_and_are_graded_apart(bench):
     assert run.cells == {f"2048 tokens at {depth}%": "ok" for depth in (10, 50, 90)}
     assert len(set(map(id, run.replies))) == 1
     assert bench(wrong="needle").needle(2048, [0.1, 0.9], together=True).recall == 0
-    leaky = bench(wrong="leak").needle(2048, [0.1, 0.9], together=True)
-    assert [finding.code for finding in leaky.findings] == ["leak"]
+    with pytest.raises(InvalidMeasurement, match="leak: the control"):
+        bench(wrong="leak").needle(2048, [0.1, 0.9], together=True)
 
 
 def test_one_generation_serves_several_checks_only_where_the_test_allows_it(bench):
@@ -179,7 +179,7 @@ def test_times_as_people_write_them():
         600,
     ]
     for text in ("10", "", "0s", "-5m", "ten minutes", "10ms"):
-        with pytest.raises(InputError, match="--budget: .* with its unit"):
+        with pytest.raises(InputError, match=r"--budget: .* with its unit"):
             parse_duration(text, "--budget")
 
 

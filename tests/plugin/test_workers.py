@@ -20,12 +20,12 @@ def overlaps(project):
 
 
 def comparable(baseline):
-    """Without the host's memory, which no two runs share."""
+    """Without the host's memory and the tests' times, which no two runs share."""
     for entry in baseline["entries"].values():
         entry["metrics"] = {
             name: boots for name, boots in entry.get("metrics", {}).items() if "_mib" not in name
         }
-    return baseline
+    return baseline | {"costs": None, "boot_seconds": None}
 
 
 @pytest.fixture

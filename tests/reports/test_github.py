@@ -109,7 +109,7 @@ def test_pass_regression_and_an_edited_baseline(project, job, github, tmp_path):
     assert (
         summary.index("p: regression")
         < summary.index("| speed | decode_tps |")
-        < summary.index("SCRIPT_TPOT")
+        < summary.rindex("SCRIPT_TPOT")
     )
     (comment,) = github[1]
     assert "p: regression" in comment["body"]
