@@ -117,10 +117,14 @@ class Contrast:
         """Whether the first boot is as fast as those of its baseline, and so is no bad one."""
         return bool(self._level and abs(self._timed.costs[0] - self._level[0]) < USUAL * self._level[1])
 
+    @cached_property
+    def _bad_boot(self) -> int | None:
+        return abba.bad_boot(self._timed.costs, self._level[1]) if self._level else None
+
     def _of_boots(self, found: Scores) -> abba.Effect:
         count = len(self._boots)
         if count >= abba.FIRST_LOOK or (count == abba.BLOCK and not self._level):
-            return abba.effect(found.costs)
+            return abba.effect(abba.without(found.costs, self._bad_boot))
         return abba.effect(found.costs, self._level[1] if self._level else found.noise / sqrt(2))
 
     @cached_property
@@ -148,7 +152,7 @@ class Contrast:
 
     @property
     def numbers(self) -> dict[str, float]:
-        found, boots = self.scores, range(len(self._boots))
+        found, boots = self.scores, [boot for boot in range(len(self._boots)) if boot != self._bad_boot]
         change, reach = (
             -self.effect.gain if found.lower_is_better else self.effect.gain,
             self.effect.reach(0.025),
@@ -164,6 +168,8 @@ class Contrast:
     def __str__(self) -> str:
         n = self.numbers
         text = f"{self.scores.metric} {n['a']:.4g} -> {n['b']:.4g}, {n['change']:+.1%} (95% interval {n['low']:+.1%} to {n['high']:+.1%})"
+        if (bad := self._bad_boot) is not None:
+            text += f", without boot {bad + 1}, which was far slower than the others of {'B' if abba.is_b(bad) else 'A'}"
         if not (self._steps and self._shift):
             return text
         steps = self._of_boots(self._steps)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import atan, cos, hypot, log, pi, sin, sqrt
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, median
 
 from ..records.verdicts import Verdict
 
@@ -12,6 +12,7 @@ ALPHA = 0.005  # per side and per look
 BLOCK = 4
 FIRST_LOOK = 8  # where the drift must be estimated from these boots
 LIKELY_GAIN = 0.03
+FAR_SLOWER = 5  # known deviations
 MARGIN = 0.02
 
 
@@ -72,6 +73,23 @@ class Effect:
         return self.sampling > 2 * self.error and all(
             one.verdict(margin) is Verdict.INCONCLUSIVE for one in best
         )
+
+
+def bad_boot(costs: Sequence[float], known: float) -> int | None:
+    """The one boot, if there is just one, that is far slower than the others of its arm."""
+    arms = {
+        arm: median(cost for boot, cost in enumerate(costs) if is_b(boot) == arm) for arm in (False, True)
+    }
+    slow = [boot for boot, cost in enumerate(costs) if cost - arms[is_b(boot)] > FAR_SLOWER * known]
+    return slow[0] if len(slow) == 1 and len(costs) >= FIRST_LOOK else None
+
+
+def without(costs: Sequence[float], bad: int | None) -> list[float]:
+    """The mean of its arm's other boots takes the place of a bad one."""
+    if bad is None:
+        return list(costs)
+    others = (cost for boot, cost in enumerate(costs) if is_b(boot) == is_b(bad) and boot != bad)
+    return [*costs[:bad], fmean(others), *costs[bad + 1 :]]
 
 
 def effect(costs: Sequence[float], known: float | None = None) -> Effect:

@@ -66,14 +66,20 @@ class Shift:
         return self.error * sqrt(at_once) if self.new_texts else 0.0
 
 
+def _unchanged(change: float, doubt: str) -> str:
+    return f"unchanged within the {doubt}" if abs(change) > 0.02 else "unchanged"
+
+
 def which_moved(slower: float | None, step_reach: float, shift: Shift | None) -> str:
     """Such as "steps 4% faster, acceptance unchanged". `slower` is the log change of the step time."""
     parts = []
     if slower is not None:
         moved = f"{abs(expm1(slower)):.1%} {'slower' if slower > 0 else 'faster'}"
-        parts.append(f"steps {moved if abs(slower) > max(SMALLEST, step_reach) else 'unchanged'}")
+        parts.append(
+            f"steps {moved if abs(slower) > max(SMALLEST, step_reach) else _unchanged(slower, 'noise')}"
+        )
     if shift and abs(shift.gain) > max(SMALLEST, shift.reach(SHOWN)):
         parts.append(f"acceptance {'up' if shift.gain > 0 else 'down'} {abs(expm1(shift.gain)):.1%}")
     elif shift:
-        parts.append("acceptance unchanged" + " within the luck of the text" * (abs(shift.gain) > 0.02))
+        parts.append(f"acceptance {_unchanged(shift.gain, 'luck of the text')}")
     return ", ".join(parts)

@@ -129,6 +129,9 @@ def test_the_bound_for_a_known_drift():
     assert abba.effect([0, 0], 0.003).bound(abba.ALPHA) == pytest.approx(0.0163, abs=1e-4)
     assert abba.effect([0, 0, 0, 0] * 2, 0.01).bound(abba.ALPHA) == pytest.approx(0.0267, abs=1e-4)
     assert abba.effect([0.08, 0, 0, 0], 0.003).verdict() == "inconclusive"  # a bad boot of A
+    assert abba.bad_boot([0, 0, 0.1, 0, 0, 0, 0, 0], 0.003) == 2
+    assert abba.bad_boot([0, 0, 0.1, 0, 0, 0.1, 0, 0], 0.003) is None  # that is how B is
+    assert abba.without([0, 1, 9, 0, 0, 2, 3, 0], 2) == [0, 1, 2, 0, 0, 2, 3, 0]
 
 
 @pytest.mark.parametrize(
