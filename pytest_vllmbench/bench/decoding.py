@@ -79,11 +79,11 @@ class DecodingBench(SpeedBench):
             streams = concurrency if prompts else min(concurrency, self._workload.per_class(concurrency))
             plan = self._by_class(prompts, output_tokens, streams)
         plan.kind = "acceptance"
-        plan.keep_only("acceptance", "tokens_per_step", "step_ms")
-        if plan.brief and not self._workload.states("rounds"):
+        plan.keep_only("acceptance", "tokens_per_step", *["step_ms"] * plan.brief)
+        if plan.brief:
             timed = self._play(plan)
         else:
-            timed = self._timed(plan, self._workload.warmup if plan.brief else 0)
+            timed = self._timed(plan, warmup=0)
             timed.play(1 if session.greedy else self._workload.rounds)  # greedy rounds repeat exactly
         if "acceptance_rate" not in timed.run:
             if looks_up(method):

@@ -1,7 +1,8 @@
 """The commands that boot servers: record, ab, sweep and bisect."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from math import inf
 
 from ..errors import InputError, suggest
@@ -114,6 +115,18 @@ def _ab_takes(plan: Schedule, most: int) -> str:
     return _takes(plan, 2 if plan.boots >= ENOUGH_BOOTS else min(abba.FIRST_LOOK, most), most, 2)
 
 
+def _within_its_budget(run: Callable[[Arguments], int]) -> Callable[[Arguments], int]:
+    @wraps(run)
+    def call(arguments: Arguments) -> int:
+        try:
+            return run(arguments)
+        except OutOfTime as why:
+            say(f"{Verdict.INCONCLUSIVE}: {why}; the same command goes on from there")
+            return EXIT_CODES[Verdict.INCONCLUSIVE]
+
+    return call
+
+
 def plan(arguments: Arguments) -> None:
     """List a preset's tests with their tokens and their time. Nothing is booted."""
     project, arm = find_project(arguments.pytest_args), Arm(arguments.name, _settings(arguments.set))
@@ -171,6 +184,7 @@ def record(arguments: Arguments) -> int:
     return 0
 
 
+@_within_its_budget
 def ab(arguments: Arguments) -> int:
     """Is B better than A? Boots both in ABBA order, and gives one verdict."""
     if not (arguments.b or arguments.set or arguments.set_a):
@@ -201,6 +215,7 @@ def ab(arguments: Arguments) -> int:
     return EXIT_CODES[outcome.verdict]
 
 
+@_within_its_budget
 def sweep(arguments: Arguments) -> int:
     """Try many values of some keys, and confirm the best on fresh boots."""
     project = find_project(arguments.pytest_args)
@@ -257,6 +272,7 @@ def sweep(arguments: Arguments) -> int:
     return EXIT_CODES[Verdict.NO_WIN]
 
 
+@_within_its_budget
 def bisect(arguments: Arguments) -> int:
     """Find the settings, or the first version, that make a good preset bad."""
     if bool(arguments.bad) == bool(arguments.over):
@@ -282,27 +298,19 @@ def bisect(arguments: Arguments) -> int:
         arguments, schedule, f"{takes}, and about {trials.planned - 2} more boots for each other"
     ):
         return 0
-    try:
-        if ordered:
-            symptom, last_good, first_bad = trials.run(
-                lambda: bisecting.bisect_ordered(trials, good, ordered, goal)
-            )
-            before, after = ends[last_good], ends[first_bad]
-            skipped = (
-                f"; these did not boot, and could be it too: {', '.join(ordered[last_good + 1 : first_bad])}"
-            )
-            finding = f"first bad: {ordered[first_bad]} (last good: {ordered[last_good]}){skipped if first_bad - last_good > 1 else ''}"
-        else:
-            symptom, culprits = trials.run(lambda: bisecting.bisect_settings(trials, good, ends[1], goal))
-            before, after = good, good.plus(*culprits)
-            finding = (
-                f"{'culprit' if len(culprits) == 1 else 'culprits, only together'}: {' '.join(culprits)}"
-            )
-    except OutOfTime as why:
-        say(
-            f"{Verdict.INCONCLUSIVE}: {why}. The lines above say what each showed, and the same command goes on from there"
+    if ordered:
+        symptom, last_good, first_bad = trials.run(
+            lambda: bisecting.bisect_ordered(trials, good, ordered, goal)
         )
-        return EXIT_CODES[Verdict.INCONCLUSIVE]
+        before, after = ends[last_good], ends[first_bad]
+        skipped = (
+            f"; these did not boot, and could be it too: {', '.join(ordered[last_good + 1 : first_bad])}"
+        )
+        finding = f"first bad: {ordered[first_bad]} (last good: {ordered[last_good]}){skipped if first_bad - last_good > 1 else ''}"
+    else:
+        symptom, culprits = trials.run(lambda: bisecting.bisect_settings(trials, good, ends[1], goal))
+        before, after = good, good.plus(*culprits)
+        finding = f"{'culprit' if len(culprits) == 1 else 'culprits, only together'}: {' '.join(culprits)}"
     outcome = symptom.outcome
     outcome.numbers["boots"] = trials.boots
     _write(trials, arguments, before, after, outcome)

@@ -130,6 +130,7 @@ def _look(boots: Boots, goal: Goal, a: Preset, b: Preset, known: Known | None) -
         verdict = Verdict.INCONCLUSIVE
         reason += ", on synthetic prompts alone, which is no win; add vllm_bench.decode()"
     unsure |= len(boots) < abba.FIRST_LOOK and not _may_end_early(verdict, len(boots), contrast, guards)
+    unsure |= len(boots) < abba.FIRST_LOOK and verdict is Verdict.WIN and control.doubts_a_test(others, b)
     return Outcome(verdict, f"{reason}; {changed.reason}" if changed else reason, numbers), unsure
 
 

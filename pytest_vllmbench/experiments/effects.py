@@ -94,7 +94,10 @@ class Contrast:
         more = [
             m.key for m in first if m.kind == "acceptance" and self._tests in m.key and not found.synthetic
         ]
-        return _shift(self._boots, [*found.keys, *(more if self._steps else ())])
+        own = _shift(self._boots, found.keys)
+        wider = _shift(self._boots, [*found.keys, *more]) if own and more and self._steps else None
+        # They cannot speak for timed prompts that clearly fare worse.
+        return wider if own and wider and wider.gain - own.gain < own.reach(0.025) else own
 
     @cached_property
     def _by_parts(self) -> bool:

@@ -138,6 +138,14 @@ class Control:
     def compared(self, result: PresetResult, preset: Preset) -> list[Ruling]:
         return [ruling for ruling in self._decide(result, preset).rulings if ruling.check is Check.METRIC]
 
+    def doubts_a_test(self, boots: Boots, preset: Preset) -> bool:
+        """Whether some number of one test looks worse in all of these boots."""
+        doubts = [
+            {(r.key, r.metric) for r in self.compared(boot, preset) if r.status is not Status.HELD}
+            for boot in boots
+        ]
+        return bool(set.intersection(*doubts))
+
     def lasting(self, boots: Boots, preset: Preset) -> Outcome | None:
         """A loss that most boots show in one test, or a number that was void in half of them."""
         found = [{_place(r): r for r in self._decide(boot, preset).failures}.values() for boot in boots]

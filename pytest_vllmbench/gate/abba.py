@@ -11,6 +11,7 @@ from ..records.verdicts import Verdict
 ALPHA = 0.005  # per side and per look
 BLOCK = 4
 FIRST_LOOK = 8  # where the drift must be estimated from these boots
+LOOKS = 3
 LIKELY_GAIN = 0.03
 FAR_SLOWER = 5  # known deviations
 MARGIN = 0.02
@@ -55,11 +56,13 @@ class Effect:
 
     def bound(self, alpha: float) -> float:
         """The gain that is no chance. With a known error that is the normal mixture's, which holds at every look."""
-        if self.freedom:
-            return self.reach(alpha)
         ratio = (self.error / LIKELY_GAIN) ** 2
-        mixture = self.error * sqrt((1 + ratio) * (log(1 + 1 / ratio) - 2 * log(alpha))) if ratio else 0.0
-        return hypot(mixture, t_quantile(alpha, self.sampling_freedom) * self.sampling)
+        if self.freedom:
+            quantile = t_quantile(alpha, self.freedom)
+        else:
+            quantile = sqrt((1 + ratio) * (log(1 + 1 / ratio) - 2 * log(alpha))) if ratio else 0.0
+        # A lucky sample gets a new chance at each look, so it has only a share of alpha.
+        return hypot(quantile * self.error, t_quantile(alpha / LOOKS, self.sampling_freedom) * self.sampling)
 
     def verdict(self, margin: float = MARGIN, alpha: float = ALPHA) -> Verdict:
         smallest = log(1 + margin)

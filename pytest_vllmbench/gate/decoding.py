@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ..presets.schema import Gate
 from ..records import catalog
+from ..records.description import LOOKUP_METHODS
 from ..records.results import Comparison, Identity, Measurement, Summary
 from ..records.verdicts import Verdict
 from . import rule
@@ -18,6 +19,8 @@ from .reference import Reference
 
 LUCKS = 3.0  # deviations of luck that excuse a loss
 SUSPICIOUS = 0.002
+LARGE = 2.5  # errors
+MOST_LUCK = log(1.8)
 
 
 def _drafter(identity: Identity, metrics: Iterable[str]) -> object:
@@ -64,8 +67,13 @@ class Contest:
 
     def _bar(self, shift: Shift) -> float:
         """The loss in tokens per step that is no luck."""
-        return shift.reach(
+        bar = shift.reach(
             rule.ALPHA / self._reference.noise(self._entry, "tokens_per_step", self._gate).gated
+        )
+        # A lookup has no such limit: it drafts a text that repeats itself perfectly.
+        methods = [value for key, value in self._identity.items() if key.startswith("server.spec")]
+        return (
+            min(bar, MOST_LUCK) if methods and not any(m.startswith(LOOKUP_METHODS) for m in methods) else bar
         )
 
     def compare(self, metric: str, now: Summary) -> Comparison:
@@ -78,8 +86,9 @@ class Contest:
         luck = shift.luck_in(metric, self._now.params.get("concurrency", 1))
         if not (luck and catalog.follows_the_text(metric)) or -shift.gain > self._bar(shift):
             return self._plain(metric, now)
-        # The parts are gated in its place, so it only has to show a loss that they cannot.
-        return self._plain(metric, now, max(0.0, -shift.gain) + LUCKS * luck)
+        # Where the parts are gated in its place, it only has to show a loss that they cannot.
+        lucks = LUCKS if self._steps or metric in catalog.OF_THE_WALL else 1
+        return self._plain(metric, now, max(0.0, -shift.gain) + lucks * luck)
 
     def _step_time(self, now: Summary, shift: Shift) -> Comparison:
         if not shift.new_texts or shift.gain > shift.reach(SHOWN):
@@ -98,8 +107,12 @@ class Contest:
         # Faster steps make up for fewer tokens in each, as far as they may be faster.
         net = loss + (log1p(steps.low) if steps and steps.high < 0 else 0.0)
         verdict = Verdict.PASS
-        if net > allowed and loss > shift.reach(SUSPICIOUS):
-            verdict = Verdict.REGRESSION if loss > self._bar(shift) else Verdict.INCONCLUSIVE
+        if net > allowed and loss > self._bar(shift):
+            verdict = Verdict.REGRESSION
+        elif net > allowed and loss > shift.reach(SUSPICIOUS):
+            verdict = Verdict.INCONCLUSIVE
+        elif net > allowed + rule.RULED_OUT and loss > LARGE * shift.error:
+            verdict = Verdict.INCONCLUSIVE  # few prompts cannot prove it, and it is too much to call fine
         seen = max(allowed, self._bar(shift)) + shift.reach(0.05)
         low, high = (expm1(shift.gain + side * shift.reach(0.025)) for side in (-1, 1))
         return Comparison(verdict, now.value / exp(shift.gain), expm1(shift.gain), low, high, -expm1(-seen))

@@ -17,7 +17,12 @@ History = Mapping[Kind, Seen]
 
 def _is_a_calm_boot(entry: HistoryEntry) -> bool:
     """A run that failed must not teach the gate to pass the next one, and a recording is in the baseline."""
-    return not (entry.verdict.fails or entry.kept or entry.verdict in ("measured", "recorded", "imported"))
+    return not (
+        entry.verdict.fails
+        or entry.kept
+        or entry.busy_host
+        or entry.verdict in ("measured", "recorded", "imported")
+    )
 
 
 def _seen(series: list[list[float]]) -> Seen:
@@ -29,7 +34,9 @@ def _seen(series: list[list[float]]) -> Seen:
 def drift_in(entries: Iterable[HistoryEntry], preset: str) -> dict[str, dict[Kind, Seen]]:
     """By machine. Only runs of one setup and one workload are held against each other."""
     values: dict[tuple[str, Kind], dict[object, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for entry in (entry for entry in entries if entry.preset == preset and _is_a_calm_boot(entry)):
+    for entry in [entry for entry in entries if entry.preset == preset and _is_a_calm_boot(entry)][
+        -2 * MOST_RUNS :
+    ]:
         setup = digest([entry.settings, configured(entry.identity)])
         for key, metrics in entry.metrics.items():
             for name in (name for name in HEADLINE if metrics.get(name, 0) > 0):

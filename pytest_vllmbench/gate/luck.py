@@ -55,7 +55,7 @@ class Shift:
 
     @property
     def freedom(self) -> int:
-        return min(NO_LUCK, self.new_texts + 2) if self.new_texts else NO_LUCK
+        return min(NO_LUCK, self.prompts + 2) if self.new_texts else NO_LUCK
 
     def reach(self, tail: float) -> float:
         return t_quantile(tail, self.freedom) * self.error

@@ -18,6 +18,7 @@ from . import collection
 from .planning import Planner, calls_in
 
 _FIRST_CHOICE = ("decode", "realistic", "audit", "outputs")  # between them, these show most faults
+FREE = 0.5  # seconds; such a test as a rule only finds that it does not apply
 PROBE_WORDS, PROBE_TOKENS = 300, 16
 
 
@@ -58,6 +59,8 @@ class Budget:
         coming = own[own.index(item) :] if item in own else [item]
         if name not in planner.speeds and any(planner.cell(test).guessed for test in coming):
             planner.speeds[name] = _speeds_of(session)
+        if (cost := planner.cell(item).cost) and cost.seconds < FREE:
+            return True
         seconds = {test: cost.seconds if (cost := planner.cell(test).cost) else 0.0 for test in coming}
         presets_left = len(self._presets) - self._presets.index(name) if shares_worker else 1
         left, chosen = self.left / presets_left, []

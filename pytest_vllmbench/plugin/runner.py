@@ -67,6 +67,7 @@ class Runner:
         self._outbox: list[bytes] = []
         self._explained: set[str] = set()  # losses that have been quoted in full
         self._wrong: set[str] = set()  # presets whose answers were wrong
+        self._gave_up = False  # an experiment has no use for a boot that left a test out
         self._served: Deployment | None = None  # the one that the vllm_server fixture holds
 
     def _say(self, message: str) -> None:
@@ -230,6 +231,7 @@ class Runner:
 
     def _leave_out(self, attempt: Attempt) -> NoReturn:
         attempt.over_budget = True
+        self._gave_up = self._orders.mode == "measure"
         raise pytest.skip.Exception(self._budget.excuse, _use_item_location=True)
 
     @pytest.hookimpl(trylast=True)
@@ -253,7 +255,8 @@ class Runner:
             pytest.skip(attempt.variant.impossible)
         if attempt.name in self._wrong and self._orders.mode == "measure":
             pytest.skip("quality has failed, so no other number would count")
-        if self._budget.left <= 0 and not item.get_closest_marker("skip"):
+        is_up = self.pool.current and not self.pool.current.stopped
+        if (self._gave_up or (self._budget.left <= 0 and not is_up)) and not item.get_closest_marker("skip"):
             self._leave_out(attempt)
         fixtures: dict[str, Any] = getattr(item, "funcargs", {})
         with self._explaining(attempt):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from ..records.description import LOOKUP_METHODS
 from ..records.findings import Code, Flaw
 
 ENOUGH_DRAFTS = 20
-LOOKUP_METHODS = ("ngram", "suffix")  # these draft from the text, and may rightly find nothing
 
 
 def looks_up(method: str) -> bool:

@@ -9,6 +9,7 @@ from .raw import Engine
 from .verdicts import Word
 
 FEATURE = "feature."  # starts each of its keys in an identity
+LOOKUP_METHODS = ("ngram", "suffix")  # these draft from the text, and may rightly find nothing
 _LOSSES = {
     "chat": "its chat template",
     "thinking_switch": "the switch that turns its thinking on and off",

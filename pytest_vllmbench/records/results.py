@@ -405,6 +405,7 @@ class HistoryEntry(Struct, omit_defaults=True):
     workloads: dict[str, str] = {}  # a digest for each key; figures of two workloads never compare
     own: dict[str, str] = {}  # for each number that a test recorded itself, which way is better
     kept: bool = False  # its server was one that `vllmbench up` kept
+    busy_host: bool = False
 
 
 class Experiment(Struct, omit_defaults=True):

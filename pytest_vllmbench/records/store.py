@@ -16,6 +16,7 @@ import msgspec
 from ..errors import InputError, suggest
 from ..files import MIB, locked, read_text, write_atomically
 from ..redact import scrub, scrub_data
+from .findings import Code
 from .migration import migrated
 from .raw import Batch, digest
 from .results import FORMAT, OWN, HistoryEntry, PresetResult, RunResult
@@ -137,6 +138,7 @@ def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:
         {m.key: digest(m.workload, 8) for m in trusted},
         {name: m.workload["better"] for m in trusted if m.kind == OWN for name in m.metrics},
         result.kept,
+        any(measurement.has(Code.BUSY_HOST) for measurement in trusted),
     )
 
 

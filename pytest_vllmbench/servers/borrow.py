@@ -45,7 +45,7 @@ def _difference(state: State, preset: Preset, resources: Resources) -> str | Non
     now = setup_of(preset, resources.site.root)
     if keys := sorted(key for key in now.keys() | state.setup.keys() if now.get(key) != state.setup.get(key)):
         return f"it differs in {', '.join(keys[:5])}"
-    edited = edited_since(state.watched, state.started)
+    edited = edited_since(state.watched, state.started, resources.site.root)
     return f"{edited} has changed since it booted" if edited else None
 
 

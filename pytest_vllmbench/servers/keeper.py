@@ -64,13 +64,13 @@ def keep(preset: Preset, root: Path, folder: Path, idle: float, say: Say) -> Sta
     return state
 
 
-def _state(deployment: Deployment, preset: Preset, started: float) -> State:
+def _state(deployment: Deployment, preset: Preset) -> State:
     launched, resources = deployment.connection.launched, deployment.resources
     assert launched
     return State(
         setup_of(preset, resources.site.root),
         watched_paths(preset, launched.env, resources.site.root),
-        started,
+        resources.launched_at,
         launched.port,
         launched.pid,
         resources.devices,
@@ -103,7 +103,7 @@ def _obey_stop_request(kept: Kept) -> None:
 
 
 def _serve(orders: Orders, say: Say) -> None:
-    preset, started = Preset.model_validate(orders.preset), time.time()
+    preset = Preset.model_validate(orders.preset)
     remember_named(os.environ)
     remember_secrets(preset)
     kept = Kept(Path(orders.folder), preset.name)
@@ -116,7 +116,7 @@ def _serve(orders: Orders, say: Say) -> None:
         try:
             with kept.turn:
                 deployment.start(fresh=True)
-                state = _state(deployment, with_variables(preset, os.environ), started)
+                state = _state(deployment, with_variables(preset, os.environ))
                 write_atomically(kept.state_path, msgspec.json.encode(state).decode())
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # tells `up` that it is ready
             _wait(kept, deployment, orders.idle)

@@ -63,6 +63,7 @@ def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> St
     sampler = resources.start_sensors(measure_idle=True)
     with resources.sensing("boot"):
         say(f"booting; the log is {resources.log}")
+        resources.launched_at = time.time()
         launched = _spawn(preset, resources, env, watchdog)
         began, connection = time.monotonic(), Connection(preset, launched, resources.log)
         afterwards.callback(connection.close)

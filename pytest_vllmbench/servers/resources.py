@@ -34,6 +34,7 @@ class Resources:
         self.site, self.log, self._name = site, log, name
         self.cleanup = ExitStack()
         self.devices: list[str] = []  # those that it has locked
+        self.launched_at = 0.0  # after any install and `before` command
         self.gpus: list[Sensor] = []
         self.machine: Machine | None = None
         self.sampler: Sampler | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..presets.flags import as_text
+from ..presets.flags import as_text, flatten
 from ..presets.schema import VISIBILITY_NAMES, Preset
 from ..records.raw import digest
 from .checkout import package_folder
@@ -14,7 +14,8 @@ from .live import tuning_env
 from .stack import stack_of
 
 _OF_THE_SERVER = ("model", "engine", "server", "env", "launch", "before", "after", "hardware")
-_CODE = (".py", ".so", ".sh", ".jinja")
+_CODE = (".py", ".so", ".sh", ".jinja", ".cu", ".cuh")
+_DATA = (".json", ".yaml", ".safetensors")
 
 
 def setup_of(preset: Preset, root: Path) -> dict[str, str]:
@@ -29,34 +30,40 @@ def setup_of(preset: Preset, root: Path) -> dict[str, str]:
 
 
 def watched_paths(preset: Preset, env: Mapping[str, str], root: Path) -> list[str]:
-    """The launcher, vLLM's own code, and whatever the command, the mounts or PYTHONPATH name."""
-    words = [
-        *preset.program,
-        *preset.arguments,
-        *(volume.partition(":")[0] for volume in preset.launch.volumes),
-    ]
+    """The launcher, vLLM's own code, and whatever the flags, the mounts or PYTHONPATH name."""
+    words = [*preset.program, *preset.arguments, *map(as_text, flatten(preset.server).values())]
+    mounts = (volume.split(":") for volume in preset.launch.volumes)
+    words += [
+        mount[0] for mount in mounts if "cache" not in "".join(mount[1:2])
+    ]  # the server writes to those
     words += [*env.get("PYTHONPATH", "").split(":"), *env.get("LD_PRELOAD", "").split(":")]
-    paths = [os.path.join(root, os.path.expanduser(word.rpartition("=")[2])) for word in words if word]
+    paths = [os.path.normpath(root / os.path.expanduser(word.rpartition("=")[2])) for word in words if word]
     if not preset.launch.image and (program := shutil.which(preset.program[0], path=env.get("PATH"))):
-        paths += [program, *map(str, filter(None, [package_folder(Path(program), env)]))]
+        package = package_folder(Path(program), env)
+        paths += [program, *([str(package)] if package else [])]
+        paths += map(str, Path(program).parent.parent.glob("lib/python*/site-packages"))
     return [path for path in dict.fromkeys(paths) if os.path.exists(path)]
 
 
-def _files(path: str) -> Iterator[str]:
-    """The server writes to its caches, and the user may edit tests."""
-    if os.path.isfile(path):
+def _files(path: str, root: Path) -> Iterator[str]:
+    """The folder of all packages stands for itself, since any install changes it. The user may edit tests and results."""
+    if os.path.isfile(path) or path.endswith("site-packages"):
         yield path
-    for folder, inner, names in os.walk(path) if "cache" not in os.path.basename(path) else ():
-        inner[:] = [name for name in inner if name[0] != "." and "cache" not in name]
-        code = (name for name in names if name.endswith(_CODE) and not name.startswith(("test_", "conftest")))
-        yield from (os.path.join(folder, name) for name in code)
+        return
+    suffixes = _CODE if root.is_relative_to(path) else (*_CODE, *_DATA)
+    for folder, inner, names in os.walk(path):
+        inner[:] = [name for name in inner if name[0] != "." and name != "__pycache__"]
+        own = (
+            name for name in names if name.endswith(suffixes) and not name.startswith(("test_", "conftest"))
+        )
+        yield from (os.path.join(folder, name) for name in own)
 
 
-def edited_since(paths: Sequence[str], started: float) -> str | None:
+def edited_since(paths: Sequence[str], started: float, root: Path) -> str | None:
     for path in paths:
         if not os.path.exists(path):
             return path
-        for file in _files(path):
+        for file in _files(path, root):
             with suppress(OSError):
                 if os.stat(file).st_ctime > started:  # a copy can keep its old mtime
                     return file

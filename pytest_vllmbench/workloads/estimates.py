@@ -196,11 +196,7 @@ def guess(
         works: list[Work] = getattr(Guesser(preset), call)(
             *args, **{k: v for k, v in keywords.items() if v is not None}
         )
-    except (
-        AttributeError,
-        TypeError,
-        ZeroDivisionError,
-    ):  # a call, or an argument, of which nothing is known
+    except Exception:  # a test may pass any object, and a guess must never end a run
         return None
     seconds = more_seconds = prompt = output = 0.0
     for work in works:

@@ -104,8 +104,8 @@ def test_a_slow_first_boot_of_a_is_no_win_for_b(project):
 
 def test_a_lucky_text_is_no_win(project):
     project.suite('def test_speed(vllm_bench):\n    vllm_bench.throughput(prompts=["Tell a story."])')
-    project.preset(server=SPECULATION, script={"step": 0.005, "lucky": True, **QUIET})
-    result = project.cli("ab", "p", "--set=SCRIPT_TEXT=other", "--max-boots=4")
+    project.preset(server=SPECULATION, script={"step": 0.005, "lucky": True, "text": "third", **QUIET})
+    result = project.cli("ab", "p", "--set=SCRIPT_TEXT=usual", "--max-boots=4")
     before, after = map(float, re.search(r"decode_tps (\S+) -> (\S+),", result.outlines[-1]).groups())
     assert (after > 1.05 * before, result.ret) == (True, EXIT_CODES["inconclusive"])
     assert "steps unchanged, acceptance unchanged within the luck of the text" in result.outlines[-1]

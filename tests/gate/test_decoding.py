@@ -73,6 +73,26 @@ def test_one_prompt_cannot_condemn_a_new_drafter():
     assert "too few prompts to tell" in results[0].decision.that_are(Status.UNSURE)[0].reason
 
 
+def test_one_new_text_does_not_excuse_the_others():
+    now = boot(gain=-0.08, seed=9)
+    drafted = now.cases[0].measurements[0].drafted
+    drafted.update(
+        {
+            name: Drafted(d.tokens_per_step * (0.93, 1.07)[int(name) % 2], d.text)
+            for name, d in drafted.items()
+        }
+    )
+    drafted["0"] = replace(drafted["0"], text="new")
+    assert "tokens_per_step" in broken(gated(now, *(boot(seed=seed) for seed in range(5))))
+
+
+def test_a_large_loss_on_one_new_text_is_no_pass():
+    assert judged(gain=-0.33, text="new", prompts=1).verdict == "inconclusive"
+    assert "tokens_per_step" in broken(judged(gain=-0.5, text="new", prompts=1))
+    lookup = {"server.speculative-config.method": "ngram"}
+    assert judged(gain=-0.5, text="new", prompts=1, identity=lookup).verdict == "inconclusive"
+
+
 def test_the_parts_follow_what_a_preset_says_of_decode_tps():
     assert judged({"tolerances": {"decode_tps": "20%"}}, step=55).verdict == "pass"
     assert "step_ms" in broken(judged({"metrics": ["decode_tps"]}, step=55, text="new", prompts=1))
@@ -121,6 +141,7 @@ def test_a_history_widens_or_narrows_the_drift_and_only_its_calm_boots_count():
         history(restless[:5]),
         history(restless, Verdict.REGRESSION),
         history(restless, kept=True),
+        history(restless, busy_host=True),
     ):
         assert drift_with(ignored) == usual
 

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import time
 
 import pytest
-from support import eventually, said
+from support import eventually, said, write_files
 
+from pytest_vllmbench import Preset
 from pytest_vllmbench.servers.kept import Kept
+from pytest_vllmbench.servers.staleness import edited_since, watched_paths
 
 SPEED = ("-k", "speed")
 
@@ -59,6 +62,28 @@ def test_another_setup_or_a_recording_gets_a_fresh_boot(project, up, monkeypatch
     assert why.get(change, "") in said(result)
     assert "stopping the kept server of p" in said(result)
     assert (result.ret, len(project.boots), project.latest.kept, project.survivors) == (0, 2, False, [])
+
+
+def test_the_files_that_a_setup_names_are_watched(tmp_path):
+    files = [
+        "kv-cache-patch/hook.py",
+        "drafter/model.safetensors",
+        "moe/E=8.json",
+        "result.json",
+        "test_it.py",
+    ]
+    write_files(tmp_path, dict.fromkeys(files, ""))
+    preset = Preset(
+        server={"speculative-config": {"model": "drafter"}},
+        launch={"image": "i", "volumes": ["./moe:/configs"]},
+    )
+    watched = watched_paths(preset, {"PYTHONPATH": "."}, tmp_path)
+    for name in files:
+        started = time.time()
+        time.sleep(0.02)  # the kernel's clock for files is coarse
+        (tmp_path / name).touch()
+        assert edited_since(watched, started, tmp_path) == (str(tmp_path / name) if "/" in name else None)
+        time.sleep(0.02)
 
 
 def test_it_holds_its_lock_until_it_is_idle(project, up, tmp_path):

@@ -85,7 +85,7 @@ def test_acceptance_takes_48_prompts_in_batches(bench):
     run = bench(SPECULATION, {"workload": {"prompts_per_class": None, "realistic_tokens": 40}}).acceptance(
         concurrency=8
     )
-    assert (len(run.measurement.drafted), len(run.replies)) == (48, 48)
+    assert (len(run.measurement.drafted), len(run.replies)) == (48, 3 * 48)
     assert run.tokens_per_step == pytest.approx(run.acceptance_length, rel=0.1)
 
 
