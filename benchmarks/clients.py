@@ -51,7 +51,7 @@ def tree_cpu(pid: int) -> float:
     return total
 
 
-def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
+def score(contender: Contender, job: Job, signals: IO[bytes], server: int) -> Score:
     """CPU counts from the first timed request until the client has exited, so its parsing is in it."""
     if not contender.server_tokenizes:
         httpx.get(f"{job.url}/no-tokenizer", trust_env=False)
@@ -65,9 +65,7 @@ def score(contender: Contender, job: Job, signals: IO[bytes]) -> Score:
     before = tree_cpu(client.pid)
     usages = [os.wait4(client.pid, 0)[2]]
     ended = time.time()
-    for orphan in (
-        child for child in psutil.Process().children() if "timing_server" not in str(child.cmdline())
-    ):
+    for orphan in (child for child in psutil.Process().children() if child.pid != server):
         orphan.kill()
         usages.append(os.wait4(orphan.pid, 0)[2])
     rows = [row for row in httpx.get(f"{job.url}/truth", trust_env=False).json() if row[3] == OUTPUT_TOKENS]
@@ -102,7 +100,7 @@ def _trial(maker: Callable[[Job, str], Contender], program: str, requests: int, 
     ):
         assert server.stdout
         job = Job(int(server.stdout.readline()), requests, Path(folder), tokenizer)
-        return score(maker(job, program), job, server.stdout)
+        return score(maker(job, program), job, server.stdout, server.pid)
 
 
 def show(scores: dict[str, Score]) -> None:
