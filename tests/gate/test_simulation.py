@@ -19,4 +19,8 @@ def test_the_gate_rarely_cries_wolf_and_catches_slower_steps(simulation):
 
 def test_an_ab_finds_no_gain_in_luck_and_a_true_one_soon(simulation):
     row = simulation["ab_row"]("quiet", 25)
-    assert (row["New text alone: `win`"], row["+5%: `win`"] >= 0.8, row["+5%: mean boots"] < 8) == (0, True, True)
+    assert (row["New text alone: `win`"], row["+5%: `win`"] >= 0.8, row["+5%: mean boots"] < 8) == (
+        0,
+        True,
+        True,
+    )
