@@ -79,6 +79,8 @@ def dies_when_sampling(deployment: Deployment) -> bool:
 
 def full_streams(deployment: Deployment, output_tokens: int) -> int:
     """As many as the server takes at once, and its KV cache holds."""
+    if deployment.connection.engine == "llama.cpp":
+        return int(deployment.connection.control.optional("props").get("total_slots") or 1)
     slots = _flag(deployment, "max-num-seqs") or (
         BATCH_IF_ATTACHED if deployment.preset.launch.url else LEAST_DEFAULT_SLOTS
     )

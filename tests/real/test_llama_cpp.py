@@ -94,7 +94,7 @@ def test_the_shipped_suites_pass(model, pytester, cli):
             "concurrency": [2],
             "cached_depths": [128],
         }
-        | {"realistic_tokens": 8, "prompts_per_class": 1},
+        | {"realistic_tokens": 8, "prompts_per_class": 1, "deep_tokens": 128},
         "quality": {
             "canaries": ["copy"],
             "needle_lengths": [256, 4096],
@@ -110,4 +110,6 @@ def test_the_shipped_suites_pass(model, pytester, cli):
     measured = Store(pytester.path / ".vllmbench").load("latest").presets[0]
     cold, cached = (m.metrics for m in measured.measurements() if m.kind == "throughput")
     assert (measured.identity["engine"], cold["output_tokens"].value) == ("llama.cpp", 12)
+    (full,) = (m for m in measured.measurements() if "case=full" in m.key)
+    assert full.params["concurrency"] == 2
     assert cached["cache_hit_rate"].value > 0.4
