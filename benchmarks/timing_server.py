@@ -60,6 +60,8 @@ def chunks(prompt: int, length: int, running_usage: bool, with_ids: bool) -> lis
 
 
 def prompt_tokens(body: dict[str, Any]) -> int:
+    if isinstance(body.get("prompt"), list):  # of token ids
+        return len(body["prompt"])
     contents = [message["content"] for message in body.get("messages", [])] or [body.get("prompt", "")]
     texts = [
         part["text"]
