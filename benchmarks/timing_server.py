@@ -19,6 +19,7 @@ from typing import Any
 from pytest_vllmbench.workloads import prose
 
 TTFT, TPOT = 0.1, 0.02
+TIMED_TOKENS = 64  # a reply of another length is a client's probe
 SO_TIMESTAMPNS = 35
 WORDS = prose.words("answer", 4096)
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -116,7 +117,7 @@ class Server:
         self.truth.append(row := [arrived, 0.0, 0.0, length])
         client.sendall(HEAD)
         heapq.heappush(self.due, (arrived + TTFT, id(row), 0, client, pieces, row))
-        if length > 2 and not any(earlier[3] > 2 for earlier in self.truth[:-1][-8:]):
+        if length == TIMED_TOKENS and not any(earlier[3] == length for earlier in self.truth[-9:-1]):
             print("load", flush=True)
 
     def read(self, number: int) -> None:
