@@ -108,7 +108,7 @@ def test_the_shipped_suites_pass(model, pytester, cli):
     assert result.ret == 0, said(result)
     assert "the server's limit is 1024" in said(result)
     measured = Store(pytester.path / ".vllmbench").load("latest").presets[0]
-    cold, cached = (m.metrics for m in measured.measurements() if m.kind == "throughput")
+    cold, cached = (m.metrics for m in measured.measurements() if "depth" in m.params)
     assert (measured.identity["engine"], cold["output_tokens"].value) == ("llama.cpp", 12)
     (full,) = (m for m in measured.measurements() if "case=full" in m.key)
     assert full.params["concurrency"] == 2
