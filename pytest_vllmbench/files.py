@@ -56,6 +56,24 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         raise InputError(f"{path}: was not written, and is unchanged: {error.strerror}") from None
 
 
+def append_whole(path: Path, data: bytes, durable: bool = False) -> None:
+    """All of the data or none, so that a full disk tears nothing."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab", buffering=0) as file:
+            size, pending = file.tell(), memoryview(data)
+            try:
+                while pending:
+                    pending = pending[file.write(pending) :]
+                if durable:
+                    os.fsync(file.fileno())
+            except OSError:
+                file.truncate(size)
+                raise
+    except OSError as error:
+        raise InputError(f"{path}: was not written, and is unchanged: {error.strerror}") from None
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """One writer at a time in a folder. Locking the folder itself leaves no lock file for git."""
@@ -77,3 +95,14 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("VLLMBENCH_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllmbench"
+
+
+def require_writable(folder: Path) -> Path:
+    """The folder need not exist yet. Finding out takes a write, since a disk may be full."""
+    nearest = next(found for found in (folder, *folder.absolute().parents) if os.path.lexists(found))
+    try:
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"?")
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written to: {error.strerror}") from None
+    return folder

@@ -16,6 +16,8 @@ _SECRET_NAME = re.compile(
     r"|credentials?|authorization|cookie)$",
     re.IGNORECASE,
 )
+# These count only where a preset or a request has them, since the shell's own are often harmless.
+_CREDENTIAL = re.compile(r"(?i)(^|[-_.])((?<!cache.)key|auth|signature|pass|pat)$")
 _PATTERNS = [
     (
         re.compile(
@@ -25,6 +27,7 @@ _PATTERNS = [
     ),
     (re.compile(r"((?:--api-key|--hf-token)[= ]|Bearer |(?:API_KEY|_TOKEN)=)[\w.~+/-]{6,}"), rf"\1{MASK}"),
     (re.compile(r"\b(hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{20,})"), MASK),
+    (re.compile(r"([?&][\w-]{0,30}(?:key|token)=)[^&\s'\"$]+"), rf"\1{MASK}"),
     (re.compile(r"(://)[^/\s:@]{0,99}:[^/\s@]{1,999}@"), rf"\1{MASK}@"),
 ]
 _SIGNS = ("key", "token", "Bearer ", "sk-", "_", "://")  # each pattern above needs one
@@ -48,6 +51,20 @@ def remember_named(settings: Mapping[str, str]) -> None:
     remember(value for name, value in settings.items() if is_secret_name(name))
 
 
+def remember_within(data: Any, is_secret: bool = False) -> None:
+    """The texts of JSON-like data that stand under a name for a secret, at any depth."""
+    if isinstance(data, Mapping):
+        for name, value in data.items():
+            remember_within(
+                value, is_secret or is_secret_name(str(name)) or bool(_CREDENTIAL.search(str(name)))
+            )
+    elif isinstance(data, (list, tuple)):
+        for item in data:
+            remember_within(item, is_secret)
+    elif is_secret and isinstance(data, str):
+        remember([data])
+
+
 def publish(name: str) -> None:
     """A value that is part of this name is no secret: OPENAI_API_KEY=ollama, beside a preset ollama-box."""
     _public.add(name)
@@ -67,6 +84,17 @@ def scrub(text: str, homes: bool = True) -> str:
     if not homes or "/" not in text:
         return text
     return without_home(_HOMES.sub("~", text))
+
+
+def scrub_shortened(text: str) -> str:
+    """pytest shortens a long value to its two ends, which are then parts of a secret."""
+    text = scrub(text, homes=False)
+    for secret in known_secrets() if "..." in text else ():
+        for length in range(len(secret) - 1, SHORTEST_SECRET - 1, -1):
+            text = text.replace(f"{secret[:length]}...", f"{MASK}...").replace(
+                f"...{secret[-length:]}", f"...{MASK}"
+            )
+    return text
 
 
 def without_home(text: str, stand_in: str = "~") -> str:

@@ -1,10 +1,15 @@
+import ctypes
+import functools
 import os
 import subprocess
 from contextlib import ExitStack
 
 import httpcore  # noqa: F401  pytester unloads what a test imported first, and httpx keeps its old classes
+import pynvml
 import pytest
-from support import SMALL, Project, eventually, program, script_env, write_vllm
+from standins import engines
+from standins.hosts import Host
+from support import SMALL, TESTS, Project, eventually, program, script_env, write_vllm
 
 from pytest_vllmbench import Bench, Preset, redact
 from pytest_vllmbench.bench.base import References
@@ -21,7 +26,7 @@ def own_machine(request, monkeypatch, tmp_path):
     """No test sees this host's CI, GPUs, locks or container engine, and only a real one sees the hub."""
     for name in list(os.environ):
         if (
-            name.startswith(("GITHUB_", "VLLM_", "PYTEST_XDIST"))
+            name.startswith(("GITHUB_", "VLLM_", "PYTEST_XDIST", "DOCKER_", "ZE_", "ONEAPI_", "CUDA_DEVICE"))
             or name.endswith("_VISIBLE_DEVICES")
             or name == "CI"
         ):
@@ -116,6 +121,47 @@ def bench(serve, attach):
     )
 
 
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("lib") / "libnvidia-ml.so.1"
+    source = TESTS / "standins" / "nvml.c"
+    subprocess.run(
+        [program("gcc"), "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path, source], check=True
+    )
+    return path
+
+
+@pytest.fixture
+def host(nvml_library, tmp_path, monkeypatch):
+    """A host whose GPUs the test describes, for this process and all that it starts."""
+    monkeypatch.setenv("STAND_IN_NVML", str(tmp_path / "nvml"))
+    monkeypatch.setenv("STAND_IN_LIBRARY", str(nvml_library))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library.parent), prepend=os.pathsep)
+    monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(nvml_library))
+    pynvml._nvmlGetFunctionPointer_cache.clear()
+    yield Host(tmp_path)
+    pynvml._nvmlGetFunctionPointer_cache.clear()
+
+
+@pytest.fixture(scope="session")
+def started_engines():
+    with ExitStack() as stack:
+        yield functools.cache(lambda kind: stack.enter_context(engines.running(kind)))
+
+
+@pytest.fixture
+def use_engine(started_engines, monkeypatch, cleanup):
+    """Makes "podman", "docker" or "docker with toolkit" the engine of this test, and gives a client."""
+
+    def use(kind):
+        client = started_engines(kind)
+        monkeypatch.setenv("DOCKER_HOST", client.address)
+        cleanup.callback(lambda: [found.remove(force=True) for found in client.containers.list(all=True)])
+        return client
+
+    return use
+
+
 @pytest.fixture
 def sshd(tmp_path, background):
     """A real sshd on loopback. Gives the arguments with which ssh reaches it."""
@@ -125,10 +171,13 @@ def sshd(tmp_path, background):
         subprocess.run([program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", folder / key], check=True)
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)
+    stand_ins = " ".join(
+        f"{name}={os.environ[name]}" for name in ("STAND_IN_NVML", "LD_LIBRARY_PATH") if name in os.environ
+    )
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         f"StrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\n"
-        f"SetEnv VLLMBENCH_LOCKS={folder}/locks VLLMBENCH_SYSFS={folder}/sys\n"
+        f"SetEnv VLLMBENCH_LOCKS={folder}/locks VLLMBENCH_SYSFS={folder}/sys {stand_ins}\n"
     )
     (folder / "config").write_text(
         f"Host far\nHostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\n"

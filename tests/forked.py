@@ -1,6 +1,7 @@
 """Runs `python -m` in a fork of a process that has done the imports, which are half of a short run's time."""
 
 import atexit
+import ctypes
 import multiprocessing
 import os
 import runpy
@@ -19,6 +20,8 @@ def _child(module, args, folder, env, outputs):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
+    if library := env.get("STAND_IN_LIBRARY"):  # LD_LIBRARY_PATH counts only for a new program
+        ctypes.CDLL(library)
     for number, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY), number)
     sys.argv[1:] = args

@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 from forked import run_module
@@ -100,6 +102,15 @@ def eventually(condition, limit=30):
     return found
 
 
+def signal_each(run, number, part=""):
+    """Each process of a run that has `part` in its command line."""
+    with suppress(psutil.Error):
+        for process in [leader := psutil.Process(run.pid), *leader.children(recursive=True)]:
+            with suppress(psutil.Error):
+                if part in " ".join(process.cmdline()):
+                    process.send_signal(number)
+
+
 def write_files(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -121,7 +132,7 @@ class Project:
     def use_exact_clock(self, exact):
         self.exact = exact
         clock = "-p scripted.clock" if exact else ""
-        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -W ignore::pytest.PytestAssertRewriteWarning -p no:anyio -p no:huggingface_hub {clock}\n"
+        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -W ignore::pytest.PytestAssertRewriteWarning -p no:anyio -p no:huggingface_hub -p no:timeout {clock}\n"
         (self.path / "pytest.ini").write_text(pytest_ini)
 
     def suite(self, source, name="test_suite.py"):

@@ -27,9 +27,13 @@ jobs:
         run: |
           mkdir -p .vllmbench ~/.local/state/vllmbench
           touch ~/.local/state/vllmbench/history.jsonl
-          ln -s ~/.local/state/vllmbench/history.jsonl .vllmbench/history.jsonl
+          ln -sf ~/.local/state/vllmbench/history.jsonl .vllmbench/history.jsonl
       - uses: ./.github/actions/vllmbench
         with:
           preset: ${{ matrix.preset }}
           install: ${{ vars.VLLMBENCH_INSTALL }}
           strict: true
+          # For a preset with an image, this follows vLLM's nightly builds:
+          # set: |
+          #   launch.image=vllm/vllm-openai:nightly
+          #   launch.pull=always

@@ -9,6 +9,10 @@ on:
       boots:
         description: How many boots
         default: "5"
+      set:
+        description: A dotted preset key to override, as KEY=VALUE
+      accept:
+        description: In place of a whole recording, accept what changed in the workflow run with this id
 
 permissions:
   contents: read
@@ -19,13 +23,25 @@ jobs:
   record:
     runs-on: [self-hosted, linux]
     timeout-minutes: 720
+    permissions:
+      contents: read
+      actions: read # for the results of the run to accept
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+      - if: inputs.accept
+        uses: actions/download-artifact@v7
+        with:
+          run-id: ${{ inputs.accept }}
+          github-token: ${{ github.token }}
+          pattern: vllmbench-${{ inputs.preset }}--*
+          merge-multiple: true
+          path: .vllmbench
       - uses: ./.github/actions/vllmbench
         with:
-          mode: record
+          mode: ${{ inputs.accept && 'accept' || 'record' }}
+          set: ${{ inputs.set }}
           preset: ${{ inputs.preset }}
           boots: ${{ inputs.boots }}
           install: ${{ vars.VLLMBENCH_INSTALL }}
@@ -47,14 +63,19 @@ jobs:
         with:
           name: baselines
           path: baselines
-      - name: Open a pull request
+      - name: Add it to this branch, or from the default branch open a pull request
         env:
           GH_TOKEN: ${{ github.token }}
           PRESET: ${{ inputs.preset }}
+          DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
         run: |
-          git switch --create "baselines/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
+          if [ "$GITHUB_REF_NAME" = "$DEFAULT_BRANCH" ]; then
+            git switch --create "baselines/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
+          fi
           git add baselines
           git -c user.name="$GITHUB_ACTOR" -c user.email="$GITHUB_ACTOR@users.noreply.github.com" \
             commit --message "Record the baseline of $PRESET"
           git push --set-upstream origin HEAD
-          gh pr create --fill --base "$GITHUB_REF_NAME"
+          if [ "$GITHUB_REF_NAME" = "$DEFAULT_BRANCH" ]; then
+            gh pr create --fill --base "$GITHUB_REF_NAME"
+          fi

@@ -14,6 +14,7 @@ from ..errors import InputError, suggest
 from ..gate.baseline import Baseline, Entry
 from ..gate.reference import Reference
 from ..importers.prompts import read_prompts, to_prompt
+from ..importers.rows import require_whole_characters
 from ..presets.changes import plain
 from ..presets.flags import merge
 from ..presets.layer import validate
@@ -24,7 +25,7 @@ from ..records.catalog import FORMULA_VERSION
 from ..records.findings import Code, Flawed
 from ..records.raw import Prompt, digest
 from ..records.results import Measurement, Ruling
-from ..redact import scrub_data
+from ..redact import remember_within, scrub_data
 from ..servers.deployment import Deployment
 from ..servers.describe import greeting
 from .limits import score_limit
@@ -97,6 +98,7 @@ class BenchBase:
         if sampling or extra:
             given: Any = {"sampling": sampling or {}, "client": {"extra_body": extra or {}}}
             preset = self._preset = validate(Preset, merge(self._preset.stated, plain(given)), call)
+            remember_within(given["client"]["extra_body"])
             self._session = replace(
                 self._session,
                 sampling=preset.sampling.fields,
@@ -152,6 +154,7 @@ class BenchBase:
             return self._servable(read_prompts(self._path(given)))
         if not given:
             raise InputError("prompts: the list is empty")
+        require_whole_characters(given, "prompts")
         return self._servable(
             [to_prompt(row, f"prompts[{at}]", self._path(".")) for at, row in enumerate(given)]
         )

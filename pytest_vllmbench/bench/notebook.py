@@ -23,7 +23,10 @@ class Notebook:
         levels: Mapping[Any, str],
         check_reply: ReplyCheck = lambda *_: (),
         quality: bool = False,
+        store: Callable[[bytes], bool] = lambda _: False,
     ) -> None:
+        """What `store` does not take of the raw record waits in `raw`."""
+        self._store = store
         self.quality = quality  # the test is marked vllm_quality
         self.test, self._levels, self._check_reply = test, levels, check_reply
         self.measurements: list[Measurement] = []
@@ -89,7 +92,9 @@ class Notebook:
         if self._first is None:
             return
         key = self.measurements[-1].key if self.measurements[self._first :] else self.next_key
-        self.raw.append(pack_batch(batch, key, self.phase))
+        packed = pack_batch(batch, key, self.phase)
+        if self.raw or not self._store(packed):
+            self.raw.append(packed)
         if self.spare:
             self._spare_seconds += batch.duration
         else:

@@ -1,6 +1,7 @@
 """What a test gets back from `vllm_bench`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..errors import NotMeasured, suggest
@@ -139,9 +140,14 @@ class Run:
     client_cpu_share: Metric
     client_lag_ms: Metric
 
-    def __init__(self, measurement: Measurement, replies: Sequence[Reply] = ()) -> None:
+    def __init__(self, measurement: Measurement, replies: Iterable[Reply] = ()) -> None:
         self._measurement = measurement
-        self.replies: list[Reply] = list(replies)
+        self._replies = replies
+
+    @cached_property
+    def replies(self) -> list[Reply]:
+        """Those of a soak are read from disk, only if a test asks for them."""
+        return list(self._replies)
 
     def __getitem__(self, name: str) -> Metric:
         metrics = self._measurement.metrics

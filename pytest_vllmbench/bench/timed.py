@@ -21,6 +21,7 @@ from ..workloads.realistic import short_prompts
 from ..workloads.steps import drafted_by_prompt
 from .notebook import Notebook
 from .run import Run
+from .spool import Reservoir, Spool
 
 _NEEDS_TOKEN_TIMES = (
     "decode_tps",
@@ -39,6 +40,8 @@ _OF_ALL_ROUNDS = (
     Code.BUSY_HOST,
     Code.CLIENT_BEHIND,
     Code.THROTTLED,
+    Code.GPU_SHARED,
+    Code.GPU_NEIGHBOUR,
 )  # more rounds may clear these
 WARM_UP_TOKENS = 8
 SHORTEST_CPU_SAMPLE = 0.25  # in a shorter round, setting up is most of the client's work
@@ -60,17 +63,15 @@ class TimedRun:
         self._deployment, self._preset, self._notebook, self._plan = deployment, preset, notebook, plan
         self.measurement, self._session, self._collapse = measurement, session, collapse
         self.rounds: dict[str, list[float]] = defaultdict(list)
-        self._samples: dict[str, list[float]] = defaultdict(list)
-        self._batches: list[Batch] = []
+        self._samples: dict[str, Reservoir] = defaultdict(Reservoir)
+        self._batches: Spool | list[Batch] = Spool() if plan.kind == "soak" else []
+        self.seconds = 0.0
+        self._neighbours: list[dict[str, float | None]] = []
         self.played = 0
 
     @property
     def run(self) -> Run:
-        return Run(self.measurement, [reply for batch in self._batches for reply in batch.replies])
-
-    @property
-    def seconds(self) -> float:
-        return sum(batch.duration for batch in self._batches)
+        return Run(self.measurement, (reply for batch in self._batches for reply in batch.replies))
 
     def _report(self, flaws: Iterator[Flaw] | list[Flaw]) -> None:
         self._notebook.report(self.measurement, flaws)
@@ -118,6 +119,7 @@ class TimedRun:
         self.played += 1
         with self._deployment.resources.sensing() as sensed:
             batches = self._play(f"round {self.played}")
+        self._neighbours.append(self._deployment.resources.neighbours)
         for batch in batches:
             self._report(validity.batch_flaws(batch))
             self._report(validity.other_rank_flaws(batch, self._session.description))
@@ -127,8 +129,9 @@ class TimedRun:
         for name, value in figures.values.items():
             self.rounds[name].append(value)
         for name, samples in figures.samples.items():
-            self._samples[name] += samples
-        self._batches += batches
+            self._samples[name].add(samples)
+        self.seconds += sum(batch.duration for batch in batches)
+        self._batches.extend(batches)
 
     @staticmethod
     def _resource_figures(batches: list[Batch], sensed: dict[str, float]) -> Figures:
@@ -168,12 +171,13 @@ class TimedRun:
         measurement.metrics.clear()
         for name, rounds in self.rounds.items():
             if definition(name) and not name.startswith(left_out):
-                measurement.metrics[name] = summarise(rule.typical(rounds), rounds, self._samples[name])
+                measurement.metrics[name] = summarise(rule.typical(rounds), rounds, self._samples[name].kept)
         measurement.drafted.clear()
         if "tokens_per_step" in measurement.metrics:
             measurement.drafted.update(drafted_by_prompt(self._batches))
         self._report(validity.run_flaws(self.rounds))
         self._report(validity.host_flaws(self.rounds, self._deployment.resources.busiest_others))
+        self._report(validity.neighbour_flaws(self._neighbours, self._deployment.resources.idle_load))
         method = self._deployment.draft_method
         self._report(acceptance_flaws(total_counters(self._batches), method, preset.quality.min_acceptance))
 

@@ -23,6 +23,8 @@ from ..presets.yamlfile import FILE_LIMIT, dump_yaml
 from ..redact import MASK, is_secret_name, scrub_data
 from ..reports.tables import aligned, number
 from ..servers import preflight as checks
+from ..servers.finding import ssh_targets
+from ..servers.resources import Site
 from ..servers.snapshot import snapshot as take_snapshot
 from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
 
@@ -190,7 +192,8 @@ def preflight(arguments: Arguments) -> int:
     """Check that a preset could boot here, without booting it."""
     project = find_project()
     preset = project.library.load(arguments.name, arguments.set)
-    rows = list(checks.checks(preset, project.root))
+    site = Site(project.root, warn, ssh=ssh_targets(project.library.hosts()))
+    rows = list(checks.checks(preset, site, project.store.folder))
     rows += [
         ("warn", "lint", finding)
         for finding in lint(preset) + dropped_by_vllm(project.library.find(arguments.name))

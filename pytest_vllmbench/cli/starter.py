@@ -1,5 +1,7 @@
-"""`vllmbench init`: the suites, presets and workflow that a repository starts from."""
+"""Getting started: the suites, presets and workflows that a repository starts from, and its pytest."""
 
+import os
+import sys
 from pathlib import Path
 
 from ..files import write_atomically
@@ -50,7 +52,13 @@ def init(arguments: Arguments) -> None:
         )
 
 
+def pytest(arguments: Arguments) -> None:
+    """Run the pytest that this program is installed with, as after pipx. Its arguments follow --."""
+    os.execv(sys.executable, [sys.executable, "-m", "pytest", *arguments.pytest_args])
+
+
 def register(commands: Commands) -> None:
+    command(commands, "pytest", pytest)
     parser = command(commands, "init", init)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="default: the current one")
     parser.add_argument("--github", action="store_true", help="also write the GitHub action and workflows")

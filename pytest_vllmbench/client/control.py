@@ -2,10 +2,13 @@
 
 import json
 import ssl
+import threading
 import time
-from contextlib import suppress
+from concurrent.futures import Future, InvalidStateError, TimeoutError
+from contextlib import closing, suppress
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
+from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -71,6 +74,35 @@ class Control:
     def close(self) -> None:
         self._http.close()
 
+    def _exchange(
+        self, request: httpx.Request, url: str, limit: int, seconds: float
+    ) -> tuple[httpx.Response, bytes]:
+        """httpx limits each read, and never their sum, so the caller waits for a thread."""
+        outcome: Future[tuple[httpx.Response, bytes]] = Future()
+
+        def read() -> None:
+            data = bytearray()
+            try:
+                with closing(self._http.send(request, stream=True)) as response:
+                    for piece in takewhile(lambda _: not outcome.cancelled(), response.iter_bytes()):
+                        data += piece
+                        if len(data) > limit:
+                            raise ServerError(f"{url} sent more than the limit of {limit // MIB} MiB")
+                outcome.set_result((response, bytes(data)))
+            except Exception as error:
+                with suppress(InvalidStateError):
+                    outcome.set_exception(error)
+
+        threading.Thread(target=read, daemon=True).start()
+        try:
+            return outcome.result(seconds)
+        except (TimeoutError, httpx.TimeoutException):
+            raise ServerError(f"{url} did not answer within {seconds:g} s") from None
+        except httpx.HTTPError as error:
+            raise ServerError(f"{url} did not answer: {error or type(error).__name__}") from None
+        finally:
+            outcome.cancel()
+
     def fetch(
         self,
         url: str,
@@ -79,25 +111,16 @@ class Control:
         limit: int = RESPONSE_LIMIT,
         headers: dict[str, str] | None = None,
     ) -> bytes:
+        method, seconds = "GET" if body is None else "POST", min(timeout or self._deadline, self._deadline)
         for attempt in range(RETRIES + 1):
-            data = bytearray()
-            try:
-                method = "GET" if body is None else "POST"
-                with self._http.stream(
-                    method, url, json=body, headers=headers, timeout=timeout or self._deadline
-                ) as response:
-                    for piece in response.iter_bytes():
-                        data += piece
-                        if len(data) > limit:
-                            raise ServerError(f"{url} sent more than the limit of {limit // MIB} MiB")
-            except httpx.HTTPError as error:
-                raise ServerError(f"{url} did not answer: {error or type(error).__name__}") from None
+            request = self._http.build_request(method, url, json=body, headers=headers, timeout=seconds)
+            response, data = self._exchange(request, url, limit, seconds)
             if response.status_code != 429 or attempt == RETRIES:
                 break
             time.sleep(retry_wait(response.headers.get("retry-after"), attempt))
         if response.status_code != 200:
-            raise Refused(url, response.status_code, bytes(data))
-        return bytes(data)
+            raise Refused(url, response.status_code, data)
+        return data
 
     def call(
         self,

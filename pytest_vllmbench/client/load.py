@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter, process_time
+from typing import Any
 from urllib.parse import urlsplit
 
 import uvloop
@@ -52,6 +53,8 @@ class _Load:
         self.unparsed = self.retries = 0
         self.answered = 0.0
         self.gave_up: str | None = None
+        self.main: asyncio.Task[Any] | None = None
+        self.swallowed: BaseException | None = None
 
     async def connect(self) -> Wire:
         opening = asyncio.get_running_loop().create_connection(Wire, self.host, self.port, ssl=self.tls)
@@ -65,6 +68,9 @@ class _Load:
             wave = [self.connect() for _ in range(min(128, count - done))]
             opened = await asyncio.gather(*wave, return_exceptions=True)
             self.idle += [found for found in opened if isinstance(found, Wire)]
+            for found in opened:
+                if isinstance(found, BaseException) and not isinstance(found, Exception):
+                    raise found
         for connection in self.idle:
             connection.idle_since = perf_counter()
 
@@ -150,12 +156,26 @@ class _Load:
             exchange.timed_out, self.gave_up = True, "an earlier request timed out"
             connection.abort(reason)
 
+    def pass_on(self, error: BaseException | None) -> None:
+        """The loop would only log what a signal handler raises, such as pytest-timeout's failure."""
+        if error and self.main and not self.swallowed:
+            self.swallowed = error
+            self.main.cancel()
+
+    def on_loop_error(self, loop: object, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if "transport" not in context or not isinstance(error, Exception):  # else its request has failed
+            self.pass_on(error)
+
     async def run(self, wait_for_start: Callable[[], float]) -> tuple[float, ClientLoad]:
+        self.main = asyncio.current_task()
+        asyncio.get_running_loop().set_exception_handler(self.on_loop_error)
         scheduled = self.requests[0].prompt.at is not None
         streams = min(self.concurrency or 64, len(self.requests))
         await self.open_ahead(streams)
         started, cpu = wait_for_start(), process_time()
         watcher = asyncio.create_task(self.watch())
+        watcher.add_done_callback(lambda task: None if task.cancelled() else self.pass_on(task.exception()))
         try:
             if scheduled:
                 await self.follow_schedule(started)
@@ -192,4 +212,6 @@ def send_batch(
     finally:
         if collecting:
             gc.enable()
+        if load.swallowed:
+            raise load.swallowed from None
     return Batch(requests, replies, started, concurrency, client=client)

@@ -282,13 +282,16 @@ class Session:
         try:
             if self.description.side_routes == "llama.cpp":
                 if "messages" in body:
-                    body = self.control.call(f"{self.control.root}/apply-template", body)
-                body = {"content": body["prompt"], "add_special": True}
-            return list(self.control.call(url, body)["tokens"])
+                    body = self.control.call(f"{self.control.root}/apply-template", body, self.endpoint.stall)
+                body = {"content": body.get("prompt"), "add_special": True}
+            tokens = self.control.call(url, body, self.endpoint.stall).get("tokens")
         except Refused as refusal:
             if refusal.status == 404:
                 raise NotApplicable(f"{url} is not served, so prompts cannot be sized") from None
             raise
+        if not isinstance(tokens, list):
+            raise NotApplicable(f"{url} answers with no `tokens`, so prompts cannot be sized")
+        return tokens
 
     def require_room(self, tokens: int) -> None:
         if self.context_limit is not None and tokens > self.context_limit:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..errors import InputError
 from ..gate import abba
-from ..gate.baseline import baseline_path, read_baseline
+from ..gate.baseline import find_baseline
 from ..gate.drift import drift_in
 from ..gate.evidence import Scope
 from ..gate.reference import Reference
@@ -50,7 +50,7 @@ class Goal:
 
 
 def known_of(project: Project, preset: Preset, boot: PresetResult) -> Known | None:
-    baseline = read_baseline(baseline_path(project.baselines, boot.machine.name, preset.name))
+    baseline = find_baseline(project.baselines, boot.machine, preset.name)
     history = drift_in(project.store.recent_history(), preset.name).get(boot.machine.name)
     return Known(Reference(baseline, boot.machine, history), preset.gate) if baseline else None
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from ..errors import InputError
 from ..files import read_text, write_atomically
-from ..gate.baseline import ENOUGH_BOOTS, baseline_path, read_baseline
+from ..gate.baseline import ENOUGH_BOOTS, find_baseline
 from ..gate.conclusion import decision_on
 from ..gate.decision import Policy
 from ..gate.drift import drift_in
@@ -60,7 +60,7 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
         "output_tps" in measurement.metrics and not measurement.synthetic for measurement in result.trusted()
     ):
         missing.append("a valid speed test on real prompts")
-    baseline = read_baseline(baseline_path(project.baselines, result.machine.name, preset.name))
+    baseline = find_baseline(project.baselines, result.machine, preset.name)
     entries, needed = baseline.entries if baseline else {}, BOOTS_NEEDED[tier]
     key, boots = min(
         ((key, entry.boots) for key, entry in entries.items()), key=lambda pair: pair[1], default=("", 0)

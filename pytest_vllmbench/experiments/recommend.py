@@ -5,10 +5,9 @@ from collections.abc import Callable
 from statistics import geometric_mean
 
 from ..errors import VllmbenchError
-from ..gate.baseline import baseline_path, read_baseline
+from ..gate.baseline import find_baseline
 from ..gate.rule import typical
-from ..host.allocation import candidate_gpus
-from ..host.machine import local_machine
+from ..host.allocation import likely_machine
 from ..presets.schema import Preset
 from ..records.catalog import lower_is_better
 from ..records.raw import digest
@@ -27,10 +26,8 @@ METRIC_OF = {
 
 def _recorded(project: Project, preset: Preset, metric: str) -> dict[str, float]:
     """The metric by workload, on real prompts where there are any."""
-    machine = local_machine(
-        [s.gpu for s in candidate_gpus(preset)[: preset.gpus_needed]], os.environ.get("VLLMBENCH_MACHINE")
-    )
-    baseline = read_baseline(baseline_path(project.baselines, machine.name, preset.name))
+    machine = likely_machine(preset, os.environ.get("VLLMBENCH_MACHINE"))
+    baseline = find_baseline(project.baselines, machine, preset.name)
     entries = {
         key: entry for key, entry in (baseline.entries if baseline else {}).items() if metric in entry.metrics
     }

@@ -30,6 +30,7 @@ from ..records.results import Case, Identity, PresetResult, configured, identity
 from ..records.schedule import Schedule, spoken
 from ..records.store import new_id, readable_json
 from ..redact import scrub
+from ..servers.resources import PULLED
 from ..servers.stack import stack_of
 from .project import Arm, Project
 
@@ -267,11 +268,12 @@ class Trials:
             command.append(f"--vllmbench-against={against}")
         started, log = time.monotonic(), path.with_suffix(".log")
         path.unlink(missing_ok=True)
+        pulled = {result.identity["image"] for _, result in self._arms if "image" in result.identity}
         with (
             log.open("w", encoding="utf-8") as output,
             subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-                text=True, errors="replace", preexec_fn=_end_with_parent,
+                text=True, errors="replace", preexec_fn=_end_with_parent, env=os.environ | {PULLED: " ".join(pulled)},
             ) as process,
         ):  # fmt: skip
             for line in process.stdout or ():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..records import catalog
 from ..records.results import Decision, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
+from .accepting import is_gain
 
 _AFTER = {
     Cause.UNSTABLE: "Fix the cause quoted for {test}, or look for it in the server's log.",
@@ -35,6 +36,7 @@ class Recording:
     prune: str
     borrowed: bool = False  # the baseline is another preset's, so recording it accepts nothing
     ab: Callable[[Sequence[str]], str] | None = None  # the A/B whose control has these settings besides
+    accept: str | None = None  # takes in just what changed
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Circumstances:
     same_setup: bool = False
     restoring: Sequence[str] | None = None  # the settings that bring the baseline's setup back
     busy_host: str = ""
+    can_accept: bool = False  # nothing else in the run stands in the way
 
 
 def _after_a_slowdown(test: str, accept: str, commands: Recording, known: Circumstances) -> str:
@@ -76,6 +79,8 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
         return f"{ruling.key} was not checked: bring it back, or drop its entry with `{commands.prune}`."
     record = commands.prune if ruling.check is Check.ENTRY else commands.record
     accept = "in the preset that gate.reference names" if commands.borrowed else f"with `{record}`"
+    if commands.accept and known.can_accept:
+        accept = f"with `{commands.accept}`"
     if ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC and _is_a_timing(ruling.metric):
         return _after_a_slowdown(ruling.key, accept, commands, known)
     text = _AFTER.get(
@@ -89,6 +94,12 @@ def _is_a_timing(metric: str) -> bool:
 
 
 def advise(decision: Decision, commands: Recording, circumstances: Callable[[Ruling], Circumstances]) -> str:
+    gains = [
+        (abs(r.comparison.change), r.metric, r.key) for r in decision.rulings if r.comparison and is_gain(r)
+    ]
+    if gains and decision.verdict is Verdict.PASS and not commands.borrowed:
+        change, metric, key = max(gains)
+        return f"{metric} is {change:.0%} better in {key}: accept it to keep it, with `{commands.accept or commands.record}`."
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
     doubts = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.that_are(Status.UNSURE)]

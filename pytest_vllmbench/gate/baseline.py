@@ -1,6 +1,6 @@
 """The baseline file: baselines/MACHINE/PRESET.json."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import multimode
 from typing import Annotated, Any
@@ -127,8 +127,12 @@ class Baseline(Struct, omit_defaults=True):
         self.provisional = self.boots < ENOUGH_BOOTS
 
     @classmethod
+    def empty(cls, result: PresetResult) -> "Baseline":
+        return cls(FORMAT, result.name, Machine(result.machine.name, result.machine.facts), True, {}, {})
+
+    @classmethod
     def of(cls, boots: Sequence[PresetResult]) -> "Baseline":
-        baseline = cls(FORMAT, boots[0].name, boots[0].machine, True, {}, {})
+        baseline = cls.empty(boots[0])
         for result in boots:
             baseline.add_boot(result)
         return baseline
@@ -147,3 +151,13 @@ def read_baselines(folder: Path, preset: str) -> dict[str, Baseline]:
     machines = sorted(path.name for path in folder.glob("*") if path.is_dir())
     found = {machine: read_baseline(baseline_path(folder, machine, preset)) for machine in machines}
     return {machine: baseline for machine, baseline in found.items() if baseline}
+
+
+def of_machine(recorded: Mapping[str, Baseline], machine: Machine | None) -> Baseline | None:
+    return next((recorded[name] for name in (machine.names if machine else ()) if name in recorded), None)
+
+
+def find_baseline(folder: Path, machine: Machine, preset: str) -> Baseline | None:
+    return next(
+        filter(None, (read_baseline(baseline_path(folder, name, preset)) for name in machine.names)), None
+    )

@@ -100,4 +100,5 @@ def compare(
         abs(scale.change(found.detectable)),
         note,
         found.settled,
+        -found.worse > max(found.detectable, tolerance_of(metric, gate)) and not found.implausible,
     )

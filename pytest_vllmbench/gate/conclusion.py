@@ -12,6 +12,7 @@ from ..records import catalog
 from ..records.findings import Code
 from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling, configured
 from ..records.verdicts import Check, Status, Verdict
+from .accepting import obstacles
 from .advice import Circumstances, Recording, advise
 from .comparison import compare, is_gated
 from .decision import Policy, decide
@@ -63,7 +64,7 @@ def _annotated(
             noise = reference.noise(entry, metric, preset.gate)
             found = compare(metric, entry, measurement.metrics[metric], preset.gate, noise)
             comparisons[metric] = replace(found, verdict=Verdict.REPORTED)
-    obstacles = [r.reason.removeprefix("not compared: ") for r in rulings if r.check is Check.BASELINE]
+    reasons = [r.reason.removeprefix("not compared: ") for r in rulings if r.check is Check.BASELINE]
     return replace(
         measurement,
         comparisons=comparisons | {r.metric: r.comparison for r in rulings if r.comparison},
@@ -71,7 +72,7 @@ def _annotated(
         compared_cases=max(
             (r.compared for r in rulings if r.check not in (Check.METRIC, Check.CACHE)), default=0
         ),
-        uncompared=next(iter(obstacles), "void" if measurement.void else ""),
+        uncompared=next(iter(reasons), "void" if measurement.void else ""),
     )
 
 
@@ -101,7 +102,7 @@ def _thin_entries(result: PresetResult, reference: Reference) -> Iterator[str]:
 
 
 def _circumstances(
-    result: PresetResult, preset: Preset, reference: Reference | None, ruling: Ruling
+    result: PresetResult, decision: Decision, preset: Preset, reference: Reference | None, ruling: Ruling
 ) -> Circumstances:
     case = next((case for case in result.cases if case.key == ruling.test), None)
     findings = (finding for found in (case.measurements if case else ()) for finding in found.findings)
@@ -110,7 +111,11 @@ def _circumstances(
         return Circumstances(reference is not None, busy_host=busy)
     recorded, now = reference.baseline.stacks.get(entry.stack, {}), result.identity_of(case)
     return Circumstances(
-        True, configured(recorded) == configured(now), restoring(recorded, now, preset), busy
+        True,
+        configured(recorded) == configured(now),
+        restoring(recorded, now, preset),
+        busy,
+        not obstacles(decision),
     )
 
 
@@ -134,7 +139,7 @@ def concluded(
     return replace(
         result,
         verdict=decision.verdict,
-        advice=advise(decision, commands, partial(_circumstances, result, preset, reference)),
+        advice=advise(decision, commands, partial(_circumstances, result, decision, preset, reference)),
         rulings=decision.rulings,
         cases=[annotated(case) for case in result.cases],
         changes=list(dict.fromkeys(changes)),

@@ -115,4 +115,12 @@ class Contest:
             verdict = Verdict.INCONCLUSIVE  # few prompts cannot prove it, and it is too much to call fine
         seen = max(allowed, self._bar(shift)) + shift.reach(0.05)
         low, high = (expm1(shift.gain + side * shift.reach(0.025)) for side in (-1, 1))
-        return Comparison(verdict, now.value / exp(shift.gain), expm1(shift.gain), low, high, -expm1(-seen))
+        return Comparison(
+            verdict,
+            now.value / exp(shift.gain),
+            expm1(shift.gain),
+            low,
+            high,
+            -expm1(-seen),
+            gain=shift.gain > seen,
+        )

@@ -7,11 +7,11 @@ from statistics import fmean
 from ..errors import InputError
 from ..files import locked, write_atomically
 from ..presets.schema import Gate, Preset
-from ..records.results import FORMAT, PresetResult, configured, identity_changes, owner_of
+from ..records.results import FORMAT, Machine, PresetResult, configured, identity_changes, owner_of
 from ..records.store import readable_json
 from ..records.verdicts import Grade
 from . import outputs, rule
-from .baseline import ENOUGH_BOOTS, Baseline, Entry, baseline_path, read_baseline
+from .baseline import ENOUGH_BOOTS, Baseline, Entry, baseline_path, find_baseline
 from .comparison import is_gated, lower_is_better
 from .evidence import Scope
 
@@ -36,7 +36,7 @@ def _what_it_gives_up(key: str, old: Entry, new: Entry, gate: Gate) -> Iterator[
 
 
 def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
-    differences = identity_changes(baseline.machine.facts, result.machine.facts)
+    differences = result.machine.changes_since(baseline.machine)
     for case in result.cases:
         for measurement in case.measurements:
             if entry := baseline.entries.get(measurement.key):
@@ -52,10 +52,10 @@ def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
     baseline.add_boot(result)
 
 
-def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate) -> Iterator[str]:
+def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate, machine: Machine) -> Iterator[str]:
     """Keeps the entries that this run did not measure, and says what the new ones give up."""
     kept = {key: entry for key, entry in old.entries.items() if key not in new.entries}
-    if moved := identity_changes(old.machine.facts, new.machine.facts):
+    if moved := machine.changes_since(old.machine):
         if kept:
             raise Unrecordable(
                 f"{path}: is from another machine ({'; '.join(moved)}), and this run would replace only part "
@@ -89,7 +89,7 @@ def record(
     ]
     path = baseline_path(folder, first.machine.name, first.name)
     with locked(path.parent):
-        old = read_baseline(path)
+        old = find_baseline(folder, first.machine, first.name)
         for key in _unmeasured(old, boots, preset) if old else ():
             if old and prune:
                 del old.entries[key]
@@ -102,11 +102,11 @@ def record(
             scope = Scope.of(first, preset)
             old.passed = [test for test in old.passed if not scope.covers(test)]
             old.costs = {test: cost for test, cost in old.costs.items() if not scope.covers(test)}
-        new = old if old and extend else Baseline(FORMAT, first.name, first.machine, True, {}, {})
+        new = old if old and extend else Baseline.empty(first)
         for result in boots:
             _add_boot(path, new, result)
         if old and not extend:
-            notes += _carry_over(path, old, new, preset.gate)
+            notes += _carry_over(path, old, new, preset.gate, first.machine)
         for key, entry in new.entries.items():
             if unstable := sum(bool(output.unstable) for output in entry.outputs.values()):
                 notes.append(
@@ -114,6 +114,7 @@ def record(
                 )
             if entry.boots < new.boots:
                 notes.append(f"the entry of {key} has only {entry.boots} boot(s)")
+        new.machine = Baseline.empty(first).machine
         new.format, new.entries = FORMAT, dict(sorted(new.entries.items()))
         new.stacks = {entry.stack: new.stacks.get(entry.stack, {}) for entry in new.entries.values()}
         new.provisional = new.boots < ENOUGH_BOOTS

@@ -21,7 +21,7 @@ class Reference:
         self, baseline: Baseline, machine: Machine | None = None, history: History | None = None
     ) -> None:
         self.baseline, self._history = baseline, history or {}
-        self._other_machine = identity_changes(baseline.machine.facts, machine.facts) if machine else []
+        self._other_machine = machine.changes_since(baseline.machine) if machine else []
         self._noise: dict[tuple[str, Kind], rule.Noise] = {}
         self.by_test: dict[str, dict[str, Entry]] = {}
         for key, entry in baseline.entries.items():

@@ -9,6 +9,7 @@ from ..records.raw import Batch, Reply
 from ..workloads.formulas import most_at_once
 from ..workloads.vectors import defect
 
+NEIGHBOURS_SHARE = 0.05  # a desktop that draws its clock stays under this
 NOISY_CV = 0.08
 OTHERS_CORES = SPARE_CORES = 0.5
 SHORTEST_HOST_SAMPLE = 1.0
@@ -159,8 +160,6 @@ def run_flaws(rounds: Mapping[str, Sequence[float]]) -> Iterator[Flaw]:
         )
     if (throttled := fmean(rounds.get("throttled_share") or [0.0])) > 0.05:
         yield Code.THROTTLED, f"the GPU was throttled by heat or a hardware brake {throttled:.0%} of the time"
-    if max(rounds.get("other_gpu_processes") or [0.0]):
-        yield Code.GPU_SHARED, "another process was using the GPU"
     for metric in ("decode_tps", "output_tps"):
         if (spread := variation(rounds.get(metric, ()))) and spread > NOISY_CV:
             yield Code.NOISY, f"{metric} varies by {spread:.0%} between rounds"
@@ -177,6 +176,25 @@ def host_flaws(rounds: Mapping[str, Sequence[float]], busiest: Callable[[], list
             Code.BUSY_HOST,
             f"other work took {others:.1f} of the host's cores, and left {idle:.1f} idle: {named}",
         )
+
+
+def neighbour_flaws(
+    rounds: Sequence[Mapping[str, float | None]], idle_load: Callable[[], float | None]
+) -> Iterator[Flaw]:
+    """Each round gives the others on the GPU with their shares of it. Where the driver does not tell those,
+    the load of the GPU while our server rests stands in."""
+    if not (names := sorted({name for found in rounds for name in found})):
+        return
+    shares = {name: fmean(found.get(name) or 0.0 for found in rounds) for name in names}
+    untold = any(share is None for found in rounds for share in found.values())
+    load = idle_load() if untold else sum(shares.values())
+    if load is None:
+        yield Code.GPU_NEIGHBOUR, f"also on the GPU, and the driver does not say how busy: {', '.join(names)}"
+    elif load > NEIGHBOURS_SHARE:
+        busy = [name for name in names if shares[name]] or names
+        yield Code.GPU_SHARED, f"others used {min(load, 1):.0%} of the GPU: {', '.join(busy)}"
+    else:
+        yield Code.GPU_NEIGHBOUR, f"also on the GPU, and idle: {', '.join(names)}"
 
 
 def variation(rounds: Sequence[float]) -> float | None:

@@ -1,35 +1,71 @@
-"""Which GPUs a preset gets, and what it needs of them."""
+"""Which GPUs a preset gets. Preflight and the run both ask this."""
 
 import os
-from collections.abc import Mapping, Sequence
-
-import psutil
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from ..errors import ServerError
-from ..presets.schema import VISIBILITY_NAMES, Preset
-from ..progress import Say
-from . import devices, readiness
+from ..presets.schema import Preset
+from ..records.results import Machine
+from . import devices, nvml, readiness, visibility
 from .gpu import Sensor
+from .machine import local_machine
 
-DEFAULT_MEMORY_SHARE = 0.9
+DEFAULT_MEMORY_SHARE = 0.92
+NOMINAL = 0.9  # cards report a little under the size that they are sold as
 
 
-def candidate_gpus(preset: Preset) -> list[Sensor]:
-    """The GPUs that the preset may run on: those that it names, within those that the user allows."""
-    if preset.gpus_needed == 0:
-        return []
-    found = devices.discover()
-    allowed = devices.visible(found, os.environ)
-    if not VISIBILITY_NAMES & preset.env.keys():
-        fitting = [s for s in allowed if (preset.hardware.gpu or "").lower() in s.gpu.name.lower()]
-        return fitting or allowed
-    named = devices.visible(found, preset.env)
-    restricted = VISIBILITY_NAMES & os.environ.keys()
-    if restricted and (outside := {s.gpu.index for s in named} - {s.gpu.index for s in allowed}):
+def _allowed(preset: Preset, found: Sequence[Sensor]) -> list[Sensor]:
+    """Those that the preset names, within those that the user allows."""
+    outer = visibility.inherited(os.environ, len(found))
+    allowed = visibility.visible(found, outer)
+    if not visibility.restrictions(preset.env):
+        return allowed
+    order = {name: value for name, value in outer.items() if name == "CUDA_DEVICE_ORDER"}
+    named = visibility.visible(found, order | preset.env)
+    limits = visibility.restrictions(outer)
+    if limits and (outside := {s.gpu.index for s in named} - {s.gpu.index for s in allowed}):
         raise ServerError(
-            f"env names GPU {min(outside)}, which {min(restricted)} does not allow; change one of them"
+            f"env names GPU {min(outside)}, which {min(limits)} does not allow; change one of them"
         )
     return named
+
+
+def _size(sensor: Sensor) -> float:
+    return readiness.size_mib(sensor.gpu) or float("inf")
+
+
+def _fitting(preset: Preset, allowed: Sequence[Sensor], count: int, pinned: bool) -> list[Sensor]:
+    hardware = preset.hardware
+    if len(allowed) < count:
+        raise ServerError(
+            f"it needs {count} GPUs, and {len(allowed)} can be used here; lower its parallelism, or set hardware.gpus"
+        )
+    fitting = [
+        sensor
+        for sensor in allowed
+        if isinstance(sensor, visibility.Unsensed)
+        or (
+            (hardware.gpu or "").lower() in f"{sensor.gpu.name} {sensor.gpu.former_name or ''}".lower()
+            and _size(sensor) >= NOMINAL * 1024 * (hardware.memory_gb or 0)
+        )
+    ]
+    if len(fitting) < count:
+        size = f" of {hardware.memory_gb:g} GB" if hardware.memory_gb else ""
+        raise ServerError(
+            f"it needs {count} x {hardware.gpu or 'GPU'}{size}, and here are {', '.join(map(described, allowed))}; "
+            "change hardware.gpu or hardware.memory_gb"
+        )
+    if pinned or hardware.memory_gb:
+        return fitting
+    # Nothing says how small a card will do, so a small one never stands in for a large one that is busy.
+    least = sorted(map(_size, fitting))[-count]
+    return [sensor for sensor in fitting if _size(sensor) >= NOMINAL * least]
+
+
+def described(sensor: Sensor) -> str:
+    size = readiness.size_mib(sensor.gpu)
+    return f"{sensor.gpu.name}{f' with {size / 1024:.0f} GB' if size else ''}"
 
 
 def memory_share(preset: Preset) -> float:
@@ -40,21 +76,71 @@ def memory_share(preset: Preset) -> float:
     return DEFAULT_MEMORY_SHARE if preset.launch.pass_flags and preset.engine != "llama.cpp" else 0.0
 
 
-def wait_until_fit(preset: Preset, sensors: Sequence[Sensor], say: Say) -> None:
-    hardware = preset.hardware
-    for gpu in (sensor.gpu for sensor in sensors):
-        if hardware.max_power_w and (gpu.power_limit_w or 0) > hardware.max_power_w:
+@dataclass(frozen=True)
+class Choice:
+    """The GPUs that would do for a preset, as they are now. It has no candidates if it runs without a GPU."""
+
+    preset: Preset
+    candidates: list[Sensor]
+    used: int  # how many its server sees
+    named: int  # and how many make its machine
+    pinned: bool = False
+
+    @classmethod
+    def of(cls, preset: Preset, machine_gpus: int | None = None) -> "Choice":
+        """The machine is that of `machine_gpus`, so that a test's own parallelism stays in its preset's baseline."""
+        if preset.gpus_needed == 0:
+            return cls(preset, [], 0, 0)
+        found = devices.discover()
+        if not found and nvml.driver_mismatch():
             raise ServerError(
-                f"GPU {gpu.index} may draw {gpu.power_limit_w:g} W, over hardware.max_power_w; lower its limit"
+                'NVML says "Driver/library version mismatch": NVIDIA\'s driver was upgraded, '
+                "and the old one is still loaded; reboot this host"
             )
-    readiness.wait_for_memory(sensors, memory_share(preset), preset.timeouts.memory, say)
-    if hardware.cool_below_c:
-        readiness.wait_until_cool(sensors, hardware.cool_below_c, preset.timeouts.cool, say)
+        if not (allowed := _allowed(preset, found)):
+            return cls(preset, [], 0, 0)
+        pinned = bool(visibility.restrictions(preset.env))
+        used = max(len(allowed), preset.gpus_needed) if pinned else preset.gpus_needed
+        named = used if pinned or machine_gpus is None else machine_gpus
+        return cls(preset, _fitting(preset, allowed, max(used, named), pinned), used, named, pinned)
+
+    @property
+    def count(self) -> int:
+        return max(self.used, self.named)
+
+    @property
+    def ids(self) -> list[str]:
+        return [sensor.gpu.id for sensor in self.candidates]
+
+    def shortage(self, sensor: Sensor) -> str:
+        return readiness.short_of_memory(sensor, memory_share(self.preset))
+
+    def over_power(self, sensor: Sensor) -> str:
+        gpu, most = sensor.gpu, self.preset.hardware.max_power_w
+        if most and (gpu.power_limit_w or 0) > most:
+            return f"GPU {gpu.index} may draw {gpu.power_limit_w:g} W, over hardware.max_power_w; lower its limit"
+        return ""
+
+    def best(self, among: Collection[str] | None = None) -> list[Sensor]:
+        """Of those that are fit to boot on, the largest; and of those, the ones that others leave alone."""
+
+        def rank(sensor: Sensor) -> tuple[object, ...]:
+            size, free = readiness.size_mib(sensor.gpu) or 0, readiness.free_mib(sensor) or 0
+            unfit = bool(self.shortage(sensor) or self.over_power(sensor))
+            return unfit, -round(size / 1024), bool(sensor.read().pids), -round(free / 1024)
+
+        own = [sensor for sensor in self.candidates if among is None or sensor.gpu.id in among]
+        chosen = [sensor.gpu.id for sensor in (own if self.pinned else sorted(own, key=rank))[: self.count]]
+        return [sensor for sensor in own if sensor.gpu.id in chosen]
+
+    def first_shortage(self, among: Collection[str] | None = None) -> str:
+        return next(filter(None, map(self.shortage, self.best(among)[: self.used])), "")
+
+    def machine(self, chosen: Sequence[Sensor], label: str | None) -> Machine:
+        return local_machine([sensor.gpu for sensor in chosen[: self.named]], label)
 
 
-def gpus_in_use(running: Preset, pid: int, env: Mapping[str, str]) -> list[Sensor]:
-    """The GPUs of a local server that someone else started."""
-    found = devices.discover() if running.gpus_needed else []
-    family = {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
-    using = [sensor for sensor in found if family & (sensor.read().pids or set())]
-    return using or devices.visible(found, env)[: running.gpus_needed]
+def likely_machine(preset: Preset, label: str | None) -> Machine:
+    """That of a boot, as far as it can be told beforehand. Who is on which GPU does not count."""
+    choice = Choice.of(preset)
+    return choice.machine(sorted(choice.candidates, key=_size, reverse=True), label)

@@ -16,6 +16,13 @@ class Gpu:
     power_limit_w: float | None = None
     driver: str | None = None
     interconnect: str | None = None
+    reserved_mib: float | None = None  # the driver's own part of the memory
+    unified: bool = False  # its memory is the host's
+    power_mode: str | None = None
+    former_name: str | None = None  # what release 0.1.0 called it, if that differs
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.name})"
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ class Reading:
     power_capped: bool | None = None
     throttled: bool | None = None
     pids: frozenset[int] | None = None
+    busy: float | None = None  # the share of the last moment in which any kernel ran
+    activity: dict[int, float] | None = None  # the same for each process that ran one
 
 
 class Sensor(Protocol):

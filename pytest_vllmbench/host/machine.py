@@ -5,6 +5,7 @@ import platform
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..records.results import Machine
@@ -28,15 +29,13 @@ def _cpu_facts() -> dict[str, str]:
     return {"cpu": model, "cores": str(cores), "cpu_features": " ".join(sorted(vector))}
 
 
-def local_machine(gpus: Sequence[Gpu], label: str | None) -> Machine:
-    cpu = _cpu_facts()
-    if not gpus:
-        return Machine(slug(label or f"{cpu['cpu']} {cpu['cores']}c"), cpu | {"client": "local"})
-    facts = {"cpu": cpu["cpu"], "gpu_count": str(len(gpus)), "client": "local"}
+def _gpu_facts(gpus: Sequence[Gpu]) -> dict[str, str]:
+    facts = {"gpu_count": str(len(gpus))}
     for fact, attribute in [
         ("gpu", "name"),
         ("gpu_memory_mib", "memory_mib"),
         ("power_limit_w", "power_limit_w"),
+        ("power_mode", "power_mode"),
         ("interconnect", "interconnect"),
     ]:
         values = {getattr(gpu, attribute) for gpu in gpus} - {None}
@@ -46,9 +45,22 @@ def local_machine(gpus: Sequence[Gpu], label: str | None) -> Machine:
             facts[fact] = ", ".join(
                 sorted({v if isinstance(v, str) else str(round(v / step) * step) for v in values})
             )
-    return Machine(slug(label or f"{len(gpus)}x {facts['gpu']}"), facts)
+    return facts
 
 
-def remote_machine(host: str, label: str | None) -> Machine:
-    """We know nothing of its hardware, and this host's must not stand in for it."""
-    return Machine(slug(label or f"remote {host}"), {"server": host, "client": "remote"})
+def local_machine(gpus: Sequence[Gpu], label: str | None) -> Machine:
+    cpu = _cpu_facts()
+    if not gpus:
+        return Machine(slug(label or f"{cpu['cpu']} {cpu['cores']}c"), cpu | {"client": "local"})
+    facts = {"cpu": cpu["cpu"], "client": "local", **_gpu_facts(gpus)}
+    former = [
+        replace(gpu, name=gpu.former_name or gpu.name, former_name=None, power_mode=None) for gpu in gpus
+    ]
+    name = slug(label or f"{len(gpus)}x {facts['gpu']}")
+    return Machine(name, facts, local_machine(former, label) if former != list(gpus) else None)
+
+
+def remote_machine(host: str, label: str | None, gpus: Sequence[Gpu] = ()) -> Machine:
+    """We know of its hardware only the `gpus` that ssh showed, and this host's must not stand in for it."""
+    unseen = Machine(slug(label or f"remote {host}"), {"server": host, "client": "remote"})
+    return Machine(unseen.name, unseen.facts | _gpu_facts(gpus), unseen) if gpus else unseen

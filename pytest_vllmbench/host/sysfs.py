@@ -10,6 +10,15 @@ from ..files import MIB
 from .gpu import Gpu, Reading, Sensor
 
 _VENDORS = {"0x1002": "amd", "0x8086": "intel"}
+# The kernel has no names for Intel's cards. The system's own list would differ from host to host.
+_INTEL_NAMES = {
+    "0xe223": "Intel Arc Pro B70",
+    "0xe211": "Intel Arc Pro B60",
+    "0xe212": "Intel Arc Pro B50",
+    "0xe20b": "Intel Arc B580",
+    "0xe20c": "Intel Arc B570",
+    "0x56a0": "Intel Arc A770",
+}
 _JETSON_GPU_RAIL = re.compile(r"VDD_(CPU_)?GPU")
 
 
@@ -41,14 +50,18 @@ class CardSensor:
     def __init__(self, card: Path, vendor: str, index: int, kernel: str | None) -> None:
         self._card = card
         device = card / "device"
+        code = _text(device, "device")
+        plain_name = _text(device, "product_name") or f"{vendor.upper()} GPU {code}"
+        known_name = _INTEL_NAMES.get(code or "") if vendor == "intel" else None
         self.gpu = Gpu(
             vendor=vendor,
             index=str(index),
             id=f"{vendor}-{device.resolve().name if device.is_symlink() else card.name}",
-            name=_text(device, "product_name") or f"{vendor.upper()} GPU {_text(device, 'device')}",
+            name=known_name or plain_name,
             memory_mib=_number(device, MIB, "mem_info_vram_total"),
             power_limit_w=_number(device, 1e6, "hwmon/*/power1_cap", "hwmon/*/power1_max"),
             driver=kernel,
+            former_name=known_name and plain_name,
         )
 
     def read(self) -> Reading:
@@ -99,16 +112,32 @@ def jetson_sensors(root: Path) -> list[Sensor]:
     return []
 
 
+def is_tegra(root: Path) -> bool:
+    compatible = _text(root, "firmware/devicetree/base/compatible") or ""
+    return "nvidia,tegra" in compatible or (root.parent / "etc/nv_tegra_release").exists()
+
+
+def power_mode(root: Path) -> str | None:
+    """The number of a Jetson's nvpmodel mode."""
+    found = re.search(r"pmode:(\d+)", _text(root.parent, "var/lib/nvpmodel/status") or "")
+    return str(int(found[1])) if found else None
+
+
+def _is_integrated(card: Path) -> bool:
+    """Of AMD's, only those have a northbridge voltage, or so little memory."""
+    labels = (_text(label.parent, label.name) for label in card.glob("device/hwmon/*/in*_label"))
+    memory_mib = _number(card, MIB, "device/mem_info_vram_total")
+    return "vddnb" in labels or (memory_mib is not None and memory_mib < 1024)
+
+
 def card_sensors(root: Path, kernel: str | None) -> list[Sensor]:
-    """One vendor's cards in PCI order. An Intel GPU with no hwmon is an integrated one."""
+    """One vendor's cards in PCI order; an integrated GPU only where there is no other. Intel's has no hwmon."""
     cards = [card for card in root.glob("class/drm/card*") if re.fullmatch(r"card\d+", card.name)]
     cards.sort(key=lambda card: str((card / "device").resolve()))
-    for code, vendor in _VENDORS.items():
-        own = [
-            card
-            for card in cards
-            if _text(card, "device/vendor") == code and any(card.glob("device/hwmon/*"))
-        ]
-        if own:
-            return [CardSensor(card, vendor, index, kernel) for index, card in enumerate(own)]
+    cards = [card for card in cards if any(card.glob("device/hwmon/*"))]
+    for integrated in (False, True):
+        for code, vendor in _VENDORS.items():
+            own = enumerate(card for card in cards if _text(card, "device/vendor") == code)
+            if wanted := [(index, card) for index, card in own if _is_integrated(card) == integrated]:
+                return [CardSensor(card, vendor, index, kernel) for index, card in wanted]
     return []

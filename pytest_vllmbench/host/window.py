@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .cpu import CpuTime
 from .gpu import Reading
@@ -17,7 +17,9 @@ class Sample:
     ram_mib: float | None = None
     rss_mib: float | None = None
     oom_kills: int | None = None
-    other_processes: int | None = None
+    neighbours: dict[str, float | None] = field(
+        default_factory=dict
+    )  # each with its share of a GPU, if known
     cpu: CpuTime | None = None
 
 
@@ -45,6 +47,8 @@ class Window:
         self._peaks: dict[str, float] = {}
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
+        self._samples = 0
+        self._neighbours: dict[str, float | None] = {}
         self._note(first, None)
 
     def add(self, sample: Sample) -> None:
@@ -59,13 +63,15 @@ class Window:
 
     def _note(self, sample: Sample, derived_power: float | None) -> None:
         gpus = sample.gpus
+        self._samples += 1
+        for name, share in sample.neighbours.items():
+            self._neighbours[name] = None if share is None else share + (self._neighbours.get(name) or 0.0)
         memory, power = _total(gpu.memory_mib for gpu in gpus), _total(gpu.power_w for gpu in gpus)
         peaks = [
             ("peak_power_w", derived_power if power is None else power),
             ("vram_peak_mib", None if memory is None or self._idle is None else memory - self._idle),
             ("ram_peak_mib", sample.ram_mib),
             ("rss_peak_mib", sample.rss_mib),
-            ("other_gpu_processes", sample.other_processes),
             *(("temperature_c", gpu.temperature_c) for gpu in gpus),
         ]
         for name, value in peaks:
@@ -81,6 +87,10 @@ class Window:
                 if value is not None:
                     self._sums[name] += value
                     self._counts[name] += 1
+
+    def neighbours(self) -> dict[str, float | None]:
+        """Others on the GPUs, each with its mean share of the busiest one."""
+        return {name: total and total / self._samples for name, total in self._neighbours.items()}
 
     def figures(self) -> dict[str, float]:
         seconds = self._last.time - self._first.time

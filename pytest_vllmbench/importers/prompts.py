@@ -1,5 +1,6 @@
 """Users' own prompts: JSONL, JSON, ShareGPT, OpenAI messages, plain text, and traces."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from math import isfinite
@@ -112,6 +113,10 @@ def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collectio
     if length is not None and not (str(length).strip().removesuffix(".0").isdecimal() and float(length) > 0):
         raise InputError(f"{where}: output_tokens: {length!r} must be a whole number above 0")
     label = str(pick(fields, *_LABEL_KEYS) or "")
+    if re.search(
+        r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", label
+    ):  # it names a metric, and XML cannot hold these
+        raise InputError(f"{where}: class: {label!r} holds a control character; remove it")
     return Prompt(
         messages,
         label,

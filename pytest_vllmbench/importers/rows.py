@@ -23,6 +23,14 @@ def pick(fields: Mapping[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
 
 
+def require_whole_characters(row: Any, where: str) -> None:
+    """JSON can spell half of a UTF-16 pair, which no server or file takes."""
+    if found := re.search("[\ud800-\udfff]", json.dumps(row, ensure_ascii=False, default=str)):
+        raise InputError(
+            f"{where}: holds half of an emoji (\\u{ord(found[0]):x}), as text that was cut does; remove it"
+        )
+
+
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for key, value in pairs:
@@ -75,4 +83,6 @@ def read_rows(path: Path, wrappers: Sequence[str] = _WRAPPERS) -> list[tuple[str
         ]
     if not rows:
         raise InputError(f"{path}: is empty; add at least one row")
+    for where, row in rows if re.search(r"(?i)\\ud[89a-f]", text) else ():
+        require_whole_characters(row, where)
     return rows

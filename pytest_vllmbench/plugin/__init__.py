@@ -99,6 +99,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="PATH",
         help="with --vllmbench-measure: the baseline whose text to score",
     )
+    add(
+        "--vllmbench-base",
+        metavar="FOLDER",
+        help="on a pull request: the base branch's baselines, which judge it unless it has the label accept-baseline",
+    )
+    add(
+        "--vllmbench-only-baselines",
+        action="store_true",
+        help="with --vllmbench-base: it changes nothing but baselines, so its own judge it",
+    )
     parser.addini("vllmbench_presets", "folder of presets", default="suites/presets")
     parser.addini("vllmbench_baselines", "folder of baselines", default="baselines")
     parser.addini("vllmbench_results", "folder of results and history", default=".vllmbench")

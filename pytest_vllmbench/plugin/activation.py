@@ -11,25 +11,30 @@ import msgspec
 import pytest
 
 from ..errors import InputError
+from ..files import require_writable
 from ..gate.baseline import read_baseline, read_baselines
 from ..gate.decision import Policy
 from ..gate.drift import drift_in
 from ..presets.changes import plain, stack
 from ..presets.layer import canonical, override_layer, validate
-from ..presets.library import Library, remember_secrets, require_model
+from ..presets.library import Library, require_model
 from ..presets.lint import dropped_by_vllm, lint
 from ..presets.rules import rules_of
 from ..presets.schema import BINDING, Preset
+from ..presets.secrets import remember_secrets
 from ..records.results import Mode
 from ..records.schedule import parse_duration
 from ..records.store import Store, new_id
 from ..records.verdicts import Verdict
 from ..redact import printable, scrub
+from ..servers.finding import ssh_targets
 from . import COLLECTOR, RUNNER, commands
 from .collector import Collector
 from .controller import Controller, Selected
+from .discretion import Discretion
 from .interrupts import Interrupts
 from .messages import WorkerInput
+from .pull_request import PullRequest
 from .runner import Runner
 from .selection import Selection
 
@@ -95,20 +100,22 @@ def _controller(config: pytest.Config) -> Controller:
     suites, baselines = os.path.relpath(library.folder.parent, config.rootpath), _folder(config, "baselines")
     selected: dict[str, Selected] = {}
     presets: dict[str, Preset] = {}
-    written_rules = {}
+    written_rules, run_id = {}, new_id()
     for given in (
         name.strip() for names in config.getoption("vllmbench_preset") for name in names.split(",")
     ):
         written = library.load(given, config.getoption("vllmbench_set") or [])
         require_model(preset := _through_hooks(config, written, config.getoption("vllmbench_set") or []))
         findings = lint(preset) + dropped_by_vllm(library.find(given))
-        recording = commands.recording(config, given, preset.gate.reference, suites)
-        selected[preset.name] = Selected(preset, written, findings, recording)
+        recording = commands.recording(config, given, preset, suites, run_id)
+        selected[preset.name] = Selected(
+            preset, written, findings, recording, commands.invocation(config, given, suites)
+        )
         written_rules[preset.name] = rules_of(library.load(given))
         named = (preset.gate.reference, preset.quality.reference, preset.quality.judge)
         presets |= {name: _through_hooks(config, library.load(name)) for name in named if name}
     presets |= {name: found.preset for name, found in selected.items()}
-    mode, run_id, against = _mode(config), new_id(), config.getoption("vllmbench_against")
+    mode, against = _mode(config), config.getoption("vllmbench_against")
     if against and (mode != "measure" or not os.path.exists(against)):
         raise InputError("--vllmbench-against needs --vllmbench-measure, and the path of a baseline")
     if config.getoption("vllmbench_prune") and mode not in ("update", "extend"):
@@ -117,6 +124,16 @@ def _controller(config: pytest.Config) -> Controller:
         raise InputError(
             "--vllmbench-budget would leave holes in a baseline; use `vllmbench record --budget`"
         )
+    for setting, folder in [
+        ("results", store.folder),
+        *[("baselines", baselines)] * (mode in ("update", "extend")),
+    ]:
+        try:
+            if not config.getoption("collectonly"):
+                require_writable(folder)
+        except InputError as error:
+            raise InputError(f"{error}; name another folder with -o vllmbench_{setting}=FOLDER") from None
+    request = PullRequest.of(config, baselines, mode)
     earlier = store.recent_history() if mode == "gate" else []
     orders = WorkerInput(
         run_id=run_id,
@@ -126,17 +143,21 @@ def _controller(config: pytest.Config) -> Controller:
         selected=list(selected),
         presets={name: preset.stated for name, preset in presets.items()},
         written_rules=written_rules,
-        baselines={name: read_baselines(baselines, preset.name) for name, preset in presets.items()},
+        baselines={
+            name: read_baselines(request.judge if request else baselines, preset.name)
+            for name, preset in presets.items()
+        },
         against=read_baseline(Path(against)) if against else None,
         selection=Selection.on_the_command_line(config),
         suites=suites,
         machine_label=config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None,
         run_folder=str(store.run_folder(run_id)),
         kept_folder=str(store.kept),
+        ssh=ssh_targets(library.hosts()),
         histories={name: drift_in(earlier, name) for name in selected},
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
     )
-    return Controller(config, orders, selected, library.hosts(), store, baselines)
+    return Controller(config, orders, selected, library.hosts(), store, baselines, request)
 
 
 def activate(config: pytest.Config) -> None:
@@ -151,6 +172,7 @@ def activate(config: pytest.Config) -> None:
         register(controller, "vllmbench-controller")
         orders = controller.orders
     register(EarlyHooks(config), "vllmbench-early-hooks")
+    register(Discretion(config), "vllmbench-discretion")
     register(collector := Collector(config, orders), COLLECTOR)
     register(runner := Runner(config, orders, collector), RUNNER)
     if not is_worker:

@@ -15,7 +15,7 @@ from ..presets.schema import Preset
 from ..records.raw import Prompt, Reply
 from ..records.results import Case
 from ..records.verdicts import Cause
-from ..redact import printable, scrub
+from ..redact import printable, scrub, scrub_shortened
 from ..servers.deployment import Deployment
 from .variants import Variant
 
@@ -99,7 +99,10 @@ class Attempt:
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
             text = error.msg if isinstance(error, Failed) else crash.message if crash else report.longreprtext
-            self.outcome, self.message = "failed", scrub(text.removeprefix("Failed: "))[:MESSAGE_LIMIT]
+            self.outcome, self.message = (
+                "failed",
+                scrub(scrub_shortened(text.removeprefix("Failed: ")))[:MESSAGE_LIMIT],
+            )
             self.cause, self.by_gate = self.cause_of(error, report.when or "")
         elif report.skipped and hasattr(report, "wasxfail"):
             self.outcome, self.expected_to_fail, self.message = "skipped", True, "it is expected to fail"

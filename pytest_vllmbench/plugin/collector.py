@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 
 from ..errors import InputError
-from ..presets.library import remember_secrets
 from ..presets.schema import Preset
+from ..presets.secrets import remember_secrets
 from ..records.results import owner_of
 from . import collection
 from .messages import Census, WorkerInput

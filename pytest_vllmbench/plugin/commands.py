@@ -8,17 +8,20 @@ from collections.abc import Sequence
 import pytest
 
 from ..gate.advice import Recording
-from ..redact import scrub, without_home
+from ..presets.schema import Preset
+from ..records.results import Invocation
+from ..redact import MASK, scrub, without_home
 
 # Ours, and those that only change how pytest reports or repeats.
 _DROPPED = (
     "--preset --vllmbench-preset --vllmbench-set --vllmbench-json --vllmbench-measure --vllmbench-against "
-    "--vllmbench-budget --vllmbench-plan --junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
+    "--vllmbench-budget --vllmbench-plan --vllmbench-base --junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
 )
 _DROPPED_SWITCHES = (
-    "--vllmbench-update --vllmbench-extend --vllmbench-prune --vllmbench-strict "
+    "--vllmbench-update --vllmbench-extend --vllmbench-prune --vllmbench-strict --vllmbench-only-baselines "
     "--lf --last-failed --ff --sw --stepwise --pdb --verbose --quiet -v -q -x -s -l"
 )
+_DEFAULT_FOLDERS = ("vllmbench_baselines=baselines", "vllmbench_results=.vllmbench")
 
 
 def pastable(words: Sequence[str]) -> str:
@@ -43,9 +46,13 @@ def _pytest_arguments(config: pytest.Config, suites: str) -> list[str]:
         known, rest = parser.parse_known_args(words)
     except argparse.ArgumentError:  # a cluster of short options, such as -xk
         return []
-    # The action points these at a scratch copy, where a baseline would be lost.
-    scratch = "vllmbench_" if os.environ.get("GITHUB_ACTIONS") else "\0"
-    rest += [f"--override-ini={setting}" for setting in known.override_ini if not setting.startswith(scratch)]
+    # An older action points the baselines at a scratch copy, where a new one would be lost.
+    scratch = os.environ.get("RUNNER_TEMP") or "\0"
+    rest += [
+        f"--override-ini={setting}"
+        for setting in known.override_ini
+        if setting not in _DEFAULT_FOLDERS and not setting.startswith(f"vllmbench_baselines={scratch}")
+    ]
     here = config.invocation_params.dir
     paths = [
         word for word in rest if not word.startswith("-") and os.path.exists(here / word.partition("::")[0])
@@ -59,13 +66,24 @@ def _pytest_arguments(config: pytest.Config, suites: str) -> list[str]:
     return [word for word in rest if not (only_suites and word in paths)]
 
 
-def recording(config: pytest.Config, given_name: str, borrowed: str | None, suites: str) -> Recording:
+def recording(config: pytest.Config, given_name: str, preset: Preset, suites: str, run_id: str) -> Recording:
+    name, borrowed = preset.name, preset.gate.reference
+    several = len(",".join(config.getoption("vllmbench_preset")).split(",")) > 1
     settings = [] if borrowed else config.getoption("vllmbench_set") or []
     head = ["vllmbench", "record", borrowed or given_name, "--boots", "5"]
     head += [word for setting in settings for word in ("--set", setting)]
     tail = ["--", *arguments] if (arguments := _pytest_arguments(config, suites)) else []
+    places = [word for word in arguments if word.startswith("--override-ini=vllmbench_")]
     if not config.invocation_params.dir.resolve().is_relative_to(config.rootpath.resolve()):
         tail = [*(tail or ["--"]), f"--rootdir={config.rootpath}"]
+        places.append(tail[-1])
+    accept = [
+        "vllmbench",
+        "accept",
+        run_id,
+        *(["--preset", name] if several else []),
+        *(["--", *places] if places else []),
+    ]
 
     def ab(restoring: Sequence[str]) -> str:
         arms = [
@@ -79,4 +97,19 @@ def recording(config: pytest.Config, given_name: str, borrowed: str | None, suit
         pastable([*head, "--prune", *tail]),
         bool(borrowed),
         None if borrowed else ab,
+        # A job's results go with it, and a secret among the settings was not kept.
+        None
+        if borrowed or os.environ.get("GITHUB_ACTIONS") or MASK in pastable(settings)
+        else pastable(accept),
+    )
+
+
+def invocation(config: pytest.Config, given_name: str, suites: str) -> Invocation:
+    def stored(words: Sequence[str]) -> list[str]:
+        return [without_home(scrub(word, homes=False), "$HOME") for word in words]
+
+    return Invocation(
+        stored([given_name])[0],
+        stored(config.getoption("vllmbench_set") or []),
+        stored(_pytest_arguments(config, suites)),
     )

@@ -13,21 +13,24 @@ import pytest
 from msgspec.structs import replace
 
 from ..errors import InputError, VllmbenchError
+from ..files import append_whole
 from ..gate import recording
 from ..gate.advice import Recording
-from ..gate.baseline import Baseline
+from ..gate.baseline import Baseline, of_machine
 from ..gate.conclusion import concluded, decision_on
+from ..gate.trail import image_trail
 from ..host.machine import slug
 from ..presets.schema import Host, Preset
 from ..records.raw import digest
-from ..records.results import FORMAT, Case, PresetResult, RunResult
-from ..records.store import Store, now, preset_folder
+from ..records.results import FORMAT, Case, Decision, Invocation, PresetResult, RunResult
+from ..records.store import RAW_FILE, Store, now, preset_folder
 from ..records.verdicts import Cause
 from ..redact import scrub
 from . import COLLECTOR, collection, placement, publishing
 from .commands import pastable
 from .gathering import Gathered
 from .messages import Census, WorkerInput, WorkerUpdate
+from .pull_request import PullRequest
 
 SAVING_SHARE = 0.05  # of the run's time, past the first second
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -41,6 +44,7 @@ class Selected:
     written: Preset  # before a hook changed it, as the `vllmbench` command sees it
     lint: list[str]
     commands: Recording
+    invocation: Invocation
 
 
 class Controller:
@@ -54,7 +58,9 @@ class Controller:
         hosts: Mapping[str, Host],
         store: Store,
         baselines: Path,
+        request: PullRequest | None,
     ) -> None:
+        self._request = request
         self.orders, self._config, self._selected = orders, config, selected
         self._store, self._baselines = store, baselines
         self._gathered = {name: Gathered(name, orders, config.rootpath) for name in selected}
@@ -77,10 +83,10 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         local = bool(node.gateway.spec.popen)
-        there = (
+        there: dict[str, Any] = (
             {"controller": os.getpid()}
             if local
-            else dict.fromkeys(["run_folder", "kept_folder", "machine_label"])
+            else dict.fromkeys(["run_folder", "kept_folder", "machine_label"]) | {"ssh": {}}
         )
         node.workerinput["vllmbench"] = msgspec.json.encode(replace(self.orders, **there)).decode()
 
@@ -130,20 +136,20 @@ class Controller:
 
     def _keep_files(self, update: WorkerUpdate) -> None:
         folder = self._store.run_folder(self.orders.run_id) / preset_folder(update.state.name)
-        try:
-            for file, data in {**update.logs, "requests.jsonl.gz": update.raw}.items():
+        for file, data in {**update.logs, RAW_FILE: update.raw}.items():
+            try:
                 if data:
-                    folder.mkdir(parents=True, exist_ok=True)
-                    with (folder / Path(file).name).open("ab") as stored:
-                        stored.write(data)
-        except OSError as error:
-            self._errors.append(scrub(f"{folder}: the raw record was not written: {error.strerror}"))
+                    append_whole(folder / Path(file).name, data)
+            except InputError as error:
+                self._errors.append(scrub(str(error)))
 
     def _baseline(self, name: str) -> Baseline | None:
         """Where no server came up to show the machine, its label or a lone baseline tells what was missed."""
         recorded, machine = self.orders.baselines_of(name), self._gathered[name].machine
-        if machine or self.orders.machine_label:
-            return recorded.get(machine.name if machine else slug(self.orders.machine_label or ""))
+        if machine:
+            return of_machine(recorded, machine)
+        if self.orders.machine_label:
+            return recorded.get(slug(self.orders.machine_label))
         return next(iter(recorded.values())) if len(recorded) == 1 else None
 
     def _evidence(self, name: str, stopped: bool) -> PresetResult:
@@ -160,7 +166,9 @@ class Controller:
             notes.append(
                 f"there are baselines for {', '.join(recorded)}, and this machine is {result.machine.name}"
             )
-        return replace(result, notes=notes, settings=digest(selected.written.settings))
+        return replace(
+            result, notes=notes, settings=digest(selected.written.settings), invocation=selected.invocation
+        )
 
     def _decided(self, evidence: PresetResult) -> PresetResult:
         name, orders = evidence.name, self.orders
@@ -169,6 +177,30 @@ class Controller:
         result = replace(evidence, errors=list(dict.fromkeys([*evidence.errors, *self._errors])))
         decision = decision_on(result, selected.preset, reference, orders.policy, orders.applies)
         return concluded(result, decision, selected.preset, reference, selected.commands)
+
+    def _in_context(self, evidence: PresetResult) -> PresetResult:
+        """With what the history and the other side of a pull request say of the run."""
+        result, preset, orders = self._decided(evidence), self._selected[evidence.name].preset, self.orders
+
+        def against(baseline: Baseline) -> Decision:
+            return decision_on(
+                result, preset, orders.reference(result.name, baseline, result.machine), orders.policy
+            )
+
+        if orders.mode == "gate" and result.verdict.fails and "image.digest" in result.identity:
+            evidence = replace(
+                evidence,
+                notes=[
+                    *evidence.notes,
+                    *image_trail(self._store.recent_history(), result, self._baseline(result.name)),
+                ],
+            )
+        name = preset.gate.reference or preset.name
+        return (
+            replace(evidence, judged_by=self._request.account(result, name, against))
+            if self._request
+            else evidence
+        )
 
     def _whole(self, results: list[PresetResult], stopped: bool) -> RunResult:
         whole = not any(result.selection or result.missing for result in results)
@@ -188,7 +220,12 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
-        yield
+        try:
+            yield
+        except OSError as error:  # such as JUnit XML on a full disk
+            self._errors.append(
+                scrub(f"another plugin could not write {error.filename or 'its file'}: {error.strerror}")
+            )
         stopped = exitstatus not in _FINISHED
         if not self._ran or (stopped and not any(found.cases for found in self._gathered.values())):
             return
@@ -199,6 +236,7 @@ class Controller:
             self._errors.append("pytest or another plugin failed the run")
         if self.orders.mode in ("update", "extend"):
             evidence = [self._recorded(found) for found in evidence]
+        evidence = [self._in_context(found) for found in evidence]
         run = self._whole([self._decided(found) for found in evidence], stopped)
         # What fails here is an error of the run, so each step gets the decision as it then stands.
         for publish in (publishing.call_hooks, publishing.export, publishing.save):

@@ -41,6 +41,7 @@ class WorkerInput(Struct):
         str, dict[str, dict[Kind, Seen]]
     ]  # the drift that earlier runs show, by preset and machine
     budget: float | None  # in seconds
+    ssh: dict[str, str]  # how to reach each host that the worker is not on
     controller: int | None = None
 
     @property
@@ -54,7 +55,7 @@ class WorkerInput(Struct):
         return self.baselines[borrowed or name]
 
     def reference(self, name: str, baseline: Baseline, machine: Machine | None) -> Reference:
-        return Reference(baseline, machine, self.histories[name].get(baseline.machine.name))
+        return Reference(baseline, machine, self.histories[name].get((machine or baseline.machine).name))
 
 
 class WorkerUpdate(Struct):

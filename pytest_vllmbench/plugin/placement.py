@@ -1,7 +1,6 @@
 """Which xdist worker may run which preset."""
 
 import os
-import socket
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +8,7 @@ import pytest
 
 from ..errors import InputError
 from ..presets.schema import Host, Preset
-
-
-def _machine_of(target: str) -> str:
-    return target.split()[-1].rpartition("@")[2]
+from ..servers.finding import machine_of, ssh_targets
 
 
 def make_paths_absolute(config: pytest.Config) -> None:
@@ -60,11 +56,10 @@ class Placement:
         if preset is None or wanted is None:
             return target is None or not self._has_local
         if target is not None:
-            return _machine_of(target) == _machine_of(wanted)
+            return machine_of(target) == machine_of(wanted)
         if any(self._fits(preset, other) for other in self._targets):
             return False
-        names = {socket.gethostname(), socket.gethostname().partition(".")[0]}
-        return bool(preset.launch.url) or bool(names & {preset.host, _machine_of(wanted)})
+        return bool(preset.launch.url) or preset.host not in ssh_targets(self._hosts)
 
     def allows(self, preset: str | None, node: Any) -> bool:
         return self._fits(self.presets.get(preset or ""), node.gateway.spec.ssh)

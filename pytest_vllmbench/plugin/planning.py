@@ -13,10 +13,10 @@ import pytest
 from msgspec import structs
 
 from ..errors import VllmbenchError
-from ..gate.baseline import Baseline
+from ..gate.baseline import Baseline, of_machine
 from ..gate.pacing import Pace
-from ..host.allocation import candidate_gpus
-from ..host.machine import local_machine, slug
+from ..host.allocation import likely_machine
+from ..host.machine import slug
 from ..presets.schema import Preset
 from ..records.results import Cost
 from ..records.schedule import Cell, Schedule
@@ -85,15 +85,11 @@ class Planner:
         """This machine's, as far as that can be told before a boot."""
         if name not in self._baselines:
             recorded, label = self._orders.baselines_of(name), self._orders.machine_label
+            found = recorded.get(slug(label)) if label else next(iter(recorded.values()), None)
             if len(recorded) > 1 and not label:
                 with suppress(VllmbenchError):
-                    preset = self._collector.presets[name]
-                    label = local_machine(
-                        [s.gpu for s in candidate_gpus(preset)[: preset.gpus_needed]], None
-                    ).name
-            self._baselines[name] = (
-                recorded.get(slug(label)) if label else next(iter(recorded.values()), None)
-            )
+                    found = of_machine(recorded, likely_machine(self._collector.presets[name], None))
+            self._baselines[name] = found
         return self._baselines[name]
 
     def cell(self, item: pytest.Item) -> Cell:

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,19 +18,20 @@ from ..bench.bench import Bench
 from ..bench.notebook import Notebook
 from ..bench.server import Server
 from ..errors import InputError, NotApplicable, ServerLost, VllmbenchError
-from ..files import write_atomically
+from ..files import append_whole, write_atomically
+from ..gate.baseline import of_machine
 from ..gate.reference import Reference
 from ..presets.changes import boot_settings
-from ..presets.library import remember_secrets
 from ..presets.schema import Preset
+from ..presets.secrets import remember_secrets
 from ..records.raw import digest
 from ..records.results import Case
-from ..records.store import readable_json
+from ..records.store import RAW_FILE, preset_folder, readable_json
 from ..records.verdicts import Cause
 from ..redact import printable, scrub
 from ..reports.plan import forecast
 from ..servers.deployment import Deployment
-from ..servers.resources import Site
+from ..servers.resources import PULLED, Site
 from . import collection
 from .attempt import Attempt, Failed
 from .budget import Budget
@@ -53,6 +54,8 @@ class Runner:
             orders.machine_label,
             orders.controller,
             Path(orders.kept_folder) if orders.kept_folder else None,
+            orders.ssh,
+            set(os.environ.get(PULLED, "").split()),
         )
         self.pool = ServerPool(
             site,
@@ -109,9 +112,9 @@ class Runner:
         gate, reference = self._gate(attempt.name)
         machine = self.pool.machine(attempt.name)
         others = {
-            name: found[machine.name]
-            for name, found in self._orders.baselines.items()
-            if machine and machine.name in found
+            name: found
+            for name, recorded in self._orders.baselines.items()
+            if (found := of_machine(recorded, machine))
         }
         references = References(
             reference,
@@ -122,15 +125,27 @@ class Runner:
             self._budget.has_spare,
         )
         quality = attempt.item.get_closest_marker("vllm_quality") is not None
-        attempt.notebook = Notebook(attempt.key, attempt.preset.gate.validity, attempt.check_reply, quality)
+        attempt.notebook = Notebook(
+            attempt.key,
+            attempt.preset.gate.validity,
+            attempt.check_reply,
+            quality,
+            partial(self._store_raw, attempt.name),
+        )
         return Bench(deployment, attempt.preset, attempt.notebook, references)
+
+    def _store_raw(self, name: str, packed: bytes) -> bool:
+        """Where the controller's folder is on this host. If this fails, the controller tries, and tells why."""
+        with suppress(InputError):
+            if self._orders.run_folder:
+                append_whole(Path(self._orders.run_folder, preset_folder(name), RAW_FILE), packed)
+                return True
+        return False
 
     def _gate(self, name: str) -> tuple[Enforcer, Reference | None]:
         if name not in self._gates:
             orders, machine = self._orders, self.pool.machine(name)
-            baseline = (
-                orders.baselines_of(name).get(machine.name) if machine and orders.mode == "gate" else None
-            )
+            baseline = of_machine(orders.baselines_of(name), machine) if orders.mode == "gate" else None
             reference = (
                 orders.reference(name, baseline, machine)
                 if baseline
@@ -360,5 +375,7 @@ def _properties(case: Case) -> list[tuple[str, object]]:
     for measurement in (found for found in case.measurements if not found.void):
         number = measurement.key.removeprefix(case.key).lstrip("#")
         prefix = f"{number}." if number.isdigit() else ""
-        properties += [(prefix + name, summary.value) for name, summary in measurement.metrics.items()]
+        properties += [
+            (printable(prefix + name), summary.value) for name, summary in measurement.metrics.items()
+        ]
     return properties

@@ -11,8 +11,8 @@ from ..errors import InputError
 from ..presets.changes import boot_settings, why_undelivered, with_settings
 from ..presets.flags import as_text, merge
 from ..presets.layer import validate
-from ..presets.library import remember_secrets
 from ..presets.schema import Gate, Preset
+from ..presets.secrets import remember_secrets
 from ..redact import scrub_data
 
 _OF_THE_RUN = ("name", "extends", "host", "launch.url", "gate.reference")

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .. import redact
 from ..errors import InputError, suggest
 from .changes import require_delivery, stack
 from .flags import flatten
 from .layer import override_layer, read_layer, validate
 from .schema import Host, Preset
+from .secrets import remember_secrets
 from .variables import map_strings, substitute
 from .yamlfile import read_mapping
 
@@ -131,12 +131,6 @@ class Library:
         path = self._file("hosts", self.folder)
         listed = read_mapping(path) if path else {}
         return {name: validate(Host, host or {}, f"{path}: {name}") for name, host in listed.items()}
-
-
-def remember_secrets(preset: Preset) -> None:
-    redact.publish(preset.name)
-    for settings in (os.environ, preset.env, preset.client.headers, {"api_key": preset.client.api_key or ""}):
-        redact.remember_named(settings)
 
 
 def require_model(preset: Preset) -> None:

@@ -24,7 +24,6 @@ from .expectations import parse_expectations
 from .flags import as_text, flatten, merge, to_argv
 
 LAUNCH_KINDS = ("command", "requirements", "image", "url")
-VISIBILITY_NAMES = {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
 # To state one of these means something even at its default value: it is then obeyed, and never left to us.
 BINDING = {
     "quality": {"min_recall", "min_pass_rate", "repeats"},
@@ -79,7 +78,7 @@ Coverage = Literal["sampled", "full", "deep"]
 Adjustable = Literal[
     "foreign_traffic", "counts_disagree", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
     "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared", "other_rank",
-    "busy_host",
+    "busy_host", "gpu_neighbour",
 ]  # fmt: skip
 
 
@@ -109,6 +108,7 @@ class Launch(Section):
     extra_index: str | None = None
     exclude: Texts = []
     entrypoint: Words | None = None
+    pull: Literal["missing", "always", "never"] = "missing"
     port: PositiveInt = 8000
     gpu_access: Literal["auto", "nvidia", "nvidia-runtime", "cdi", "amd", "intel", "none"] = "auto"
     ipc: str | None = None
@@ -116,6 +116,7 @@ class Launch(Section):
     network: str | None = None
     privileged: bool = False
     user: Annotated[str, BeforeValidator(as_text)] | None = None
+    cpuset_cpus: Annotated[str, BeforeValidator(as_text)] | None = None
     volumes: Texts = []
     devices: Texts = []
     group_add: Annotated[list[Annotated[str, BeforeValidator(as_text)]], BeforeValidator(_listed)] = []

@@ -70,6 +70,6 @@ def substitute(
 def map_strings(data: Any, change: Callable[[str], str]) -> Any:
     if isinstance(data, dict):
         return {key: map_strings(value, change) for key, value in data.items()}
-    if isinstance(data, list):
+    if isinstance(data, (list, tuple)):
         return [map_strings(item, change) for item in data]
     return change(data) if isinstance(data, str) else data

@@ -47,6 +47,7 @@ class Code(Word):
     QUEUED = "queued"
     NOISY = "noisy"
     BUSY_HOST = "busy_host"
+    GPU_NEIGHBOUR = "gpu_neighbour"
     CACHE_MISS = "cache_miss"
     CACHE_UNKNOWN = "cache_unknown"
     IDLE_UNKNOWN = "idle_unknown"

@@ -48,6 +48,7 @@ class Comparison(Struct, frozen=True, omit_defaults=True):
     detectable: float
     note: str = ""
     settled: bool = True  # more rounds on this boot would hardly change the verdict
+    gain: bool = False  # it is better by as much as would be a regression the other way
 
 
 class Drafted(Struct, frozen=True):
@@ -329,6 +330,24 @@ class Machine(Struct, frozen=True, omit_defaults=True):
 
     name: str
     facts: dict[str, str] = {}
+    former: "Machine | None" = None  # as release 0.1.0 saw it, so that baselines of that time still gate
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, *(self.former.names if self.former else ())]
+
+    def changes_since(self, recorded: "Machine") -> list[str]:
+        if self.former and not self.former.changes_since(recorded):
+            return []
+        return identity_changes(recorded.facts, self.facts)
+
+
+class Invocation(Struct, frozen=True, omit_defaults=True):
+    """What would run a preset's tests again, with no secret or home path in it."""
+
+    preset: str  # as the user named it
+    settings: list[str] = []
+    pytest_args: list[str] = []
 
 
 class PresetResult(Struct, frozen=True, omit_defaults=True):
@@ -354,6 +373,8 @@ class PresetResult(Struct, frozen=True, omit_defaults=True):
     missing: dict[str, str] = {}  # the tests within that selection that did not run, and why
     interrupted: bool = False
     rulings: list[Ruling] = []
+    invocation: Invocation | None = None
+    judged_by: list[str] = []  # on a pull request: whose baseline gave the verdict, and what the other says
 
     @property
     def decision(self) -> Decision:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ..errors import InputError, suggest
-from ..files import MIB, locked, read_text, write_atomically
+from ..files import MIB, append_whole, locked, read_text, write_atomically
 from ..redact import scrub, scrub_data
 from .findings import Code
 from .migration import migrated
@@ -22,6 +22,7 @@ from .raw import Batch, digest
 from .results import FORMAT, OWN, HistoryEntry, PresetResult, RunResult
 
 STORED_LIMIT = 512 * MIB
+RAW_FILE = "requests.jsonl.gz"
 RECENT_BYTES = 2 * MIB
 T = TypeVar("T")
 
@@ -84,20 +85,12 @@ def read_lines(path: Path, kind: type[T], problems: list[str]) -> list[T]:
 def append_lines(path: Path, records: Sequence[object]) -> str | None:
     """Appends all of the records or none. Returns a warning if the file ended in a torn line."""
     data = b"".join(msgspec.json.encode(record) + b"\n" for record in records)
-    try:
-        with locked(path.parent), path.open("a+b", buffering=0) as file:
-            size = file.seek(0, os.SEEK_END)
-            torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            pending = memoryview(b"\n" + data if torn else data)
-            try:
-                while pending:
-                    pending = pending[file.write(pending) :]
-                os.fsync(file.fileno())
-            except OSError:
-                file.truncate(size)
-                raise
-    except OSError as error:
-        raise InputError(f"{path}: was not written, and is unchanged: {error.strerror}") from None
+    with locked(path.parent):
+        torn = False
+        with suppress(OSError), path.open("rb") as file:  # there may be no file, or an empty one
+            file.seek(-1, os.SEEK_END)
+            torn = file.read() != b"\n"
+        append_whole(path, b"\n" + data if torn else data, durable=True)
     return f"{path}: its last line was unfinished; it was kept, and new lines follow it" if torn else None
 
 
@@ -191,7 +184,7 @@ class Store:
 
     def requests(self, run_id: str, preset: str) -> Iterator[dict[str, Any]]:
         """The lines of a preset's raw record, as far as they were written."""
-        path = self.run_folder(run_id) / preset_folder(preset) / "requests.jsonl.gz"
+        path = self.run_folder(run_id) / preset_folder(preset) / RAW_FILE
         try:
             with gzip.open(path) as lines:
                 yield from map(msgspec.json.decode, lines)

@@ -59,15 +59,19 @@ def annotations(run: RunResult) -> Iterator[str]:
     yield from list(errors.values())[:ANNOTATION_LIMIT]
 
 
-def _pull_request() -> int | None:
+def _pull_request() -> dict[str, Any]:
     with suppress(OSError, ValueError, KeyError):
-        return int(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]["number"])
-    return None
+        return dict(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"])
+    return {}
+
+
+def pull_request_labels() -> list[str]:
+    return [label["name"] for label in _pull_request().get("labels") or ()]
 
 
 def post_comment(run: RunResult) -> str:
     """Adds the summary to the pull request, or updates the one that an earlier run added."""
-    if (number := _pull_request()) is None:
+    if (number := _pull_request().get("number")) is None:
         return "this is not a pull request, so there is nothing to comment on"
     if not (token := os.environ.get("GITHUB_TOKEN")) or not os.environ.get("GITHUB_REPOSITORY"):
         raise InputError("GITHUB_TOKEN and GITHUB_REPOSITORY must be set to comment")

@@ -62,6 +62,7 @@ def summary(run: RunResult, limit: int) -> str:
     """Verdicts first. Past `limit` bytes, whole parts are left out, so no fence stays open."""
     parts = [
         f"## {_MARKS[colour(result.verdict)]} {text(result.name)}: {result.verdict}\n\n{text(result.advice)}"
+        + "".join(f"\n\n{text(line)}" for line in result.judged_by)
         for result in run.presets
     ]
     parts += [part for result in run.presets for part in _details(result)]

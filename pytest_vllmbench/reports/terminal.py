@@ -54,4 +54,5 @@ def summary(result: PresetResult, verbose: bool) -> list[str]:
         *broken[:MOST_FAILURES],
         *more,
         tables.coverage(result),
+        *result.judged_by,
     ]

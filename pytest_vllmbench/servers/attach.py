@@ -1,16 +1,19 @@
 """Taking a server that already runs, if it is the one that the preset declares."""
 
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..errors import ServerError
-from ..host.allocation import gpus_in_use
 from ..host.machine import local_machine, remote_machine
+from ..host.remote import Remote
 from ..presets.schema import Preset
-from . import live
+from ..records.results import Machine
+from . import live, ownership
 from .checkout import source_identity
 from .connection import Connection, api_url
+from .finding import Found, find
 from .identity import Started
 from .resources import Resources
 
@@ -33,26 +36,67 @@ def _check_declared(
     return setup if setup.whole else known, unseen
 
 
-def attach(preset: Preset, resources: Resources) -> Started:
-    url, label = api_url(preset.launch.url or ""), resources.site.machine_label
-    parts = urlsplit(url)
-    host = "localhost" if live.is_loopback(url) else parts.hostname or ""
-    resources.lock([f"{host}:{parts.port or parts.scheme}"], 1, preset)
-    if preset.before or preset.after:
-        resources.run_hooks(preset, resources.guard(preset))
-    setup = live.local_process(url) or live.LiveSetup()
-    resources.machine = remote_machine(host, label)
-    if setup.pid:
-        running = Preset(server=setup.flags, hardware=preset.hardware)
-        resources.gpus = gpus_in_use(running, setup.pid, setup.env or {})
-        resources.machine = local_machine([sensor.gpu for sensor in resources.gpus], label)
-        resources.start_sensors(measure_idle=False).follow(setup.pid)
+def reach(preset: Preset, resources: Resources) -> None:
+    """Opens the way to the preset's host, if that is another one and has ssh."""
+    if ssh := resources.site.ssh.get(preset.host or ""):
+        try:
+            remote = resources.cleanup.enter_context(closing(Remote(ssh)))
+            remote.discover()
+            resources.remote = remote
+        except ServerError as error:
+            resources.notes.append(f"its flags and its GPU were not seen: {error}")
+
+
+def connect(preset: Preset, found: Found, resources: Resources) -> tuple[Connection, live.LiveSetup]:
+    """Raises unless it answers, and is the server that the preset declares."""
     connection = Connection(preset)
     resources.cleanup.callback(connection.close)
     connection.wait_until_ready(resources.say)
-    setup, unseen = _check_declared(preset, connection, setup)
+    setup, unseen = _check_declared(preset, connection, found.setup)
     if unseen:
         resources.notes.append(f"declared, and not visible on the attached server: {', '.join(unseen)}")
-    return Started(
-        connection, setup, source_identity(Path(setup.program), setup.env) if setup.env else {}, {}
-    )
+    if setup.pid and setup.env is None:
+        resources.notes.append(
+            f"the server (pid {setup.pid}) is another user's, so its variables cannot be read"
+        )
+    if resources.remote and not setup.pid:
+        resources.notes.append(
+            f"no vLLM on {preset.host} has that port, so its flags and its GPU were not seen"
+        )
+    return connection, setup
+
+
+def _lock_gpus(preset: Preset, found: Found, resources: Resources) -> None:
+    wanted = [sensor.gpu.id for sensor in found.gpus if sensor.gpu.id not in resources.devices]
+    if not wanted or ownership.VARIABLE in (found.setup.env or {}):  # the run that started it has its locks
+        return
+    if resources.remote:
+        resources.remote.lock(wanted, resources.holder, preset.timeouts.lock, resources.say)
+    else:
+        resources.lock(wanted, preset)
+
+
+def _machine(host: str, found: Found, resources: Resources) -> Machine:
+    gpus, label = [sensor.gpu for sensor in found.gpus], resources.site.machine_label
+    if resources.remote or not found.setup.pid:
+        return remote_machine(host, label, gpus)
+    machine = local_machine(gpus, label)
+    return Machine(machine.name, machine.facts, remote_machine(host, label)) if found.was_hidden else machine
+
+
+def attach(preset: Preset, resources: Resources) -> Started:
+    url = api_url(preset.launch.url or "")
+    parts = urlsplit(url)
+    host = "localhost" if live.is_loopback(url) else parts.hostname or ""
+    resources.lock([f"{host}:{parts.port or parts.scheme}"], preset)
+    reach(preset, resources)
+    _lock_gpus(preset, found := find(preset, resources.remote), resources)
+    if preset.before or preset.after:
+        resources.run_hooks(preset, resources.guard(preset))
+        _lock_gpus(preset, found := find(preset, resources.remote), resources)  # `before` may have started it
+    resources.gpus, resources.machine = found.gpus, _machine(host, found, resources)
+    if found.setup.pid:
+        resources.start_sensors(measure_idle=False).follow(found.setup.pid)
+    connection, setup = connect(preset, found, resources)
+    source = source_identity(Path(setup.program), setup.env) if setup.program and setup.env else {}
+    return Started(connection, setup, source | found.image, {})

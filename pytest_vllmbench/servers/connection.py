@@ -24,6 +24,12 @@ from .describe import describe, find_task, greeting
 from .watchdog import LOG_LIMIT
 
 LOG_READ_LIMIT = 8 * MIB  # of each end of the log
+UNREACHABLE_LIMIT = 15.0
+_SERVING = "Application startup complete"
+_UNREACHABLE = (
+    "the server's log says that it serves, and {url} does not reach it. If it ignores the port that we give it, "
+    "set launch.port or use {{port}}; if these tests run in a container, give that the host's network"
+)
 
 
 class Launched(Protocol):
@@ -109,6 +115,7 @@ class Connection:
     def wait_until_ready(self, say: Say) -> None:
         """Ready means one real request served: /health answers 200 on an engine that hangs."""
         heartbeat, limit = Heartbeat(say), self.preset.timeouts.boot
+        is_serving, next_look = False, UNREACHABLE_LIMIT
         while True:
             if self.launched and (ending := self.launched.ending()):
                 raise ServerError(self._explain(f"the server {ending} while booting"))
@@ -117,6 +124,7 @@ class Connection:
                 find_task(self.session, self.preset.workload.api)
                 break
             except (ServerError, InvalidMeasurement) as error:
+                answers = isinstance(error, Refused)
                 loading = not isinstance(error, Refused) or error.status == 503
                 if self.launched is None and hasattr(self, "session"):
                     raise ServerError(f"{self._endpoint.url} cannot complete a request: {error}") from None
@@ -131,6 +139,10 @@ class Connection:
                     raise ServerError(
                         self._explain(f"the server came up, and then failed ({error})", False)
                     ) from None
+            if heartbeat.elapsed > next_look:
+                if is_serving and not answers:
+                    raise ServerError(self._explain(_UNREACHABLE.format(url=self._endpoint.url), False))
+                is_serving, next_look = _SERVING in self.read_log(), heartbeat.elapsed + UNREACHABLE_LIMIT
             if heartbeat.elapsed > limit:
                 raise ServerError(
                     self._explain(f"the server was not ready after {limit:g} s (timeouts.boot)", False)

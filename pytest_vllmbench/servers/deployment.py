@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..client.session import Session
 from ..errors import ServerError, ServerLost
+from ..files import require_writable
 from ..presets.library import require_model, with_variables
 from ..presets.lint import broken_rules
 from ..presets.schema import Preset
@@ -12,13 +13,23 @@ from ..records.results import Boot, Identity
 from ..redact import scrub
 from .attach import attach
 from .borrow import borrow
-from .connection import Connection
+from .connection import Connection, endpoint_of
 from .identity import identify
 from .kept import Kept
 from .launch import launch
 from .resources import Resources, Site
 
 _DRAFT_FLAGS = ("speculative-config.method", "spec-method", "speculative-config.model", "spec-model")
+
+
+def ready_to_boot(written: Preset) -> Preset:
+    """With its variables filled in. Raises if its own settings forbid a boot."""
+    require_model(written)
+    preset = with_variables(written, os.environ)
+    if broken := broken_rules(preset):
+        raise ServerError("; ".join(broken))
+    endpoint_of(preset, preset.launch.url or "")
+    return preset
 
 
 class Deployment:
@@ -64,11 +75,8 @@ class Deployment:
     def start(self, machine_gpus: int | None = None, fresh: bool = False) -> None:
         """Unless it must be `fresh`, it may be one that `vllmbench up` keeps."""
         try:
-            require_model(self.preset)
-            preset = with_variables(self.preset, os.environ)
-            if broken := broken_rules(preset):
-                raise ServerError("; ".join(broken))
-            self.resources.log.parent.mkdir(parents=True, exist_ok=True)
+            preset = ready_to_boot(self.preset)
+            require_writable(self.resources.log.parent).mkdir(parents=True, exist_ok=True)
             if not fresh and self._borrow(preset):
                 return
             if preset.launch.url:

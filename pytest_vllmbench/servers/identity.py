@@ -15,8 +15,8 @@ from ..records.results import Identity
 from ..redact import is_secret_name, scrub_data
 from . import bootlog
 from .connection import Connection
-from .container_spec import hub_cache
 from .live import LiveSetup, tuning_env
+from .mounts import hub_cache
 from .process import DATE_PIN
 from .resources import Resources
 
@@ -34,7 +34,7 @@ class Started:
 
 
 def hub_folder(model: str) -> Path:
-    return Path(os.environ.get("HF_HUB_CACHE") or hub_cache() / "hub") / f"models--{model.replace('/', '--')}"
+    return hub_cache() / f"models--{model.replace('/', '--')}"
 
 
 def model_revision(model: str, revision: object, folder: Path) -> str | None:

@@ -15,8 +15,9 @@ from filelock import Timeout
 
 from ..errors import ServerError, VllmbenchError
 from ..files import write_atomically
-from ..presets.library import remember_secrets, with_variables
+from ..presets.library import with_variables
 from ..presets.schema import Preset
+from ..presets.secrets import remember_secrets
 from ..progress import Say
 from ..redact import remember_named, scrub
 from .borrow import asked_with

@@ -5,61 +5,97 @@ import time
 from contextlib import ExitStack
 
 from ..errors import ServerError
-from ..host import devices
-from ..host.allocation import candidate_gpus, wait_until_fit
-from ..host.machine import local_machine
-from ..presets.schema import VISIBILITY_NAMES, Preset
+from ..host import locks, readiness, visibility
+from ..host.allocation import Choice
+from ..host.locks import Lease, Queue
+from ..presets.schema import Preset
 from . import bootlog, ownership
 from .connection import Connection, Launched
 from .environment import ensure_environment
 from .identity import Started
+from .kept import Kept
 from .live import LiveSetup
 from .process import ServerProcess
 from .resources import Resources
 from .watchdog import Watchdog
 
 
-def _take_gpus(preset: Preset, resources: Resources, machine_gpus: int | None) -> None:
-    """The machine is that of `machine_gpus`, so that a test's own parallelism stays in its preset's baseline."""
-    candidates = {sensor.gpu.id: sensor for sensor in candidate_gpus(preset)}
-    pinned = bool(VISIBILITY_NAMES & preset.env.keys())
-    used = len(candidates) if pinned else preset.gpus_needed
-    named = used if pinned or machine_gpus is None else machine_gpus
-    if 0 < len(candidates) < (needed := max(named, preset.gpus_needed)):
-        raise ServerError(
-            f"it needs {needed} GPUs, and {len(candidates)} can be used here; "
-            "lower its parallelism, or set hardware.gpus"
+def _lock_gpus(choice: Choice, resources: Resources) -> Lease:
+    """Where it cannot yet be told which GPUs will have room, it takes all that are free."""
+    preset, folder = choice.preset, resources.site.kept
+    kept = {
+        d
+        for found in (Kept.all_in(folder) if folder else ())
+        if (state := found.state)
+        for d in state.devices
+    }
+    usable = [
+        s.gpu.id for s in choice.candidates if preset.before or s.gpu.id in kept or not choice.shortage(s)
+    ]
+    resources.make_room(usable, choice.count, preset)
+    queue = Queue(preset.timeouts.lock, resources.say)
+    while True:
+        lease = Lease(choice.ids)
+        if len(lease.devices) >= choice.count:
+            if not preset.before and not choice.first_shortage(lease.devices):
+                lease.keep_only(sensor.gpu.id for sensor in choice.best(lease.devices))
+                return lease
+            if preset.before or not lease.obstacle:
+                return lease
+        lease.release()
+        queue.wait(lease.obstacle)
+
+
+def _settle_gpus(choice: Choice, lease: Lease, resources: Resources) -> None:
+    """After `before`, which may have freed memory or set a power limit."""
+    preset, say = choice.preset, resources.say
+    readiness.wait(
+        lambda: choice.first_shortage(lease.devices), preset.timeouts.memory, "timeouts.memory", say
+    )
+    if len(chosen := choice.best(lease.devices)) < choice.count:
+        raise ServerError("its GPUs were gone after the `before` commands")
+    if chosen:
+        lease.keep_only(sensor.gpu.id for sensor in chosen)
+    resources.gpus, resources.machine = (
+        chosen[: choice.used],
+        choice.machine(chosen, resources.site.machine_label),
+    )
+    for problem in filter(None, map(choice.over_power, resources.gpus)):
+        raise ServerError(problem)
+    if below := preset.hardware.cool_below_c:
+        readiness.wait(
+            lambda: readiness.too_warm(resources.gpus, below), preset.timeouts.cool, "timeouts.cool", say
         )
-    # With no GPU in sight the CPU is the device, and runs take turns on it.
-    names = resources.lock(list(candidates) or ["cpu"], max(used, named) if candidates else 1, preset)
-    held = [candidates[name] for name in names if name in candidates]
-    resources.gpus = held[:used]
-    resources.machine = local_machine([sensor.gpu for sensor in held[:named]], resources.site.machine_label)
 
 
 def _spawn(preset: Preset, resources: Resources, env: dict[str, str], watchdog: Watchdog) -> Launched:
+    gpus = [sensor.gpu for sensor in resources.gpus]
     if not preset.launch.image:
-        return ServerProcess(preset, env, resources.site.root, watchdog)
+        return ServerProcess(preset, visibility.confined_to(gpus, env), resources.site.root, watchdog)
     from .container import ServerContainer
 
-    gpus = [sensor.gpu for sensor in resources.gpus]
-    vendor, indices = gpus[0].vendor if gpus else None, [gpu.index for gpu in gpus]
-    return ServerContainer(preset, vendor, indices, resources.site.root, watchdog, resources.say)
+    return ServerContainer(preset, gpus, resources.site, watchdog, resources.say)
 
 
 def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> Started:
-    say = resources.say
-    _take_gpus(preset, resources, machine_gpus)
-    if removed := ownership.end_processes(ownership.abandoned, None, 2):
-        say(f"ended {removed} process(es) left by a run that is gone")
+    say, choice = resources.say, Choice.of(preset, machine_gpus)
+    resources.machine = choice.machine(choice.best(), resources.site.machine_label)
+    if choice.candidates:
+        lease = _lock_gpus(choice, resources)
+    else:  # with no GPU in sight the CPU is the device, and runs take turns on it
+        resources.make_room(["cpu"], 1, preset)
+        lease = locks.lease(["cpu"], 1, resources.holder, preset.timeouts.lock, say)
+    resources.hold(lease)
+    for leftover in ownership.end_processes(ownership.abandoned, None, 2):
+        say(f"ended {leftover}, left by a run that is gone")
     afterwards = resources.cleanup.enter_context(ExitStack())  # once the watchdog has ended the processes
     watchdog = resources.guard(preset)
-    env = devices.confined_to([sensor.gpu for sensor in resources.gpus], os.environ | preset.env)
+    env = os.environ | preset.env
     if preset.launch.requirements:
         folder = ensure_environment(preset.launch, say, ownership.marked_env(watchdog.mark))
         env |= {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}{os.pathsep}{env.get('PATH', '')}"}
     resources.run_hooks(preset, watchdog)
-    wait_until_fit(preset, resources.gpus, say)
+    _settle_gpus(Choice.of(preset, machine_gpus) if preset.before else choice, lease, resources)
     sampler = resources.start_sensors(measure_idle=True)
     with resources.sensing("boot"):
         say(f"booting; the log is {resources.log}")

@@ -3,18 +3,12 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-import psutil
-
-from ..errors import InputError
-from ..importers.setups.serve import split_program
-from ..presets.flags import as_text, flatten, from_argv, normalise
+from ..presets.flags import as_text, flatten, normalise
 from ..presets.schema import Preset
-from .process import listeners
 
 # Variables that change how a server runs. Others count only when the preset names them.
 TUNING = re.compile(
@@ -37,7 +31,7 @@ class LiveSetup:
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] | None = None
     pid: int | None = None
-    program: str = ""
+    program: str = ""  # only of a process of our own user, since we run its Python
     whole: bool = False  # the command line was read, so a flag that is not there was not given
 
 
@@ -47,29 +41,6 @@ def is_loopback(url: str) -> bool:
 
 def tuning_env(env: Mapping[str, str], named: Sequence[str] = ()) -> dict[str, str]:
     return {name: value for name, value in env.items() if name in named or TUNING.match(name)}
-
-
-def _serving_process(pid: int) -> LiveSetup | None:
-    process = psutil.Process(pid)
-    for candidate in [process, *process.parents()[:1]]:  # extra API servers are renamed children
-        argv = candidate.cmdline()
-        if found := split_program(argv):
-            flags = from_argv(found[1])[0]
-            setup = LiveSetup(flags, None, candidate.pid, argv[0], whole="config" not in flags)
-            with suppress(psutil.Error):
-                setup.env = candidate.environ()
-            return setup
-    return None
-
-
-def local_process(url: str) -> LiveSetup | None:
-    """None unless a model server itself listens there: a loopback port may be a tunnel to another host."""
-    parts = urlsplit(url)
-    for pid in sorted(listeners(parts.port or 80)) if is_loopback(url) else []:
-        with suppress(psutil.Error, InputError):
-            if setup := _serving_process(pid):
-                return setup
-    return None
 
 
 def reported_flags(model: Mapping[str, Any], cache_config: Mapping[str, str]) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from ..redact import scrub
+
 VARIABLE = "VLLMBENCH_OWNER"
 LABEL = "pytest-vllmbench.owner"
 
@@ -66,8 +68,14 @@ def marked_processes(wanted: Callable[[str], bool], session: int | None = None) 
     return [process for process in found if process.pid != os.getpid()]
 
 
-def end_processes(wanted: Callable[[str], bool], leader: int | None, grace: float) -> int:
-    """Asks, waits, then kills: vLLM's engine does not notice that its parent is gone."""
+def _described(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        return f"pid {process.pid} ({' '.join(scrub(' '.join(process.cmdline())).split())[:100]})"
+    return f"pid {process.pid}"
+
+
+def end_processes(wanted: Callable[[str], bool], leader: int | None, grace: float) -> list[str]:
+    """Asks, waits, then kills: vLLM's engine does not notice that its parent is gone. Gives those that it found."""
 
     def send(number: signal.Signals, processes: list[psutil.Process]) -> None:
         for process in processes:
@@ -75,6 +83,7 @@ def end_processes(wanted: Callable[[str], bool], leader: int | None, grace: floa
                 process.send_signal(number)
 
     first = marked_processes(wanted, leader)
+    found = [_described(process) for process in first]
     send(signal.SIGTERM, first)
     deadline = time.monotonic() + grace
     while any(alive(process.pid) for process in first) and time.monotonic() < deadline:
@@ -83,4 +92,4 @@ def end_processes(wanted: Callable[[str], bool], leader: int | None, grace: floa
     while (left := marked_processes(wanted, leader)) and time.monotonic() < deadline:
         send(signal.SIGKILL, left)
         time.sleep(0.02)
-    return len(first)
+    return found

@@ -1,4 +1,4 @@
-"""What would stop a preset from booting here, found without booting it."""
+"""What would stop a preset from booting here. Each step asks the code that a run would."""
 
 import os
 import shutil
@@ -8,105 +8,104 @@ from pathlib import Path
 
 import httpx
 
-from ..client.control import Control
-from ..errors import ServerError, VllmbenchError
-from ..host.allocation import candidate_gpus, memory_share
-from ..host.readiness import short_of_memory
-from ..presets.library import require_model, with_variables
-from ..presets.lint import broken_rules
+from ..errors import VllmbenchError
+from ..files import require_writable
+from ..host import devices, nvml, processes, readiness, visibility
+from ..host.allocation import Choice, described
+from ..host.gpu import Sensor
 from ..presets.schema import Preset
-from .connection import endpoint_of
-from .container_spec import hub_cache, mounts
+from . import attach
+from .deployment import ready_to_boot
 from .environment import environment_path
+from .finding import find
 from .identity import hub_folder
-from .process import free_port
+from .mounts import Mounts, hub_cache
+from .process import find_program, free_port
+from .resources import Resources, Site
 
 LEAST_DISK_GB = 2
 AMPLE_DISK_GB = 30
 Result = tuple[str, str]  # ok, warn or FAIL; and what was seen
+Row = tuple[str, str, str]  # the status, what was checked, and what was seen
+
+
+def _why_no_gpu(preset: Preset) -> str:
+    limits = visibility.restrictions(os.environ | preset.env)
+    if devices.discover():
+        return f"{next((name for name, words in limits.items() if not words), 'a variable')} hides every GPU"
+    return "NVIDIA's driver is not loaded" if nvml.driver_not_loaded() else "no driver reports a GPU here"
 
 
 def gpus(preset: Preset) -> Result:
-    hardware, needed, found = preset.hardware, preset.gpus_needed, candidate_gpus(preset)
-    if needed == 0:
+    if preset.gpus_needed == 0:
         return "ok", "none is needed"
-    if len(found) < needed:
+    choice = Choice.of(preset)
+    unseen = [sensor.gpu.index for sensor in choice.candidates if isinstance(sensor, visibility.Unsensed)]
+    if not choice.candidates or not devices.discover():
         return (
             "FAIL",
-            f"it needs {needed}, and {len(found)} can be used here; for a CPU server set hardware.gpus: 0",
+            f"it needs {preset.gpus_needed}, and {_why_no_gpu(preset)}; for a CPU server set hardware.gpus: 0",
         )
-    # Cards report a little under their nominal size.
-    fitting = [
-        s for s in found if (s.gpu.memory_mib or float("inf")) >= (hardware.memory_gb or 0) * 1024 * 0.9
-    ]
-    fitting = [s for s in fitting if (hardware.gpu or "").lower() in s.gpu.name.lower()]
-    if len(fitting) < needed:
-        wanted = f"{hardware.gpu or 'GPU'} with {hardware.memory_gb or 'any'} GB"
-        return "FAIL", f"it needs {needed} x {wanted}; here: {', '.join(sensor.gpu.name for sensor in found)}"
-    return "ok", f"{needed} of {len(fitting)} x {fitting[0].gpu.name}"
+    if unseen:
+        return "warn", f"no driver reports {', '.join(unseen)}, so it has no sensors"
+    return "ok", f"it would take {', '.join(str(sensor.gpu) for sensor in choice.best())}"
+
+
+def _unless_before(preset: Preset, problem: str) -> Result:
+    return ("warn", f"{problem} (unless `before` changes that)") if preset.before else ("FAIL", problem)
 
 
 def _memory(preset: Preset) -> Result:
-    sensors = [sensor for sensor in candidate_gpus(preset) if sensor.gpu.memory_mib]
-    short = [found for sensor in sensors if (found := short_of_memory([sensor], memory_share(preset)))]
-    if short and len(sensors) - len(short) < preset.gpus_needed:
-        return "warn" if preset.before else "FAIL", short[0]
-    return (
-        ("ok", "enough is free")
-        if sensors
-        else ("warn" if preset.gpus_needed else "ok", "no GPU reports its memory")
-    )
+    choice = Choice.of(preset)
+    if problem := choice.first_shortage():
+        return _unless_before(preset, problem)
+    if any(readiness.free_mib(sensor) is not None for sensor in choice.best()):
+        return "ok", "enough is free"
+    return "warn" if preset.gpus_needed else "ok", "no GPU reports its memory"
+
+
+def _power(preset: Preset) -> Result:
+    choice, below = Choice.of(preset), preset.hardware.cool_below_c
+    if problem := next(filter(None, map(choice.over_power, choice.best())), ""):
+        return _unless_before(preset, problem)
+    if below and (warm := readiness.too_warm(choice.best(), below)):
+        return "warn", f"{warm}, so the run would wait"
+    return "ok", "within the preset's limits"
+
+
+def _card(sensor: Sensor, server: set[int], names: Callable[[set[int]], list[str]]) -> Row:
+    reading = sensor.read()
+    others = set(reading.pids or ()) - server
+    used = f", {reading.memory_mib:.0f} MiB in use" if reading.memory_mib is not None else ""
+    busy = f", {reading.busy:.0%} busy" if reading.busy is not None else ""
+    who = "its processes are not listed" if reading.pids is None else "no other process is on it"
+    seen = f"{described(sensor)}{used}{busy}; {'it runs ' + ', '.join(names(others)) if others else who}"
+    return "warn" if others else "ok", f"GPU {sensor.gpu.index}", seen
 
 
 def _launcher(preset: Preset, root: Path) -> Result:
     launch = preset.launch
     if launch.image:
-        from .container_engine import connect, has_image
+        from .container import find_image, rehearse
+        from .container_engine import age, connect
 
         with closing(connect()) as client:
-            present = has_image(client, launch.image)
-        sources = [volume.partition(":")[0] for volume in mounts(preset, root)]
-        if missing := [
-            s for s in sources if s.startswith("/") and s != str(hub_cache()) and not os.path.exists(s)
-        ]:
-            return "FAIL", f"launch.volumes: {missing[0]} does not exist"
-        return (
-            ("ok", f"the engine has {launch.image}")
-            if present
-            else ("warn", f"the engine answers; {launch.image} will be pulled")
-        )
+            mounts = Mounts(preset, root)
+            if (image := find_image(client, preset)) is None:
+                return "warn", f"the engine answers; {launch.image} will be pulled, so it could not be tried"
+            rehearse(client, mounts, [sensor.gpu for sensor in Choice.of(preset).best()])
+        again = "; it will be pulled again" * (launch.pull == "always")
+        return "warn" if again else "ok", f"the engine has {launch.image}, {age(image)}, and starts it{again}"
     if launch.requirements:
-        built = (environment_path(launch).parent / "ready").exists()
-        return (
-            ("ok", "its environment is built")
-            if built
-            else ("warn", "its environment will be built on the first run")
-        )
-    name = os.path.expanduser(preset.program[0])
-    program = shutil.which(str(root / name) if "/" in name else name)
-    return (
-        ("ok", program)
-        if program
-        else ("FAIL", f"'{name}' is not found; install it, or use launch.requirements")
-    )
+        if (environment_path(launch).parent / "ready").exists():
+            return "ok", "its environment is built"
+        return "warn", "its environment will be built on the first run"
+    return "ok", find_program(preset, os.environ | preset.env, root)
 
 
-def _model(preset: Preset, root: Path) -> Result:
-    model = preset.model or ""
-    if not model or (root / os.path.expanduser(model)).exists():
-        return "ok", model or "the launcher chooses it"
-    if model.startswith(("/", ".", "~")):
-        mounted = any(
-            Path(model).is_relative_to(volume.split(":")[1])
-            for volume in preset.launch.volumes
-            if ":" in volume
-        )
-        return (
-            ("warn", f"{model} is inside a mount, and was not checked")
-            if mounted
-            else ("FAIL", f"{model} does not exist")
-        )
-    if any(hub_folder(model).glob("snapshots/*")):
+def _in_the_hub(preset: Preset, model: str) -> Result:
+    is_hidden = preset.launch.image and not (preset.launch.mount_caches or preset.launch.volumes)
+    if any(hub_folder(model).glob("snapshots/*")) and not is_hidden:
         return "ok", f"{model} is in the hub's cache"
     if (os.environ | preset.env).get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         return "FAIL", f"{model} is not in the hub's cache, and HF_HUB_OFFLINE is set; download it first"
@@ -126,48 +125,82 @@ def _model(preset: Preset, root: Path) -> Result:
     return "warn", f"{model} will be downloaded"
 
 
-def _disk(root: Path) -> Result:
-    cache = next(folder for folder in (hub_cache(), *hub_cache().parents) if folder.exists())
-    free = min(shutil.disk_usage(folder).free for folder in (root, cache)) / 1e9
+def _model(preset: Preset, root: Path) -> Result:
+    if not (model := preset.model):
+        return "ok", "the launcher chooses it"
+    path: Path | None = root / os.path.expanduser(model)
+    if preset.launch.image and (mounts := Mounts(preset, root)).is_mounted(
+        inside := mounts.preset.model or ""
+    ):
+        path = mounts.on_host(inside)
+    if path is None:
+        return "warn", f"{model} is inside a volume, and was not checked"
+    if path.exists():
+        return "ok", model
+    return (
+        ("FAIL", f"{path} does not exist")
+        if model.startswith(("/", ".", "~"))
+        else _in_the_hub(preset, model)
+    )
+
+
+def _disk(results: Path) -> Result:
+    places = (
+        next(p for p in (folder, *folder.parents) if p.exists())
+        for folder in (require_writable(results), hub_cache())
+    )
+    free = min(shutil.disk_usage(folder).free for folder in places) / 1e9
     return "FAIL" if free < LEAST_DISK_GB else "warn" if free < AMPLE_DISK_GB else "ok", f"{free:.0f} GB free"
 
 
-def _url(preset: Preset) -> Result:
-    with closing(Control(endpoint_of(preset, preset.launch.url or ""))) as control:
-        return (
-            "ok",
-            f"it takes our key, and serves {', '.join(str(model['id']) for model in control.models()[:5])}",
+def _attempted(name: str, step: Callable[[], Result]) -> Row:
+    try:
+        status, seen = step()
+    except (VllmbenchError, OSError) as error:
+        status, seen = "FAIL", str(error)
+    return status, name, seen
+
+
+def _attached(preset: Preset, site: Site) -> Iterator[Row]:
+    resources = Resources(preset.name, site, Path())
+    with resources.cleanup:
+        attach.reach(preset, resources)
+        found, host = find(preset, resources.remote), resources.remote or processes
+        try:
+            connection = attach.connect(preset, found, resources)[0]
+            yield "ok", "server", f"it takes our key, and serves {connection.card['id']}"
+        except VllmbenchError as error:
+            status, seen = _unless_before(preset, str(error))
+            yield status, "server", seen
+        yield from (("warn", "server", note) for note in resources.notes)
+        yield from (
+            _card(sensor, set(host.family(found.setup.pid or 0)), host.names) for sensor in found.gpus
         )
 
 
-def _rules(preset: Preset) -> Result:
-    require_model(preset)
-    if broken := broken_rules(preset):
-        raise ServerError("; ".join(broken))
-    return "ok", "its variables and keys are set, and its env rules hold"
+def _launched(preset: Preset, site: Site) -> Iterator[Row]:
+    if preset.host in site.ssh:
+        yield "FAIL", "host", f"it runs on {preset.host}; run this command there"
+        return
+    yield (first := _attempted("GPUs", lambda: gpus(preset)))
+    yield from (
+        _card(sensor, set(), processes.names) for sensor in (devices.discover() if preset.gpus_needed else ())
+    )
+    if first[0] != "FAIL":
+        yield _attempted("memory", lambda: _memory(preset))
+    if first[0] != "FAIL" and (preset.hardware.max_power_w or preset.hardware.cool_below_c):
+        yield _attempted("power", lambda: _power(preset))
+    yield _attempted("launcher", lambda: _launcher(preset, site.root))
+    yield _attempted("model", lambda: _model(preset, site.root))
+    yield _attempted("port", lambda: ("ok", f"loopback has free ports, such as {free_port()}"))
 
 
-def checks(written: Preset, root: Path) -> Iterator[tuple[str, str, str]]:
-    """Rows of a status, what was checked, and what was seen."""
+def checks(written: Preset, site: Site, results: Path) -> Iterator[Row]:
     try:
-        preset = with_variables(written, os.environ)
+        preset = ready_to_boot(written)
     except VllmbenchError as error:
         yield "FAIL", "settings", str(error)
         return
-    steps: dict[str, Callable[[], Result]] = {"settings": lambda: _rules(preset)}
-    if preset.launch.url:
-        steps["server"] = lambda: _url(preset)
-    else:
-        steps |= {
-            "GPUs": lambda: gpus(preset),
-            "memory": lambda: _memory(preset),
-            "launcher": lambda: _launcher(preset, root),
-            "model": lambda: _model(preset, root),
-            "port": lambda: ("ok", f"loopback has free ports, such as {free_port()}"),
-        }
-    for name, step in (steps | {"disk": lambda: _disk(root)}).items():
-        try:
-            status, seen = step()
-        except (VllmbenchError, OSError) as error:
-            status, seen = "FAIL", str(error)
-        yield status, name, seen
+    yield "ok", "settings", "its variables and keys are set, and its env rules hold"
+    yield from _attached(preset, site) if preset.launch.url else _launched(preset, site)
+    yield _attempted("disk", lambda: _disk(results))

@@ -42,6 +42,16 @@ def listeners(port: int) -> set[int]:
     return set()
 
 
+def find_program(preset: Preset, env: Mapping[str, str], folder: Path) -> str:
+    name = os.path.expanduser(preset.program[0])
+    if program := shutil.which(str(folder / name) if "/" in name else name, path=env.get("PATH")):
+        return program
+    raise ServerError(
+        f"launch.command: '{preset.program[0]}' was not found, or is not executable; "
+        "install it, or use launch.requirements or launch.image"
+    )
+
+
 class ServerProcess:
     """A process that we started."""
 
@@ -51,13 +61,7 @@ class ServerProcess:
             name: value.replace("{port}", str(self.port)) for name, value in (LAUNCH_ENV | dict(env)).items()
         }
         argv = preset.command_line(LOOPBACK, self.port)
-        name = os.path.expanduser(argv[0])
-        self._program = shutil.which(str(folder / name) if "/" in name else name, path=self.env.get("PATH"))
-        if self._program is None:
-            raise ServerError(
-                f"launch.command: '{argv[0]}' was not found, or is not executable; "
-                "install it, or use launch.requirements or launch.image"
-            )
+        self._program = find_program(preset, self.env, folder)
         try:
             self._process = subprocess.Popen(
                 [self._program, *argv[1:]],
@@ -71,7 +75,7 @@ class ServerProcess:
         except OSError as error:
             raise ServerError(f"launch.command: '{argv[0]}' cannot be run: {error.strerror}") from None
         self.pid: int | None = self._process.pid
-        watchdog.guard_process(self._process.pid)
+        watchdog.order(leader=self._process.pid)
 
     def ending(self) -> str | None:
         """How it ended, or None while it runs."""
@@ -97,7 +101,7 @@ class ServerProcess:
             )
 
     def identity(self) -> Identity:
-        return source_identity(Path(self._program or ""), self.env)
+        return source_identity(Path(self._program), self.env)
 
     def reap(self) -> None:
         with suppress(subprocess.TimeoutExpired):

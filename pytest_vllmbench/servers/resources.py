@@ -1,12 +1,14 @@
 """What a server needs around it: locks, a watchdog, its `before` and `after` commands, and sensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..host import cpu, locks
+from ..errors import ServerError
+from ..host import cpu, locks, readiness
 from ..host.gpu import Sensor
+from ..host.remote import Remote
 from ..host.sampler import Sampler
 from ..presets.schema import Preset
 from ..progress import Say
@@ -14,6 +16,8 @@ from ..records.results import Machine
 from . import hooks
 from .kept import make_room
 from .watchdog import Watchdog
+
+PULLED = "VLLMBENCH_PULLED"  # by which an experiment tells each boot what the earlier ones pulled
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Site:
     machine_label: str | None = None
     controller: int | None = None  # the pid of a local xdist controller
     kept: Path | None = None  # the folder of the servers that `vllmbench up` keeps
+    ssh: Mapping[str, str] = field(default_factory=dict)  # how to reach each of the other hosts
+    pulled: set[str] = field(default_factory=set)  # images that must not move between its boots
 
 
 class Resources:
@@ -33,7 +39,9 @@ class Resources:
     def __init__(self, name: str, site: Site, log: Path) -> None:
         self.site, self.log, self._name = site, log, name
         self.cleanup = ExitStack()
-        self.devices: list[str] = []  # those that it has locked
+        self._leases: list[locks.Lease] = []
+        self._watchdog: Watchdog | None = None
+        self.remote: Remote | None = None  # the host of an attached server, where ssh reaches it
         self.launched_at = 0.0  # after any install and `before` command
         self.gpus: list[Sensor] = []
         self.machine: Machine | None = None
@@ -45,33 +53,60 @@ class Resources:
     def say(self, message: str) -> None:
         self.site.say(f"{self._name}: {message}")
 
-    def lock(self, devices: list[str], count: int, preset: Preset) -> list[str]:
+    def make_room(self, devices: Sequence[str], count: int, preset: Preset) -> None:
         if self.site.kept:
             make_room(self.site.kept, devices, count, preset.timeouts.lock, self.say)
-        lease = locks.lease(devices, count, f"preset {self._name}", preset.timeouts.lock, self.say)
-        self.cleanup.callback(lease.release)
-        self.devices = lease.devices
-        return lease.devices
+
+    @property
+    def holder(self) -> str:
+        return f"preset {self._name}"
+
+    def lock(self, devices: Sequence[str], preset: Preset) -> None:
+        self.hold(locks.lease(devices, len(devices), self.holder, preset.timeouts.lock, self.say))
+
+    def hold(self, lease: locks.Lease) -> None:
+        """The watchdog holds it too, so that no kill frees it before `after` has run."""
+        lease.sign(self.holder)
+        self._leases.append(lease)
+        self.cleanup.callback(
+            lambda: lease.leave() if self._watchdog and self._watchdog.is_running else lease.release()
+        )
+        if self._watchdog:
+            self._watchdog.hold(lease.handles)
+
+    @property
+    def devices(self) -> list[str]:
+        """Those that it has locked."""
+        return [device for lease in self._leases for device in lease.devices]
 
     def guard(self, preset: Preset) -> Watchdog:
-        watchdog = Watchdog(self.log, self.site.controller)
+        watchdog = self._watchdog = Watchdog(self.log, self.site.controller)
         self.cleanup.callback(lambda: self.errors.extend(watchdog.finish(preset.timeouts.stop)))
+        watchdog.hold([handle for lease in self._leases for handle in lease.handles])
+        watchdog.hold(self.remote.handles if self.remote else [])
         return watchdog
 
     def run_hooks(self, preset: Preset, watchdog: Watchdog) -> None:
-        watchdog.order(after=preset.after, folder=str(self.site.root), hook_limit=preset.timeouts.hook)
+        root, limit = self.site.root, preset.timeouts.hook
+        watchdog.order(after=list(preset.after), folder=str(root), hook_limit=limit)
         for command in preset.before:
             self.say(f"before: {command}")
-            hooks.run("before", command, self.site.root, preset.timeouts.hook)
+            try:
+                hooks.run("before", command, root, limit, lambda pid: watchdog.order(before_pid=pid))
+            except ServerError:
+                watchdog.order(before_pid=None)
+                raise
+            watchdog.order(before_pid=None)
 
     def start_sensors(self, measure_idle: bool) -> Sampler:
-        self.sampler = Sampler([sensor.gpu.id for sensor in self.gpus], measure_idle)
+        ssh = self.remote.ssh if self.remote else ""
+        self.sampler = Sampler([sensor.gpu.id for sensor in self.gpus], measure_idle, ssh)
         self.cleanup.callback(self.sampler.close)
         return self.sampler
 
     @contextmanager
     def sensing(self, phase: str | None = None) -> Iterator[dict[str, float]]:
-        """Sensor figures for the block, filled when it ends. There are none for a remote server."""
+        """Sensor figures for the block, filled when it ends. There are none for a server that we cannot see."""
         if self.sampler is None:
             yield {}
             return
@@ -79,6 +114,14 @@ class Resources:
             if phase:
                 self.telemetry[phase] = figures
             yield figures
+
+    @property
+    def neighbours(self) -> dict[str, float | None]:
+        """Who else was on the GPUs during the last `sensing`."""
+        return self.sampler.neighbours if self.sampler else {}
+
+    def idle_load(self) -> float | None:
+        return readiness.idle_load(self.gpus)
 
     def busiest_others(self) -> list[str]:
         return cpu.busiest_others(self.sampler.followed if self.sampler else None)

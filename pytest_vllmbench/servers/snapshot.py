@@ -129,7 +129,7 @@ def _inspect(name: str, ssh: str | None) -> tuple[dict[str, Any], dict[str, Any]
         ]
     from .container_engine import connect, engine_errors
 
-    with closing(connect()) as client, engine_errors(f"inspect {name}"):
+    with closing(connect(anywhere=True)) as client, engine_errors(f"inspect {name}"):
         container = client.api.inspect_container(name)
         return container, client.api.inspect_image(container["Image"])
 
@@ -141,7 +141,7 @@ def snapshot(target: str | None, ssh: str | None) -> Draft:
         _take_url(draft, target, ssh)
     elif target and not target.isdigit():
         container, image = _inspect(target, ssh)
-        take_container(draft, from_inspection(container, (image.get("Config") or {}).get("Env") or []))
+        take_container(draft, from_inspection(draft, container, image.get("Config") or {}))
     else:
         found = [process for process in _processes(ssh) if target in (None, str(process[0]))]
         if len(found) != 1:

@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import VllmbenchError
-from ..host.allocation import candidate_gpus
-from ..host.machine import local_machine
+from ..host.allocation import Choice, likely_machine
 from ..presets.schema import Preset
 from ..records.results import Identity
 from ..redact import scrub_data
@@ -25,9 +24,11 @@ def _image_id(image: str) -> str | None:
 
 def stack_of(preset: Preset, root: Path) -> Identity:
     """vLLM, driver, model and machine, as far as they can be told without a boot."""
-    launch, gpus = preset.launch, []
+    launch, gpus, machine = preset.launch, [], preset.host
     with suppress(VllmbenchError):
-        gpus = [] if launch.url else [sensor.gpu for sensor in candidate_gpus(preset)][: preset.gpus_needed]
+        if not launch.url:
+            gpus = [sensor.gpu for sensor in Choice.of(preset).candidates]
+            machine = machine or likely_machine(preset, os.environ.get("VLLMBENCH_MACHINE")).name
     stack = {
         "model": preset.model,
         "model.revision": model_revision(preset.model, preset.server.get("revision"), root)
@@ -36,9 +37,7 @@ def stack_of(preset: Preset, root: Path) -> Identity:
         "launch": launch.url or launch.image or " ".join(launch.requirements or preset.program),
         "image.id": _image_id(launch.image) if launch.image else None,
         "driver": next((gpu.driver for gpu in gpus), None),
-        "machine": None
-        if launch.url
-        else preset.host or local_machine(gpus, os.environ.get("VLLMBENCH_MACHINE")).name,
+        "machine": None if launch.url else machine,
     }
     if launch.kind == "command" and (program := shutil.which(preset.program[0])):
         env = os.environ | preset.env

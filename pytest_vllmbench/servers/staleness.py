@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..host import visibility
 from ..presets.flags import as_text, flatten
-from ..presets.schema import VISIBILITY_NAMES, Preset
+from ..presets.schema import Preset
 from ..records.raw import digest
 from .checkout import package_folder
 from .live import tuning_env
@@ -23,7 +24,7 @@ def setup_of(preset: Preset, root: Path) -> dict[str, str]:
     settings = {
         key: value for key, value in preset.settings.items() if key.partition(".")[0] in _OF_THE_SERVER
     }
-    inherited = tuning_env(os.environ, [*VISIBILITY_NAMES, "PYTHONPATH"])
+    inherited = tuning_env(os.environ, [*visibility.NAMES, "PYTHONPATH"])
     parts = stack_of(preset, root) | {f"${name}": value for name, value in inherited.items()} | settings
     parts.pop("machine", None)
     return {key: digest(as_text(value)) for key, value in parts.items()}

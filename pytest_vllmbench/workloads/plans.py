@@ -144,7 +144,9 @@ def cached_context(
 
 def by_class(prompts: Sequence[Prompt], shape: Shape, concurrency: int) -> Plan:
     """A batch for each class, because the server's counters cannot tell requests apart."""
-    classes = {p.label: [other for other in prompts if other.label == p.label] for p in prompts}
+    classes: dict[str, list[Prompt]] = {}
+    for prompt in prompts:
+        classes.setdefault(prompt.label, []).append(prompt)
 
     def play(session: Session) -> list[Batch]:
         return [

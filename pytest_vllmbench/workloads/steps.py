@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from ..records.raw import Batch, Reply, digest
@@ -72,7 +72,7 @@ def step_values(batches: Sequence[Batch]) -> dict[str, float]:
     return values | ({"step_ms": 1000 * seconds / timed_steps} if seconds else {})
 
 
-def drafted_by_prompt(batches: Sequence[Batch]) -> dict[str, Drafted]:
+def drafted_by_prompt(batches: Iterable[Batch]) -> dict[str, Drafted]:
     """A prompt counts once however often it was sent, since its luck is the same each time."""
     if not any(batch.counters.get("drafts") for batch in batches):
         return {}
@@ -83,10 +83,10 @@ def drafted_by_prompt(batches: Sequence[Batch]) -> dict[str, Drafted]:
             name = digest(request.prompt.messages, 8)
             if per_chunk and len(reply.chunk_times) > 1 and (name in seen or len(seen) < MOST_PROMPTS):
                 steps = per_chunk * (len(reply.chunk_times) - 1)
-                seen[name].append((_later_tokens(reply), steps, reply.generated))
+                seen[name].append((_later_tokens(reply), steps, digest(reply.generated, 8)))
     found = {}
     for name, answers in seen.items():
         tokens, counts, texts = zip(*answers, strict=True)
-        text = digest(texts[0], 8) if len(set(texts)) == 1 else ""
+        text = texts[0] if len(set(texts)) == 1 else ""
         found[name] = Drafted(round(max(1.0, sum(tokens) / sum(counts)), 4), text)
     return found

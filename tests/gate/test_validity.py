@@ -144,7 +144,6 @@ def test_a_short_prompt_may_be_off_by_two_tokens():
             {"throttled_share": [0, 0, 0.18]},
             ["throttled: the GPU was throttled by heat or a hardware brake 6% of the time"],
         ),
-        ({"other_gpu_processes": [0, 1, 0]}, ["gpu_shared: another process was using the GPU"]),
     ],
     ids=str,
 )

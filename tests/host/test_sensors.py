@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-import pynvml
 import pytest
+from standins.hosts import RTX_3090, THOR
 from support import said, write_files
 
 from pytest_vllmbench import ServerError
@@ -63,20 +63,14 @@ def test_the_kernels_files_in_their_units(tmp_path, files, reading):
     assert [sensor.read() for sensor in devices.discover()] == [reading]
 
 
-def test_nvml_calls_that_are_not_supported_leave_a_value_absent(monkeypatch):
-    def unsupported(*_):
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-
-    for name in (name for name in dir(pynvml) if name.startswith(("nvmlDevice", "nvmlSystem"))):
-        monkeypatch.setattr(pynvml, name, unsupported)
-    assert nvml.NvmlSensor(0, None).read() == Reading()
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", lambda _: 12_500)
-    monkeypatch.setattr(
-        pynvml,
-        "nvmlDeviceGetCurrentClocksEventReasons",
-        lambda _: pynvml.nvmlClocksEventReasonSwThermalSlowdown,
+def test_nvml_in_its_units_and_absent_where_it_is_not_supported(host):
+    host.install(
+        RTX_3090 | {"reasons": 4, "energy_mj": 12_500, "pids": "7 8", "activity": "7 40", "busy": 41}, THOR
     )
-    assert nvml.NvmlSensor(0, None).read() == Reading(energy_j=12.5, power_capped=False, throttled=True)
+    card, bare = nvml.nvml_sensors()
+    assert (card.gpu.memory_mib, card.gpu.reserved_mib, card.gpu.power_limit_w) == (24576, 316, 350)
+    assert card.read() == Reading(12.5, 249.6, 316, 40, 1620, True, False, frozenset([7, 8]), 0.41, {7: 0.4})
+    assert bare.read() == Reading()
 
 
 def test_the_energy_counter_is_preferred_and_a_wrap_costs_nothing():
@@ -109,24 +103,22 @@ def test_peaks_and_shares():
 def test_a_boot_waits_for_memory_and_then_blames_its_holder():
     used = [20_000, 20_000, 100]
     gpu = Gpu("nvidia", "0", "a", "A", memory_mib=24_000)
-    readiness.wait_for_memory(
-        [SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=used.pop(0)))], 0.9, 5, print
-    )
+    draining = SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=used.pop(0) if used else 0))
+    readiness.wait(lambda: readiness.short_of_memory(draining, 0.9), 5, "timeouts.memory", print)
     assert used == []
     stuck = SimpleNamespace(
-        gpu=gpu, read=lambda: Reading(memory_mib=20_000, temperature_c=70, pids=frozenset([77]))
+        gpu=gpu, read=lambda: Reading(memory_mib=20_000, temperature_c=70, pids=frozenset([1 << 30]))
     )
-    with pytest.raises(ServerError, match="4000 MiB free, and the server needs 20700; it is held by pid 77"):
-        readiness.wait_for_memory([stuck], 0.9, 0.05, print)
-    with pytest.raises(ServerError, match="at 70 C, not below 45"):
-        readiness.wait_until_cool([stuck], 45, 0.05, print)
+    with pytest.raises(
+        ServerError, match=r"4000 MiB free, and the server needs 20700; it is held by pid \d+"
+    ):
+        readiness.wait(lambda: readiness.short_of_memory(stuck, 0.9), 0.05, "timeouts.memory", print)
+    assert readiness.too_warm([stuck], 45) == "a GPU is at 70 C, not below 45"
 
 
 def test_the_drivers_own_memory_does_not_hold_up_a_boot():
     gpu = Gpu("nvidia", "0", "a", "A", memory_mib=24_564)
-    assert not readiness.short_of_memory(
-        [SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=600))], 0.98
-    )
+    assert not readiness.short_of_memory(SimpleNamespace(gpu=gpu, read=lambda: Reading(memory_mib=600)), 0.98)
 
 
 def test_a_lease_takes_all_its_devices_or_none():

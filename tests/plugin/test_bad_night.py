@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from support import SUITE, USERS_ENV, eventually, said
+from support import SUITE, USERS_ENV, eventually, said, signal_each
 
 from pytest_vllmbench.gate.baseline import read_baseline
 from pytest_vllmbench.host.locks import lease
@@ -17,6 +17,7 @@ from pytest_vllmbench.servers import ownership
 from pytest_vllmbench.servers.process import ServerProcess, free_port
 
 FAULTS = ["error", "cut", "stall", "short", "die", "hang", "restart", "429"]
+KILLS = ["signal", "signal job", "signal watchdog", "kill server"]
 
 
 def family(process):
@@ -126,7 +127,9 @@ def test_the_next_run_removes_leftovers_that_are_provably_ours(project, backgrou
         sleeper(mark),
         sleeper(f"elsewhere:{pid}:0:{tail}"),
     )
-    assert project.run("-k", "speed").ret == 0
+    project.run("-k", "speed").stdout.fnmatch_lines(
+        [f"*ended pid {leftover.pid} (*time.sleep(300)), left by a run*"]
+    )
     assert (leftover.wait(5), living.poll(), foreign.poll()) == (-signal.SIGTERM, None, None)
 
 
@@ -185,18 +188,22 @@ def test_random_faults_and_kills(project):
     """VLLMBENCH_TEST_FAULTS sets how many."""
     rng, count = random.Random(10), int(USERS_ENV.get("VLLMBENCH_TEST_FAULTS", 8))
     # A stalled request stays in the server's gauges, and the next test waits for it.
-    project.preset(script={"engine": True}, timeouts={"stall": 0.4, "stop": 0.1, "idle": 1})
+    project.preset(
+        script={"engine": True},
+        timeouts={"stall": 0.4, "stop": 0.1, "idle": 1},
+        before=["echo before >> hooks"],
+        after=["echo after >> hooks"],
+    )
     # Only a forced length can come up short: an answer to a real prompt may stop where it likes.
     project.suite(SUITE.replace('prompts=["Tell a story."]', ""))
     project.record()
     requests = len(project.requests) - 2  # a gate run plays two rounds fewer
     for trial in range(count):
-        fault = rng.choice([*FAULTS, "crash", "collapse", *["signal"] * 5, "kill server", "kill server"])
+        fault = rng.choice([*FAULTS, "crash", "collapse", *KILLS, *KILLS])
         script = {
             "crash": ["BOOT=crash"],
             "collapse": ["COLLAPSE_OVER=3"],
-            "signal": [],
-            "kill server": [],
+            **{kill: [] for kill in KILLS},
         }.get(fault)
         if script is None:  # only a timed request can come up short, or show a restart
             first = requests - 3 if fault in ("short", "restart", "429") else 0
@@ -205,6 +212,7 @@ def test_random_faults_and_kills(project):
         arguments += ["--vllmbench-update"] * (rng.random() < 0.5)
         before = project.baseline_path().read_bytes()
         project.journal.unlink(missing_ok=True)
+        (project.path / "hooks").unlink()
         with project.start("pytest", "suites", "--preset=p", *arguments) as run:
             if not script:
                 reached = rng.randrange(requests + 1)
@@ -212,11 +220,17 @@ def test_random_faults_and_kills(project):
                 number = rng.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
                 if fault == "signal":
                     run.send_signal(number)
+                elif fault == "signal job":  # nothing survives a SIGKILL to all
+                    signal_each(run, rng.choice([signal.SIGINT, signal.SIGTERM, signal.SIGHUP]), "")
+                elif fault == "signal watchdog":
+                    signal_each(run, number, "servers.watchdog")
                 elif ownership.alive(server := project.boots[0]["pid"]):
                     os.kill(server, signal.SIGKILL)
             output = run.communicate(timeout=60)[0]
         story = f"trial {trial}: {fault} {arguments}\n{output}"
         eventually(lambda: not project.survivors, limit=10)
+        lease(["cpu"], 1, "the next run", 10, print).release()
+        assert (project.path / "hooks").read_text().split() == ["before", "after"], story
         assert "INTERNALERROR" not in output, story
         if script:
             assert run.returncode == 1, story

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 from browser import opened
+from huggingface_hub import snapshot_download
+from standins.engines import IMAGE
 from support import ROOT, SHARED, USERS_ENV, said, shared, write_files
 
 from pytest_vllmbench.importers.setups.detect import import_file
@@ -58,11 +60,37 @@ def test_the_shipped_suites_pass_and_their_report_opens(pytester, monkeypatch, c
         assert "tokens in" in page.locator("[data-picker=timelines] pre").inner_text()
 
 
-def test_a_fault_planted_in_its_decode_path_is_caught_with_no_baseline(pytester, monkeypatch, cli):
+def in_docker(pytester):
+    """Settings that put its environment into an empty image. The model can only come from the hub's cache."""
+    preset = Library(ROOT / "suites" / "presets").load("smollm2-cpu")
+    environment = ensure_environment(preset.launch, print)
+    snapshot_download(
+        preset.model,
+        revision=preset.server["revision"],
+        allow_patterns=["*.json", "*.txt", "*.safetensors"],
+        ignore_patterns=["*/*"],
+    )
+    python = (environment / "bin" / "python").resolve().parent.parent
+    shown = {"/usr", "/etc", str(python), str(environment), str(ROOT / "benchmarks"), str(pytester.path)}
+    return [
+        f"launch.image={IMAGE}",
+        f"launch.entrypoint=[{environment}/bin/vllm, serve]",
+        f"launch.volumes={json.dumps([f'{folder}:{folder}:ro' for folder in shown])}",
+        "launch.network=host",
+        "env.HF_HUB_OFFLINE=1",
+    ]
+
+
+def test_in_a_container_a_fault_planted_in_its_decode_path_is_caught_with_no_baseline(
+    pytester, monkeypatch, cli, use_engine
+):
     monkeypatch.setenv("HOME", USERS_ENV["HOME"])
+    if os.geteuid() == 0:  # only root can start a dockerd
+        use_engine("docker")
     cli("init")
     (pytester.path / "fault").write_text("lost_writes")
     settings = [
+        *(in_docker(pytester) if os.geteuid() == 0 else ()),
         f"env.PYTHONPATH={ROOT / 'benchmarks' / 'planted'}",
         f"env.PLANTED_FAULT={pytester.path / 'fault'}",
         "quality.audit.paths=[alone]",

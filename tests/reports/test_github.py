@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import yaml
-from support import ROOT, program
+from support import ROOT, program, write_files
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 
@@ -47,62 +50,82 @@ def github(cleanup):
 
 
 @pytest.fixture
-def job(project, cli, github, tmp_path):
-    """Runs the action's shell steps. Gives whether they passed, what they printed, and the job summary."""
-    (tmp_path / "event.json").write_text('{"pull_request": {"number": 7}}')
-    runner = {
+def job(project, github, tmp_path):
+    """Runs the action's shell steps as a runner would. Gives whether they passed, what they printed, and the summary."""
+    files = {
+        name: tmp_path / name
+        for name in ("GITHUB_EVENT_PATH", "GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT", "GITHUB_PATH")
+    }
+    (tmp_path / "pipx").mkdir()
+    (tmp_path / "pipx" / "vllmbench").symlink_to(Path(sys.executable).with_name("vllmbench"))
+    runner = {name: str(path) for name, path in files.items()} | {
         "CI": "true",
         "GITHUB_ACTIONS": "true",
         "GITHUB_ACTION_PATH": str(project.path / ".github" / "actions" / "vllmbench"),
         "GITHUB_API_URL": github[0],
-        "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
         "GITHUB_REPOSITORY": "lab/tuning",
-        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
         "RUNNER_TEMP": str(tmp_path),
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PATH": f"{tmp_path / 'pipx'}:/usr/bin:/bin",  # as after pipx, there is no pytest
     }
 
-    def run(base="main", **given):
+    def run(base="main", labels=(), token="job-token", **given):
+        event = {"pull_request": {"number": 7, "labels": [{"name": name} for name in labels]}}
+        files["GITHUB_EVENT_PATH"].write_text(json.dumps(event))
+        files["GITHUB_STEP_SUMMARY"].write_text("")
         inputs = {name: spec.get("default") for name, spec in ACTION["inputs"].items()} | given
-        context = {f"${{{{ inputs.{name} }}}}": value for name, value in inputs.items()}
-        context["${{ github.token }}"] = "job-token"
-        (tmp_path / "summary.md").write_text("")
-        done = [
-            subprocess.run(
-                ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
-                env=os.environ
-                | runner
-                | {"GITHUB_BASE_REF": base}
-                | {n: context[v] for n, v in step["env"].items()},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
-            for step in ACTION["runs"]["steps"]
-            if "run" in step
-        ]
-        output = "".join(step.stdout for step in done)
-        return not any(step.returncode for step in done), output, (tmp_path / "summary.md").read_text()
+        context = run.context = {f"inputs.{name}": value for name, value in inputs.items()} | {
+            "github.token": token
+        }
+        passed, output = True, ""
+        for step in (step for step in ACTION["runs"]["steps"] if "run" in step):
+            condition = step.get("if", "")
+            tests = re.findall(r"([\w.-]+) ([=!])= '(\w*)'", condition)
+            if (passed or "cancelled()" in condition) and all(
+                (context.get(n, "") == v) == (op == "=") for n, op, v in tests
+            ):
+                files["GITHUB_OUTPUT"].write_text("")
+                done = subprocess.run(
+                    ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
+                    env=os.environ
+                    | runner
+                    | {"GITHUB_BASE_REF": base}
+                    | {n: context.get(v[4:-3], "") for n, v in step["env"].items()},
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    text=True,
+                )
+                passed, output = passed and not done.returncode, output + done.stdout
+                outputs = (line.split("=", 1) for line in files["GITHUB_OUTPUT"].read_text().splitlines())
+                context |= {f"steps.{step.get('id')}.outputs.{name}": value for name, value in outputs}
+        assert not files["GITHUB_PATH"].exists()
+        print(output)
+        return passed, output, files["GITHUB_STEP_SUMMARY"].read_text()
 
     return run
 
 
-def test_pass_regression_and_an_edited_baseline(project, job, github, tmp_path):
-    assert job(base="", preset="p", mode="record", boots="1")[0]
+@pytest.fixture
+def branch(project, job, tmp_path):
+    """A repository whose main branch has a baseline in `gated/`, on a new branch."""
+    assert job(
+        base="", preset="p", mode="record", boots="1", baselines="gated", set="env.SCRIPT_VERSION=7\n"
+    )[0]
+    assert "SCRIPT_VERSION" in (project.path / "gated/box/p.json").read_text()
     git("init", "-qb", "main")
-    git("add", "baselines")
+    git("add", "gated", "suites/presets")
     git("commit", "-qm", "Record")
     git("clone", "-q", "--bare", ".", tmp_path / "origin")
     git("remote", "add", "origin", tmp_path / "origin")
+    git("switch", "-qc", "change")
+    return partial(job, preset="p", baselines="gated")
 
-    passed, output, summary = job(preset="p", comment="true")
-    assert passed, output
-    assert summary.startswith("## ✅ p: pass")
-    assert {"report.html", "junit.xml", "result.json"} <= set(os.listdir(project.store.folder))
 
+def test_one_pull_request_takes_a_change_from_red_to_green(project, branch, job, github):
     project.preset(script={"tpot": 0.004})
-    passed, output, summary = job(preset="p", comment="true")
-    assert not passed
+    git("commit", "-qam", "Trade speed for something")
+    passed, output, summary = branch(comment="true")
+    first_artifact = job.context["steps.scope.outputs.artifact"]
+    assert (passed, "have a maintainer add the label accept-baseline" in summary) == (False, True)
     assert (
         "\n::error file=suites/test_suite.py,title=p%3A test_suite.py%3A%3Atest_speed::regression" in output
     )
@@ -111,13 +134,103 @@ def test_pass_regression_and_an_edited_baseline(project, job, github, tmp_path):
         < summary.index("| speed | decode_tps |")
         < summary.rindex("SCRIPT_TPOT")
     )
-    (comment,) = github[1]
-    assert "p: regression" in comment["body"]
+    assert {"report.html", "junit.xml", "result.json"} <= set(os.listdir(project.store.folder))
 
-    project.record()
-    git("commit", "-qam", "Edit the baseline")
-    assert project.run().ret == 0
-    assert job(preset="p")[2].startswith("## ❌ p: regression")
+    assert branch(base="", mode="accept")[0]
+    git("add", "gated")
+    git("commit", "-qm", "Accept the loss")
+    passed, _, summary = branch(labels=["speed"])
+    assert (passed, summary.startswith("## ❌ p: regression")) == (False, True)
+    assert "Against its own baseline: pass." in summary
+
+    passed, _, summary = branch(labels=["accept-baseline"], comment="true")
+    assert (passed, summary.startswith("## ✅ p: pass")) == (True, True)
+    assert (
+        "since it has the label accept-baseline.\n\nAgainst the base branch's baseline: regression."
+        in summary
+    )
+    (comment,) = github[1]
+    assert "p: pass" in comment["body"]
+    assert job.context["steps.scope.outputs.artifact"] != first_artifact
+
+
+def test_a_change_of_docs_takes_no_gpu_and_one_of_baselines_alone_is_judged_by_them(project, branch):
+    write_files(project.path, {"README.md": "A typo."})
+    git("add", "README.md")
+    git("commit", "-qm", "Mend a typo")
+    passed, _, summary = branch()
+    assert (passed, summary.startswith("Nothing was measured"), len(project.boots)) == (True, True, 1)
+
+    project.live(tpot=0.004)
+    project.record("-o", "vllmbench_baselines=gated")
+    git("commit", "-qam", "Record again")
+    passed, output, summary = branch(comment="true", token="no right to comment")
+    assert (passed, "::warning::the comment was not posted" in output) == (True, True)
+    assert "its own baseline, since it changes nothing but baselines" in summary
+
+
+def test_a_rerun_keeps_the_baselines_of_its_merge_commit(project, branch, job):
+    def commit(name):
+        write_files(project.path, {name: "new"})
+        git("add", name)
+        git("commit", "-qm", name)
+
+    commit("patch.py")
+    git("switch", "-q", "--detach", "main")
+    then = Path(".git/HEAD").read_text().strip()
+    git("merge", "-q", "--no-ff", "change", "-m", "Merge")
+    git("branch", "merged")
+    git("switch", "-q", "main")
+    commit("gated/box/newer.json")
+    git("push", "-q", "origin", "main")
+    git("switch", "-q", "merged")
+    assert branch(mode="changes")[0]
+    assert (job.context["steps.scope.outputs.base"], job.context["steps.scope.outputs.relevant"]) == (
+        then,
+        "true",
+    )
+
+
+def test_the_tests_own_requirements_are_installed_apart(project, job, tmp_path):
+    """Two small wheels stand in for this plugin and for what the tests import."""
+    source = "def main():\n    import needed, shutil\n    print('python3 is', shutil.which('python3'))\n"
+    for name, extra in [
+        ("needed", {}),
+        ("plugin", {"entry_points.txt": "[console_scripts]\nvllmbench = plugin:main\n"}),
+    ]:
+        info = {
+            "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+            "RECORD": "",
+        }
+        with ZipFile(tmp_path / f"{name}-1-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{name}.py", source)
+            for file, content in (info | extra).items():
+                wheel.writestr(f"{name}-1.dist-info/{file}", content)
+    (tmp_path / "pipx" / "python3").symlink_to(Path(sys.executable).resolve())
+    write_files(project.path, {"tests.txt": tmp_path / "needed-1-py3-none-any.whl"})
+    passed, output, _ = job(
+        base="", preset="p", install=str(tmp_path / "plugin-1-py3-none-any.whl"), requirements="tests.txt"
+    )
+    assert (passed, f"python3 is {tmp_path}/pipx/python3" in output) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("relevant", "gate", "status"),
+    [
+        ("false", "skipped", 0),
+        ("true", "success", 0),
+        ("true", "skipped", 1),
+        ("true", "failure", 1),
+        ("", "skipped", 1),
+    ],
+)
+def test_the_required_check_always_reports(relevant, gate, status):
+    verdict = yaml.safe_load((ROOT / "examples/workflows/gate.yml").read_text())["jobs"]["verdict"]
+    done = subprocess.run(
+        ["bash", "-ec", verdict["steps"][0]["run"]], env=os.environ | {"RELEVANT": relevant, "GATE": gate}
+    )
+    assert (verdict["if"], done.returncode) == ("always()", status)
 
 
 def test_an_input_is_never_run(project, job):

@@ -172,6 +172,7 @@ def main():
         boot=name,
         engine=child,
         gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        env={n: v for n, v in os.environ.items() if n.startswith(("CUDA_", "NVIDIA_", "ZE_", "ONEAPI_"))},
         ssh=os.environ.get("SSH_CONNECTION"),
     )
     signal.signal(signal.SIGTERM, lambda *_: (note(script, end=name), os._exit(0)))

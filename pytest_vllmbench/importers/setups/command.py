@@ -33,10 +33,15 @@ _HARMLESS = {
     "--name",
     "--restart",
     "--label",
-    "--pull",
     "--replace",
 }
-_SAME_NAME = {"--ipc": "ipc", "--shm-size": "shm_size", "--user": "user"}
+_SAME_NAME = {
+    "--ipc": "ipc",
+    "--shm-size": "shm_size",
+    "--user": "user",
+    "--cpuset-cpus": "cpuset_cpus",
+    "--pull": "pull",
+}
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:

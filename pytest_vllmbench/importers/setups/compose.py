@@ -15,7 +15,6 @@ _NOT_CARRIED = (
     "cap_add",
     "security_opt",
     "working_dir",
-    "cpuset",
     "mem_limit",
     "secrets",
     "depends_on",
@@ -102,6 +101,7 @@ def take_compose(draft: Draft, services: dict[str, Any], wanted: str | None) -> 
     container.options = {
         key: service.get(key) for key in ("ipc", "shm_size", "privileged", "user", "group_add")
     }
+    container.options |= {"pull": service.get("pull_policy"), "cpuset_cpus": service.get("cpuset")}
     container.options["network"] = "host" if service.get("network_mode") == "host" else None
     container.options["ulimits"] = {
         name: limit["hard"] if isinstance(limit, dict) else limit for name, limit in limits.items()

@@ -11,6 +11,7 @@ from ...presets.schema import HUB_MOUNT, Preset
 from .draft import Draft
 from .program import set_launcher, take_arguments, take_program
 
+_NOT_CARRIED = ("CapAdd", "SecurityOpt", "Memory", "NanoCpus", "CpusetMems", "Tmpfs", "ExtraHosts")
 _IMPLIED_DEVICES = {"amd": ("/dev/kfd", "/dev/dri"), "intel": ("/dev/dri",)}
 
 
@@ -98,13 +99,18 @@ def take_container(draft: Draft, container: Container) -> None:
     launch |= container.options | {
         "volumes": [_anchored(draft, v) for v in container.volumes if v != HUB_MOUNT]
     }
+    if policy := launch.pop("pull", None):  # the others, such as daily and newer, follow the tag too
+        launch["pull"] = {"never": "never", "build": "never", "missing": "", "if_not_present": ""}.get(
+            policy, "always"
+        )
     if launch.get("ipc") == "host" and not launch.get("shm_size"):
         del launch["ipc"]  # our default
     _take_gpus(draft, container, launch)
     draft.data["launch"] = {key: value for key, value in launch.items() if value or key == "pass_flags"}
 
 
-def from_inspection(inspected: dict[str, Any], image_env: list[str]) -> Container:
+def from_inspection(draft: Draft, inspected: dict[str, Any], image: dict[str, Any]) -> Container:
+    """`image` is the Config of its image, whose own settings need not be repeated."""
     config, host = inspected["Config"], inspected.get("HostConfig") or {}
     entrypoint = config.get("Entrypoint") or None
     container = Container(
@@ -112,8 +118,15 @@ def from_inspection(inspected: dict[str, Any], image_env: list[str]) -> Containe
         entrypoint=shlex.split(entrypoint) if isinstance(entrypoint, str) else entrypoint,
         command=config.get("Cmd") or [],
         volumes=[
-            re.sub(r":(rw|(ro))\b.*$", lambda m: ":ro" if m[2] else "", bind)
-            for bind in host.get("Binds") or []
+            *(
+                re.sub(r":(rw|(ro))\b.*$", lambda m: ":ro" if m[2] else "", bind)
+                for bind in host.get("Binds") or []
+            ),
+            *(
+                f"{mount['Source']}:{mount['Target']}{':ro' * bool(mount.get('ReadOnly'))}"
+                for mount in host.get("Mounts") or []
+                if mount.get("Source")
+            ),
         ],
         devices=[device["PathOnHost"] for device in host.get("Devices") or []],
         ports=list(host.get("PortBindings") or {}),
@@ -121,7 +134,13 @@ def from_inspection(inspected: dict[str, Any], image_env: list[str]) -> Containe
     )
     for entry in config.get("Env") or []:
         name, _, value = entry.partition("=")
-        if entry not in image_env and name not in ("PATH", "HOME", "HOSTNAME", "TERM", "container"):
+        if entry not in (image.get("Env") or []) and name not in (
+            "PATH",
+            "HOME",
+            "HOSTNAME",
+            "TERM",
+            "container",
+        ):
             container.set_env(name, value)
     for request in host.get("DeviceRequests") or []:
         container.gpu_count, container.gpu_ids = (
@@ -134,5 +153,10 @@ def from_inspection(inspected: dict[str, Any], image_env: list[str]) -> Containe
         "privileged": host.get("Privileged"),
         "shm_size": host.get("ShmSize") if (host.get("ShmSize") or 0) > 1 << 26 else None,
         "group_add": host.get("GroupAdd"),
+        "user": config.get("User") != image.get("User") and config.get("User"),
+        "cpuset_cpus": host.get("CpusetCpus"),
+        "ulimits": {u["Name"].removeprefix("RLIMIT_").lower(): u["Hard"] for u in host.get("Ulimits") or []},
     }
+    for key in (key for key in _NOT_CARRIED if host.get(key)):
+        draft.cannot_know(f"the container's {key} was not carried over")
     return container

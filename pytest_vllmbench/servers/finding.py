@@ -1,0 +1,128 @@
+"""Finding the process behind a URL, whoever owns it, and in whatever container."""
+
+import os
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from ..errors import InputError, ServerError
+from ..host import devices, processes, visibility
+from ..host.gpu import Sensor
+from ..host.processes import Process
+from ..host.remote import Remote
+from ..importers.setups.serve import split_program
+from ..presets.flags import from_argv
+from ..presets.schema import Host, Preset
+from ..records.results import Identity
+from .live import LiveSetup, is_loopback
+
+_SERVING_PROGRAMS = ("python", "vllm", "llama-server")  # and not a sudo or a `docker run` with the same words
+
+
+@dataclass
+class Found:
+    """A server that someone else started, as far as it can be seen."""
+
+    setup: LiveSetup = field(default_factory=LiveSetup)
+    gpus: list[Sensor] = field(default_factory=list)
+    image: Identity = field(default_factory=dict)
+    was_hidden: bool = True  # from release 0.1.0, which took it for a remote one
+
+
+def machine_of(target: str) -> str:
+    return target.split()[-1].rpartition("@")[2]
+
+
+def ssh_targets(hosts: Mapping[str, Host]) -> dict[str, str]:
+    """Of the hosts that are not this one."""
+    own = {socket.gethostname(), socket.gethostname().partition(".")[0]}
+    return {
+        name: host.ssh for name, host in hosts.items() if host.ssh and not own & {name, machine_of(host.ssh)}
+    }
+
+
+def is_here(url: str) -> bool:
+    own = {address.address for addresses in psutil.net_if_addrs().values() for address in addresses}
+    with suppress(OSError, UnicodeError):
+        found = (str(entry[4][0]) for entry in socket.getaddrinfo(urlsplit(url).hostname, None))
+        return any(address in own or address.startswith("127.") for address in found)
+    return is_loopback(url)
+
+
+def _servers(candidates: Iterable[Process]) -> Iterator[tuple[Process, dict[str, Any]]]:
+    for process in candidates:
+        found = split_program(process.argv)
+        if found and (process.holds_port or os.path.basename(process.argv[0]).startswith(_SERVING_PROGRAMS)):
+            with suppress(InputError):
+                yield process, from_argv(found[1])[0]
+
+
+def _local_containers() -> list[dict[str, Any]]:
+    from .container_engine import connect, engine_errors
+
+    with suppress(ServerError), closing(connect()) as client, engine_errors("list its containers"):
+        listed = [client.api.inspect_container(found["Id"]) for found in client.api.containers()]
+        return [found for found in listed if processes.is_in_container(found["State"]["Pid"], found["Id"])]
+    return []
+
+
+def _inner_port(container: Mapping[str, Any], port: int) -> int | None:
+    for inner, published in ((container.get("NetworkSettings") or {}).get("Ports") or {}).items():
+        if any(binding.get("HostPort") == str(port) for binding in published or ()):
+            return int(inner.partition("/")[0])
+    return None
+
+
+def _listens_on(port: int, process: Process, flags: Mapping[str, Any]) -> bool:
+    usual = 8080 if "llama-server" in process.argv[0] else 8000
+    return bool(flags.get("port", port if "config" in flags else usual) == port)
+
+
+def _locate(port: int, remote: Remote | None) -> tuple[Process, dict[str, Any], dict[str, Any]] | None:
+    """The process, its flags and its container. The port may as well be a tunnel to another host."""
+    host = remote or processes
+    servers = list(_servers(host.possible_servers(port)))
+    direct = [pair for pair in servers if pair[0].holds_port] or [
+        pair for pair in servers if pair[0].may_hold_port and _listens_on(port, *pair)
+    ]
+    if not servers or (direct and not direct[0][0].is_contained):
+        return (*direct[0], {}) if direct else None
+    for container in remote.containers() if remote else _local_containers():
+        inside, inner = set(host.family(container["State"]["Pid"])), _inner_port(container, port)
+        for process, flags in direct or (pair for pair in servers if inner and _listens_on(inner, *pair)):
+            if process.pid in inside:
+                return process, flags, container
+    return (*direct[0], {}) if direct else None
+
+
+def _gpus_of(setup: LiveSetup, preset: Preset, remote: Remote | None) -> list[Sensor]:
+    needed = Preset(server=setup.flags, hardware=preset.hardware).gpus_needed
+    found = [] if not needed else remote.discover() if remote else devices.discover()
+    family = set((remote or processes).family(setup.pid or 0)) if found else set()
+    if using := [sensor for sensor in found if family & (sensor.read().pids or set())]:
+        return using
+    with suppress(InputError):  # a container's numbers are not the host's
+        return visibility.visible(found, setup.env or {})[:needed]
+    return []
+
+
+def find(preset: Preset, remote: Remote | None) -> Found:
+    url = preset.launch.url or ""
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    if not (located := _locate(port, remote) if remote or is_here(url) else None):
+        return Found()
+    process, flags, container = located
+    env, image = process.env, {}
+    if container:
+        entries = (entry.partition("=") for entry in container["Config"].get("Env") or ())
+        env = {name: value for name, _, value in entries} if env is None else env
+        image = {"image": container["Config"]["Image"], "image.id": container["Image"]}
+    program = process.argv[0] if process.is_ours and not (remote or container) else ""
+    setup = LiveSetup(flags, env, process.pid, program, whole="config" not in flags)
+    return Found(setup, _gpus_of(setup, preset, remote), image, not (process.holds_port and is_loopback(url)))

@@ -1,0 +1,90 @@
+"""`vllmbench accept`."""
+
+import json
+
+import pytest
+from support import SUITE, said
+
+OUTPUTS, SPEED, OTHER = (f"test_suite.py::test_{name}" for name in ("outputs", "speed", "other"))
+
+
+def log_of(project):
+    return [
+        json.loads(line) for line in (project.path / "baselines/experiments.jsonl").read_text().splitlines()
+    ]
+
+
+@pytest.fixture
+def recorded(project):
+    """A baseline that counts as one of five boots."""
+    project.suite(f"{SUITE}\ndef test_other(vllm_bench):\n    vllm_bench.throughput(prompt_tokens=200)\n")
+    project.record()
+    baseline = project.baseline()
+    for entry in baseline["entries"].values():
+        entry.update(boots=5, metrics={name: boots * 5 for name, boots in entry.get("metrics", {}).items()})
+    project.baseline_path().write_text(json.dumps(baseline))
+    return baseline["entries"]
+
+
+def replaced(project, recorded):
+    return {
+        key: entry["boots"]
+        for key, entry in project.baseline()["entries"].items()
+        if entry["stack"] != recorded[key]["stack"]
+    }
+
+
+def test_new_text_takes_one_more_boot_of_that_test_alone(project, recorded):
+    failed = project.run(text="other")
+    assert project.latest.verdict == "changed-output"
+    assert (project.paste(failed).ret, len(project.boots)) == (0, 3)
+    assert [case.key for case in project.latest.cases] == [OUTPUTS]
+    assert replaced(project, recorded) == {OUTPUTS: 2}
+    assert (project.run(text="other").ret, project.run().ret) == (0, 1)
+    (entry,) = log_of(project)
+    assert (entry["verdict"], entry["change"]) == ("accepted", {"env.SCRIPT_TEXT": [None, "other"]})
+
+
+def test_a_loss_in_one_test_takes_two_more_boots_and_is_not_taken_twice(project, recorded):
+    assert project.run(deep=150).ret == 1
+    result = project.cli("accept", "--note", "worth it")
+    assert "this lowers the baseline" in said(result)
+    assert (replaced(project, recorded), len(project.boots), log_of(project)[0]["note"]) == (
+        {OTHER: 3},
+        4,
+        "worth it",
+    )
+    assert "nothing that differs clearly" in said(project.cli("accept"))
+    assert project.run(deep=150).ret == 0
+
+
+def test_a_clear_gain_asks_to_be_kept(project, recorded, cli):
+    assert project.run(tpot=0.00198).outlines[-1] == "p: pass. Nothing to do."
+    assert "accept it to keep it, with `vllmbench accept " in project.run(tpot=0.0016).outlines[-1]
+    assert "with 4 new boot(s)" in cli("accept", "--dry-run")[1]
+    assert cli("accept", "--boots", "0")[0] == 0
+    assert (replaced(project, recorded), project.run().ret) == ({SPEED: 1, OTHER: 1}, 1)
+
+
+def test_a_loss_that_a_fresh_boot_does_not_show_stays_out(project, recorded):
+    before = project.baseline_path().read_text()
+    project.live(tpot=0.004)
+    assert project.run().ret == 1
+    project.live()
+    assert "nothing was accepted" in said(project.cli("accept", "--boots", "1"))
+    assert project.baseline_path().read_text() == before
+
+
+def test_what_is_not_that_run_or_not_a_mere_change_is_refused(project, recorded, cli, monkeypatch):
+    before = project.baseline_path().read_text()
+    assert "accept" not in project.run(tpot=0.001, wrong="needle").outlines[-1]
+    assert "only new text, a loss or a gain can be accepted" in cli("accept")[1]
+    project.run(text="other")
+    monkeypatch.setenv("VLLMBENCH_MACHINE", "laptop")
+    assert "the run was on box, and this is laptop" in cli("accept")[1]
+    monkeypatch.setenv("VLLMBENCH_MACHINE", "box")
+    project.live(version="9")
+    assert "the server has changed since that run (version: " in cli("accept")[1]
+    project.preset(server={"max-num-seqs": 2})
+    assert "is no longer as it was in that run" in cli("accept")[1]
+    assert project.baseline_path().read_text() == before

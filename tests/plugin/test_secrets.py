@@ -1,0 +1,52 @@
+"""A secret reaches no terminal and no file, wherever the preset has it."""
+
+import gzip
+
+import pytest
+from support import said
+
+SECRET = "plum-4f9c2e7ab1d04c55b6e8-quince-7731aa02-pear"
+SUITE = """
+def test_speed(vllm_bench):
+    vllm_bench.throughput()
+
+def test_whole(vllm_preset, vllm_server):
+    shown = [vllm_server.url, vllm_preset.env, vllm_preset.client.extra_body, vllm_preset.client.headers]
+    print(shown)
+    assert shown == []
+
+def test_shortened(vllm_preset):
+    assert [*vllm_preset.env.values()][-1] == "x"
+"""
+
+
+@pytest.mark.parametrize("place", ["url", "env", "body", "header"])
+def test_it_is_kept_out(project, serve, place):
+    keys = {
+        "url": lambda: {"launch": {"url": f"{serve(command='far', exact=True)}?sig={SECRET}"}},
+        "env": lambda: {"env": {"Z_SERVICE_KEY": SECRET}},
+        "body": lambda: {"client": {"extra_body": {"metadata": {"auth": [SECRET]}}}},
+        "header": lambda: {"client": {"headers": {"X-Tenant": SECRET}}},
+    }
+    project.preset(**keys[place]())
+    project.suite(SUITE)
+    failed = project.run("--junitxml=junit.xml", "--showlocals")
+    failed.assert_outcomes(passed=1, failed=2)
+    changed = "client.processes=1" if place == "url" else "env.SCRIPT_COLLAPSE_OVER=3"
+    runs = [
+        failed,
+        project.run("-k", "speed", "--vllmbench-update"),
+        project.cli("ab", "p", "--set", changed, "--max-boots=4", "--", "-k", "speed"),
+    ]
+    assert (project.path / "baselines" / "experiments.jsonl").exists()
+    stored = [
+        project.path / "junit.xml",
+        *project.path.glob("baselines/**/*.*"),
+        *project.path.glob(".vllmbench/**/*.*"),
+    ]
+    texts = [
+        (gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes()).decode() for path in stored
+    ]
+    for text in [*map(said, runs), *texts]:
+        assert SECRET[:9] not in text
+        assert SECRET[-9:] not in text

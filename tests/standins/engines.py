@@ -1,0 +1,79 @@
+"""A Docker and a Podman of our own. Their one image is only links: the host's /usr is mounted into it."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import docker
+import pytest
+from support import TESTS, USERS_ENV, eventually, program, write_files
+
+IMAGE = "localhost/empty:1"
+# With this on its PATH, dockerd grants requests for NVIDIA's GPUs. It notes what the container would get.
+_HOOK = """#!/bin/sh
+bundle=$(sed 's/.*"bundle":"\\([^"]*\\)".*/\\1/')
+grep -o 'NVIDIA_VISIBLE_DEVICES=[^"]*' "$bundle/config.json" > {folder}/granted
+"""
+
+
+def _root_tar():
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        for name in ("bin", "lib", "lib64"):
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.SYMTYPE, f"usr/{name}"
+            archive.addfile(link)
+    return data.getvalue()
+
+
+def _command(kind, folder, address):
+    if kind == "podman":
+        storage = ["--root", folder / "store", "--runroot", folder / "run", "--storage-driver=vfs"]
+        return [program("podman"), *storage, "system", "service", "--time=0", address]
+    if os.geteuid():
+        pytest.skip("only root can start a dockerd")
+    write_files(folder, {"daemon.json": "{}"})
+    places = [f"--data-root={folder}/store", f"--exec-root={folder}/run", f"--pidfile={folder}/pid"]
+    apart = [f"--config-file={folder}/daemon.json", "--bridge=none", "--iptables=false", "--ip-forward=false"]
+    toolkit = [f"--add-runtime=nvidia={program('runc')}"] if kind == "docker with toolkit" else []
+    return [program("dockerd"), f"--host={address}", "--storage-driver=vfs", *places, *apart, *toolkit]
+
+
+@contextmanager
+def running(kind):
+    """Gives a client, whose `address` and `folder` are the engine's."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:  # a short path
+        folder, address = Path(name), f"unix://{name}/engine.sock"
+        limits = 'default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]'
+        write_files(folder, {"containers.conf": f'[containers]\n{limits}\n[engine]\nruntime = "runc"\n'})
+        if kind == "docker with toolkit":
+            write_files(folder, {"nvidia-container-runtime-hook": _HOOK.format(folder=folder)})
+            (folder / "nvidia-container-runtime-hook").chmod(0o755)
+        path = f"{folder}:{USERS_ENV['PATH']}:/usr/sbin"
+        env = USERS_ENV | {"CONTAINERS_CONF": str(folder / "containers.conf"), "PATH": path}
+        with subprocess.Popen(_command(kind, folder, address), env=env, stderr=subprocess.DEVNULL) as engine:
+            try:
+                eventually((folder / "engine.sock").exists)
+                with closing(docker.DockerClient(address)) as client:
+                    client.address, client.folder = address, folder
+                    client.api.import_image_from_data(_root_tar(), *IMAGE.split(":"))
+                    yield client
+            finally:
+                engine.terminate()
+
+
+def boxed_launch(project, *folders):
+    """The scripted server in a container. Our dockerd has no bridge, so it is on the host's network."""
+    shown = {"/usr", sys.prefix, sys.base_prefix, str(TESTS), *map(str, folders)}
+    return {
+        "image": IMAGE,
+        "entrypoint": [str(project.vllm), "serve"],
+        "volumes": [*(f"{folder}:{folder}:ro" for folder in shown), f"{project.path}:{project.path}"],
+        "network": "host",
+        "mount_caches": False,
+    }
