@@ -38,7 +38,9 @@ def test_rows(vllm_bench):
 def pytest_run(folder: Path, *options: str) -> tuple[float, float, str]:
     """Its seconds, its peak memory in MiB, and what it printed."""
     # Its own peak, which the kernel would otherwise take together with the server's.
-    report = "import atexit, resource; atexit.register(lambda: print('peak', resource.getrusage(0).ru_maxrss))"
+    report = (
+        "import atexit, resource; atexit.register(lambda: print('peak', resource.getrusage(0).ru_maxrss))"
+    )
     (folder / "conftest.py").write_text(report)
     command = [sys.executable, "-m", "pytest", "suites", "-qs", "--vllmbench-preset=p", *options]
     started = time.perf_counter()

@@ -52,12 +52,11 @@ def remember_named(settings: Mapping[str, str]) -> None:
 
 
 def remember_within(data: Any, is_secret: bool = False) -> None:
-    """The texts of JSON-like data that stand under a name for a secret, at any depth."""
+    """The texts of JSON-like data that stand right under a name for a secret, at any depth."""
     if isinstance(data, Mapping):
         for name, value in data.items():
-            remember_within(
-                value, is_secret or is_secret_name(str(name)) or bool(_CREDENTIAL.search(str(name)))
-            )
+            # Not inherited: a JSON schema may well describe a property that is called "key".
+            remember_within(value, is_secret_name(str(name)) or bool(_CREDENTIAL.search(str(name))))
     elif isinstance(data, (list, tuple)):
         for item in data:
             remember_within(item, is_secret)

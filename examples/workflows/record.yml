@@ -36,8 +36,10 @@ jobs:
           run-id: ${{ inputs.accept }}
           github-token: ${{ github.token }}
           pattern: vllmbench-${{ inputs.preset }}--*
-          merge-multiple: true
-          path: .vllmbench
+          path: .vllmbench/attempts
+      - name: Take its last attempt
+        if: inputs.accept
+        run: cp "$(find .vllmbench/attempts -maxdepth 2 -name result.json | sort -V | tail -n 1)" .vllmbench/result.json
       - uses: ./.github/actions/vllmbench
         with:
           mode: ${{ inputs.accept && 'accept' || 'record' }}

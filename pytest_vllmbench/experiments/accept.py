@@ -14,6 +14,7 @@ from ..progress import Say
 from ..records.raw import digest
 from ..records.results import (
     FORMAT,
+    Decision,
     Experiment,
     PresetResult,
     RunResult,
@@ -67,14 +68,16 @@ def _require_same_server(run: PresetResult, boot: PresetResult) -> None:
         raise InputError(f"the server has changed since that run ({'; '.join(changes)}); run the tests again")
 
 
-def _seen_again(
-    keys: Sequence[str], boots: Sequence[PresetResult], baseline: Baseline, preset: Preset
-) -> list[str]:
-    """One slow or lucky boot must not move the baseline."""
-    decisions = [decision_on(boot, preset, Reference(baseline, boot.machine), Policy()) for boot in boots]
-    again = {key for decision in decisions for key in accepting.changed_keys(decision)}
-    again |= {ruling.key for decision in decisions for ruling in decision.that_are(Status.UNSURE)}
-    return [key for key in keys if key in again or not boots]
+def _judged(boot: PresetResult, baseline: Baseline, preset: Preset) -> Decision:
+    return decision_on(boot, preset, Reference(baseline, boot.machine), Policy())
+
+
+def _require_mere_changes(name: str, reasons: Sequence[object]) -> None:
+    if reasons:
+        raise InputError(
+            f"{name}: only new text, a loss or a gain can be accepted, and this is none: {reasons[0]}. "
+            "Fix that, or record the baseline anew"
+        )
 
 
 def _log(
@@ -117,25 +120,23 @@ class Acceptance:
             raise InputError(
                 f"run {run.id} is no finished run of the gate, so it has nothing to accept; name another"
             )
-        for ruling in accepting.obstacles(result.decision):
-            raise InputError(
-                f"{result.name}: only new text, a loss or a gain can be accepted, and this is none: {ruling}. "
-                "Fix that, or record the baseline anew"
-            )
+        _require_mere_changes(result.name, accepting.obstacles(result.decision))
         self.arm, self._preset = _same_arm(project, result, settings)
         baseline = find_baseline(project.baselines, result.machine, result.name)
         if baseline is None or result.machine.changes_since(baseline.machine):
             raise InputError(
                 f"{result.name}: has no baseline of this machine; run `vllmbench record {self.arm.name}`"
             )
+        if baseline.machine.facts.get("client") != result.machine.facts.get("client"):
+            raise InputError(
+                f"{result.name}: its baseline does not say which machine it is from; "
+                f"run `vllmbench record {self.arm.name} --prune`"
+            )
+        _require_mere_changes(result.name, accepting.lost_answers(baseline, result))
         self._baseline, valid = baseline, {found.key for found in result.trusted()}
         # The baseline may have moved on since the run, and what it holds already needs no boot.
-        self.keys = _seen_again(
-            [k for k in accepting.changed_keys(result.decision) if k in valid],
-            [result],
-            baseline,
-            self._preset,
-        )
+        self._decision = _judged(result, baseline, self._preset)
+        self.keys = [key for key in accepting.changed_keys(self._decision) if key in valid]
         self._own = [] if result.kept else [result]
 
     @property
@@ -165,7 +166,13 @@ class Acceptance:
                     f"a new boot is {boot.verdict}, so nothing was accepted; see {trials.evidence}"
                 )
             _require_same_server(self._result, boot)
-        keys = _seen_again(self.keys, boots, self._baseline, self._preset)
+        fresh = [_judged(boot, self._baseline, self._preset) for boot in boots]
+        for boot, decision in zip(boots, fresh, strict=True):
+            _require_mere_changes(
+                f"{boot.name}, on a new boot",
+                [*accepting.obstacles(decision), *accepting.lost_answers(self._baseline, boot)],
+            )
+        keys = [key for key in self.keys if accepting.is_seen_again(key, self._decision, fresh)]
         notes = [
             f"{key} is as in the baseline on a fresh boot, so it stays"
             for key in self.keys
@@ -173,7 +180,8 @@ class Acceptance:
         ]
         if not keys:
             return [*notes, "nothing was accepted"]
-        taken = [accepting.only(boot, keys) for boot in [*boots, *self._own] or [self._result]]
+        own = [] if accepting.stands_out(keys, self._decision, fresh) else self._own
+        taken = [accepting.only(boot, keys) for boot in [*boots, *own] or [self._result]]
         notes += recording.record(self._project.baselines, taken, self._preset, extend=False, prune=False)[1]
         return [
             *filter(None, [_log(self._project, self._run, self._result, self._baseline, keys, note)]),

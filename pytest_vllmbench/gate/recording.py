@@ -55,7 +55,10 @@ def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
 def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate, machine: Machine) -> Iterator[str]:
     """Keeps the entries that this run did not measure, and says what the new ones give up."""
     kept = {key: entry for key, entry in old.entries.items() if key not in new.entries}
-    if moved := machine.changes_since(old.machine):
+    moved = machine.changes_since(old.machine)
+    if kept and machine.facts.get("client") != old.machine.facts.get("client"):
+        moved = identity_changes(old.machine.facts, machine.facts)  # release 0.1.0 gave many hosts one name
+    if moved:
         if kept:
             raise Unrecordable(
                 f"{path}: is from another machine ({'; '.join(moved)}), and this run would replace only part "

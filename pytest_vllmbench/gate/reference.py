@@ -3,6 +3,7 @@
 from ..presets.schema import Gate
 from ..records.catalog import Kind, kind_of
 from ..records.results import OWN, Identity, Machine, Measurement, identity_changes, owner_of
+from ..redact import scrub_data
 from . import rule
 from .baseline import ENOUGH_BOOTS, Baseline, Entry
 from .comparison import Scale, is_gated
@@ -33,7 +34,9 @@ class Reference:
             return f"the baseline is from another machine ({'; '.join(self._other_machine)})"
         if (entry := self.baseline.entries.get(measurement.key)) is None:
             return ""
-        old, new = ({k: str(v) for k, v in side.items()} for side in (entry.workload, measurement.workload))
+        # An older baseline may hold a value that is masked today.
+        sides = entry.workload, measurement.workload
+        old, new = ({k: str(scrub_data(v)) for k, v in side.items()} for side in sides)
         return f"the workload changed ({'; '.join(identity_changes(old, new))})" if old != new else ""
 
     def entry_for(self, measurement: Measurement) -> Entry | None:

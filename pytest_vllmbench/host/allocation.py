@@ -122,12 +122,12 @@ class Choice:
         return ""
 
     def best(self, among: Collection[str] | None = None) -> list[Sensor]:
-        """Of those that are fit to boot on, the largest; and of those, the ones that others leave alone."""
+        """Of those that are fit to boot on, the largest, always of one model; then those that others leave alone."""
 
         def rank(sensor: Sensor) -> tuple[object, ...]:
             size, free = readiness.size_mib(sensor.gpu) or 0, readiness.free_mib(sensor) or 0
             unfit = bool(self.shortage(sensor) or self.over_power(sensor))
-            return unfit, -round(size / 1024), bool(sensor.read().pids), -round(free / 1024)
+            return unfit, -round(size / 1024), sensor.gpu.name, bool(sensor.read().pids), -round(free / 1024)
 
         own = [sensor for sensor in self.candidates if among is None or sensor.gpu.id in among]
         chosen = [sensor.gpu.id for sensor in (own if self.pinned else sorted(own, key=rank))[: self.count]]
@@ -143,4 +143,6 @@ class Choice:
 def likely_machine(preset: Preset, label: str | None) -> Machine:
     """That of a boot, as far as it can be told beforehand. Who is on which GPU does not count."""
     choice = Choice.of(preset)
-    return choice.machine(sorted(choice.candidates, key=_size, reverse=True), label)
+    return choice.machine(
+        sorted(choice.candidates, key=lambda s: (-round(min(_size(s), 2**30) / 1024), s.gpu.name)), label
+    )

@@ -52,8 +52,10 @@ class Probe:
     def _neighbours(self, readings: Sequence[Reading]) -> dict[str, float | None]:
         shares: dict[int, float | None] = {}
         for reading in readings:
-            for pid in {*(reading.pids or ()), *(reading.activity or ())}:
-                own = None if reading.activity is None else reading.activity.get(pid, 0.0)
+            # A busy GPU on which nobody is active has a driver that does not tell.
+            activity = None if reading.busy and not reading.activity else reading.activity
+            for pid in {*(reading.pids or ()), *(activity or ())}:
+                own = None if activity is None else activity.get(pid, 0.0)
                 shares[pid] = None if own is None else max(own, shares.get(pid) or 0.0)
         # Inside a container NVML gives the host's pids, so none is ours and only the earlier ones are surely not.
         others = (

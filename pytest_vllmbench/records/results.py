@@ -339,6 +339,10 @@ class Machine(Struct, frozen=True, omit_defaults=True):
     def changes_since(self, recorded: "Machine") -> list[str]:
         if self.former and not self.former.changes_since(recorded):
             return []
+        if (
+            self.facts.get("client") == "remote" and "gpu" not in self.facts
+        ):  # ssh failed, and the run says so
+            return identity_changes({name: recorded.facts.get(name, "") for name in self.facts}, self.facts)
         return identity_changes(recorded.facts, self.facts)
 
 

@@ -10,7 +10,7 @@ from ..host.machine import local_machine, remote_machine
 from ..host.remote import Remote
 from ..presets.schema import Preset
 from ..records.results import Machine
-from . import live, ownership
+from . import live
 from .checkout import source_identity
 from .connection import Connection, api_url
 from .finding import Found, find
@@ -66,14 +66,16 @@ def connect(preset: Preset, found: Found, resources: Resources) -> tuple[Connect
     return connection, setup
 
 
-def _lock_gpus(preset: Preset, found: Found, resources: Resources) -> None:
-    wanted = [sensor.gpu.id for sensor in found.gpus if sensor.gpu.id not in resources.devices]
-    if not wanted or ownership.VARIABLE in (found.setup.env or {}):  # the run that started it has its locks
-        return
+def _find_and_lock(preset: Preset, resources: Resources) -> Found:
+    found = find(preset, resources.remote)
+    ids = [sensor.gpu.id for sensor in found.possible_gpus or found.gpus]
+    if found.has_owner or not (wanted := [gpu for gpu in ids if gpu not in resources.devices]):
+        return found
     if resources.remote:
         resources.remote.lock(wanted, resources.holder, preset.timeouts.lock, resources.say)
     else:
         resources.lock(wanted, preset)
+    return find(preset, resources.remote)  # the run that we waited for may have restarted it
 
 
 def _machine(host: str, found: Found, resources: Resources) -> Machine:
@@ -90,11 +92,19 @@ def attach(preset: Preset, resources: Resources) -> Started:
     host = "localhost" if live.is_loopback(url) else parts.hostname or ""
     resources.lock([f"{host}:{parts.port or parts.scheme}"], preset)
     reach(preset, resources)
-    _lock_gpus(preset, found := find(preset, resources.remote), resources)
+    found = _find_and_lock(preset, resources)
     if preset.before or preset.after:
         resources.run_hooks(preset, resources.guard(preset))
-        _lock_gpus(preset, found := find(preset, resources.remote), resources)  # `before` may have started it
-    resources.gpus, resources.machine = found.gpus, _machine(host, found, resources)
+        found = _find_and_lock(preset, resources)  # `before` may have started it
+    resources.gpus, resources.machine = (
+        [] if found.possible_gpus else found.gpus,
+        _machine(host, found, resources),
+    )
+    if found.possible_gpus:
+        resources.notes.append(
+            "it cannot be told which GPU the server is on, so all are locked and none is sensed; "
+            "name it in the preset's env, as the server's own variables do"
+        )
     if found.setup.pid:
         resources.start_sensors(measure_idle=False).follow(found.setup.pid)
     connection, setup = connect(preset, found, resources)

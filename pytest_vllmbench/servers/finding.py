@@ -19,6 +19,7 @@ from ..importers.setups.serve import split_program
 from ..presets.flags import from_argv
 from ..presets.schema import Host, Preset
 from ..records.results import Identity
+from . import ownership
 from .live import LiveSetup, is_loopback
 
 _SERVING_PROGRAMS = ("python", "vllm", "llama-server")  # and not a sudo or a `docker run` with the same words
@@ -32,6 +33,8 @@ class Found:
     gpus: list[Sensor] = field(default_factory=list)
     image: Identity = field(default_factory=dict)
     was_hidden: bool = True  # from release 0.1.0, which took it for a remote one
+    possible_gpus: list[Sensor] = field(default_factory=list)  # where `gpus` is only a guess among these
+    has_owner: bool = False  # a run of ours started it, and holds its locks
 
 
 def machine_of(target: str) -> str:
@@ -100,15 +103,17 @@ def _locate(port: int, remote: Remote | None) -> tuple[Process, dict[str, Any], 
     return (*direct[0], {}) if direct else None
 
 
-def _gpus_of(setup: LiveSetup, preset: Preset, remote: Remote | None) -> list[Sensor]:
+def _gpus_of(setup: LiveSetup, preset: Preset, remote: Remote | None) -> tuple[list[Sensor], list[Sensor]]:
+    """Its GPUs and, where those are a guess, all that it could be on."""
     needed = Preset(server=setup.flags, hardware=preset.hardware).gpus_needed
     found = [] if not needed else remote.discover() if remote else devices.discover()
     family = set((remote or processes).family(setup.pid or 0)) if found else set()
     if using := [sensor for sensor in found if family & (sensor.read().pids or set())]:
-        return using
+        return using, []
     with suppress(InputError):  # a container's numbers are not the host's
-        return visibility.visible(found, setup.env or {})[:needed]
-    return []
+        allowed = visibility.visible(found, preset.env if setup.env is None else setup.env)
+        return allowed[:needed], allowed if setup.env is None and len(allowed) > needed else []
+    return [], []
 
 
 def find(preset: Preset, remote: Remote | None) -> Found:
@@ -125,4 +130,7 @@ def find(preset: Preset, remote: Remote | None) -> Found:
         image = {"image": container["Config"]["Image"], "image.id": container["Image"]}
     program = process.argv[0] if process.is_ours and not (remote or container) else ""
     setup = LiveSetup(flags, env, process.pid, program, whole="config" not in flags)
-    return Found(setup, _gpus_of(setup, preset, remote), image, not (process.holds_port and is_loopback(url)))
+    gpus, possible = _gpus_of(setup, preset, remote)
+    labels = container["Config"].get("Labels") or {} if container else {}
+    has_owner = ownership.VARIABLE in (env or {}) or ownership.LABEL in labels
+    return Found(setup, gpus, image, not (process.holds_port and is_loopback(url)), possible, has_owner)

@@ -19,6 +19,8 @@ from .process import ServerProcess
 from .resources import Resources
 from .watchdog import Watchdog
 
+VACATED_MIB = 512
+
 
 def _lock_gpus(choice: Choice, resources: Resources) -> Lease:
     """Where it cannot yet be told which GPUs will have room, it takes all that are free."""
@@ -40,13 +42,17 @@ def _lock_gpus(choice: Choice, resources: Resources) -> Lease:
             if not preset.before and not choice.first_shortage(lease.devices):
                 lease.keep_only(sensor.gpu.id for sensor in choice.best(lease.devices))
                 return lease
-            if preset.before or not lease.obstacle:
+            if not lease.obstacle or not choice.first_shortage(lease.devices):
                 return lease
         lease.release()
         queue.wait(lease.obstacle)
 
 
-def _settle_gpus(choice: Choice, lease: Lease, resources: Resources) -> None:
+def _free_mib(choice: Choice) -> dict[str, float]:
+    return {sensor.gpu.id: readiness.free_mib(sensor) or 0 for sensor in choice.candidates}
+
+
+def _settle_gpus(choice: Choice, lease: Lease, resources: Resources, was_free: dict[str, float]) -> None:
     """After `before`, which may have freed memory or set a power limit."""
     preset, say = choice.preset, resources.say
     readiness.wait(
@@ -55,7 +61,11 @@ def _settle_gpus(choice: Choice, lease: Lease, resources: Resources) -> None:
     if len(chosen := choice.best(lease.devices)) < choice.count:
         raise ServerError("its GPUs were gone after the `before` commands")
     if chosen:
-        lease.keep_only(sensor.gpu.id for sensor in chosen)
+        # What `before` stopped, `after` brings back, and no other run may be on its GPUs then.
+        vacated = [
+            gpu for gpu, free in _free_mib(choice).items() if free > was_free.get(gpu, free) + VACATED_MIB
+        ]
+        lease.keep_only([*(sensor.gpu.id for sensor in chosen), *(vacated if preset.after else ())])
     resources.gpus, resources.machine = (
         chosen[: choice.used],
         choice.machine(chosen, resources.site.machine_label),
@@ -94,8 +104,9 @@ def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> St
     if preset.launch.requirements:
         folder = ensure_environment(preset.launch, say, ownership.marked_env(watchdog.mark))
         env |= {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}{os.pathsep}{env.get('PATH', '')}"}
+    was_free = _free_mib(choice)
     resources.run_hooks(preset, watchdog)
-    _settle_gpus(Choice.of(preset, machine_gpus) if preset.before else choice, lease, resources)
+    _settle_gpus(Choice.of(preset, machine_gpus) if preset.before else choice, lease, resources, was_free)
     sampler = resources.start_sensors(measure_idle=True)
     with resources.sensing("boot"):
         say(f"booting; the log is {resources.log}")

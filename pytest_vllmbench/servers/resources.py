@@ -39,6 +39,7 @@ class Resources:
     def __init__(self, name: str, site: Site, log: Path) -> None:
         self.site, self.log, self._name = site, log, name
         self.cleanup = ExitStack()
+        self._unlocking = self.cleanup.enter_context(ExitStack())  # last, whenever a lock was taken
         self._leases: list[locks.Lease] = []
         self._watchdog: Watchdog | None = None
         self.remote: Remote | None = None  # the host of an attached server, where ssh reaches it
@@ -68,7 +69,7 @@ class Resources:
         """The watchdog holds it too, so that no kill frees it before `after` has run."""
         lease.sign(self.holder)
         self._leases.append(lease)
-        self.cleanup.callback(
+        self._unlocking.callback(
             lambda: lease.leave() if self._watchdog and self._watchdog.is_running else lease.release()
         )
         if self._watchdog:

@@ -88,3 +88,31 @@ def test_what_is_not_that_run_or_not_a_mere_change_is_refused(project, recorded,
     project.preset(server={"max-num-seqs": 2})
     assert "is no longer as it was in that run" in cli("accept")[1]
     assert project.baseline_path().read_text() == before
+
+
+def test_a_run_that_was_far_slower_than_its_fresh_boots_is_left_out(project, recorded):
+    project.live(tpot=0.006)
+    project.run()
+    project.live(tpot=0.0026)
+    assert project.cli("accept", "--boots", "1").ret == 0
+    assert project.baseline()["entries"][SPEED]["boots"] == 1
+
+
+def test_a_lucky_gain_is_not_confirmed_by_a_loss(project, recorded):
+    before = project.baseline_path().read_text()
+    project.live(tpot=0.0015)
+    project.run()
+    project.live(tpot=0.003)
+    assert "nothing was accepted" in said(project.cli("accept", "--boots", "1"))
+    assert project.baseline_path().read_text() == before
+
+
+def test_a_new_workload_does_not_excuse_a_lost_answer(project, cli):
+    project.suite("def test_questions(vllm_bench):\n    vllm_bench.needle(512)\n")
+    project.record()
+    baseline = project.baseline()
+    (entry,) = baseline["entries"].values()
+    entry["workload"]["sampling"] = {"temperature": 0.5}
+    project.baseline_path().write_text(json.dumps(baseline))
+    project.run(wrong="needle")
+    assert "no longer passes" in cli("accept")[1]
