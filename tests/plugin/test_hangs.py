@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 from support import said, write_files
 
-from pytest_vllmbench import NotApplicable, ServerError
 from pytest_vllmbench.client.control import Control
+from pytest_vllmbench.errors import NotApplicable, ServerError
 from pytest_vllmbench.records.raw import Endpoint
 
 

@@ -1,5 +1,6 @@
 """A server that someone else started is seen as it is: another user's, in a container, or over ssh."""
 
+import asyncio
 import os
 import re
 import socket
@@ -30,10 +31,10 @@ def test_another_users_server_has_its_flags_its_sensors_and_its_lock(project, se
     monkeypatch.delenv("VLLMBENCH_MACHINE")
     url = serve(FLAGS, exact=True)
     host.install(RTX_3090, RTX_3090 | {"pids": pid_of(url)})
-    project.preset(launch={"url": url}, server=FLAGS, timeouts={"lock": 0.1})
+    project.preset(launch={"url": url}, server=FLAGS, env=None, timeouts={"lock": 0.1})
 
     def as_a_stranger(*args):
-        unprivileged = [program("setpriv"), "--bounding-set=-sys_ptrace", "--inh-caps=-all"]
+        unprivileged = [program("setpriv"), "--bounding-set=-all", "--inh-caps=-all"]
         return said(
             project.pytester.run(
                 *unprivileged, sys.executable, "-m", "pytest", "suites", "--preset=p", "-k", "speed", *args
@@ -55,6 +56,7 @@ def test_another_users_server_has_its_flags_its_sensors_and_its_lock(project, se
 def test_preflight_fails_drifted_flags_also_under_the_hosts_own_name(project, serve, cli, monkeypatch):
     url, resolve = serve(FLAGS).replace("127.0.0.1", "gpu-box"), socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: resolve("127.0.0.1", *rest, **more))
+    monkeypatch.setattr("uvloop.run", asyncio.run)  # which would look the name up by itself
     project.preset(launch={"url": url}, server=DRIFTED, env=None)
     status, output = cli("preflight", "p")
     assert (status, bool(MISMATCH.search(output))) == (1, True)
@@ -92,7 +94,7 @@ def test_over_ssh_its_flags_are_read_and_its_gpu_is_locked_and_sensed(
     monkeypatch.delenv("STAND_IN_NVML")  # the GPU is there, and not here
     write_files(project.path, {"suites/presets/hosts.yaml": yaml.safe_dump({"spark": {"ssh": ssh}})})
     is_locked = f"! flock --nonblock {tmp_path}/ssh/locks/{uuid(0)}.lock true"
-    project.preset(launch={"url": url}, server=FLAGS, host="spark", after=[is_locked])
+    project.preset(launch={"url": url}, server=FLAGS, env=None, host="spark", after=[is_locked])
     project.record("-k", "speed")
     (speed,) = project.latest.measurements()
     assert (speed.metrics["power_w"].value, "rss_peak_mib" in speed.metrics) == (pytest.approx(40), False)

@@ -91,9 +91,7 @@ def test_what_the_flags_name_is_there_inside_and_the_cache_stays_the_users(
         (tmp_path / link).symlink_to(target)
     os.chown(hub, 1234, 1234)
     inside = "/root/.cache/huggingface/hub"
-    script = (
-        f'cat "$1/model" "$3" {tmp_path}/drafter/model {inside}/models--a--b/x; mkdir {inside}/new; exit 1'
-    )
+    script = f'cat "$1/model" "$3" {tmp_path}/drafter/model {inside}/models--a--b/x; mkdir {inside}/new; echo; exit 1'
     project.preset(
         model="~/store/snapshots/abc",
         server={"chat-template": "~/chat.jinja", "speculative-config": {"model": str(tmp_path / "drafter")}},

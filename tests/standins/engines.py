@@ -31,10 +31,20 @@ def _root_tar():
     return data.getvalue()
 
 
+def _podman(folder):
+    return [
+        program("podman"),
+        "--root",
+        folder / "store",
+        "--runroot",
+        folder / "run",
+        "--storage-driver=vfs",
+    ]
+
+
 def _command(kind, folder, address):
     if kind == "podman":
-        storage = ["--root", folder / "store", "--runroot", folder / "run", "--storage-driver=vfs"]
-        return [program("podman"), *storage, "system", "service", "--time=0", address]
+        return [*_podman(folder), "system", "service", "--time=0", address]
     if os.geteuid():
         pytest.skip("only root can start a dockerd")
     write_files(folder, {"daemon.json": "{}"})
@@ -61,7 +71,11 @@ def running(kind):
                 eventually((folder / "engine.sock").exists)
                 with closing(docker.DockerClient(address)) as client:
                     client.address, client.folder = address, folder
-                    client.api.import_image_from_data(_root_tar(), *IMAGE.split(":"))
+                    if kind == "podman":  # its API would give the image another name
+                        command = [*_podman(folder), "import", "-q", "-", IMAGE]
+                        subprocess.run(command, input=_root_tar(), env=env, check=True)
+                    else:
+                        client.api.import_image_from_data(_root_tar(), *IMAGE.split(":"))
                     yield client
             finally:
                 engine.terminate()
