@@ -1,19 +1,21 @@
 """Reading files as people save them, and writing files that are never half there."""
 
-import codecs
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import InputError
 
 MIB = 1 << 20
+_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")  # any other would be a guess
 
 
 def read_text(path: Path, limit: int) -> str:
     """The file's text with LF line ends, from UTF-8, UTF-16 with a BOM, or Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # our helper processes need none of it
+
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -21,13 +23,15 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}; check the path") from None
     if len(data) > limit:
         raise InputError(f"{path}: is over the limit of {limit // MIB} MiB; use a smaller file")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
-        with suppress(UnicodeDecodeError):
-            text = data.decode(encoding)
-            if "\0" not in text:
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path}: is not text; save it as UTF-8")
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if (
+        "\0" in text
+        or decoded.contains_replacement_characters
+        or (data and decoded.original_encoding not in _ENCODINGS)
+    ):
+        raise InputError(f"{path}: is not text; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def pasting_fix(text: str, line: int) -> str | None:

@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["pytest", "xdist.plugin", "httpcore", "pytest_vllmbench.plugin.activation"])
+_CONTEXT.set_forkserver_preload(
+    ["pytest", "xdist.plugin", "httpcore", "bs4", "pytest_vllmbench.plugin.activation"]
+)
 
 
 def _child(module, args, folder, env, outputs):

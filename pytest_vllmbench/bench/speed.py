@@ -1,6 +1,7 @@
 """The timed workloads that a test can ask for."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -12,8 +13,8 @@ from ..client.images import image_part, showing
 from ..errors import InputError, suggest
 from ..files import read_text
 from ..gate.pacing import Pace
-from ..importers.prompts import read_trace
 from ..importers.rows import ROWS_LIMIT
+from ..importers.traces import read_trace
 from ..records.description import Task
 from ..records.findings import Code
 from ..records.raw import Prompt
@@ -21,7 +22,7 @@ from ..records.results import Summary
 from ..workloads import plans, realistic
 from ..workloads.arrivals import arrival_times
 from ..workloads.plans import Plan, Shape
-from ..workloads.synthetic import sized_prompts
+from ..workloads.synthetic import BLOCK, Outline, filled_in, sized_prompts
 from .base import BenchBase, Overrides, Prompts, measuring
 from .run import Run
 from .timed import TimedRun
@@ -250,15 +251,25 @@ class SpeedBench(BenchBase):
         path: str | Path,
         *,
         speed: float = 1.0,
+        unit: str | None = None,
         output_tokens: int | None = None,
         limits: Limits | None = None,
         **overrides: Unpack[Overrides],
     ) -> Run:
-        """Replays a file of prompts at their timestamps, `speed` times as fast."""
+        """Replays a file of prompts or of lengths at their timestamps, `speed` times as fast. `unit` is "s" or "ms"."""
         if speed <= 0:
             raise InputError("speed: must be above 0")
-        prompts = self._servable(read_trace(self._path(path), speed))
-        return self._measure(plans.open_loop(prompts, self._shape(output_tokens), None, self._limits(limits)))
+        rows, shape = read_trace(self._path(path), speed, unit), self._shape(output_tokens)
+        prompts = self._servable([row for row in rows if isinstance(row, Prompt)])
+        if outlines := [row for row in rows if isinstance(row, Outline)]:
+            self._session.require_room(
+                max(row.tokens + (row.output_tokens or shape.output_tokens) for row in outlines)
+            )
+            prompts = filled_in(self._session, outlines, shape.api)
+            shape = Shape(shape.output_tokens, shape.api, force=self._workload.ignore_eos)
+        starts = Counter(row.blocks[0] for row in outlines if row.blocks and row.tokens > BLOCK)
+        shared = max(starts.values(), default=0) > 1
+        return self._measure(plans.open_loop(prompts, shape, None, self._limits(limits), shared))
 
     @measuring
     def max_rate(

@@ -11,7 +11,7 @@ from ..errors import InputError, suggest
 from ..experiments.log import change_between
 from ..experiments.promote import TIERS
 from ..experiments.recommend import METRIC_OF, ranking
-from ..importers.setups.detect import import_file
+from ..importers.setups.detect import Given, import_file
 from ..importers.setups.draft import Draft
 from ..presets.flags import as_text, merge
 from ..presets.layer import override_layer
@@ -135,16 +135,26 @@ def _hand_over(draft: Draft, where: str, name: str | None) -> None:
     emit(text, _new_file(find_project().library, name) if name else None)
     for what in draft.unknown:
         warn(f"not known: {what}")
+    if draft.unsettled:
+        warn(
+            f"the preset will not boot until you settle the {len(draft.unsettled)} line(s) under its `unsettled`"
+        )
 
 
 def import_preset(arguments: Arguments) -> None:
-    """Make a preset from a vLLM config, a compose file, a pasted command or a kbench registry.
+    """Make a preset from a script, a command, a vLLM config, a compose file, a systemd unit, a Pod or a recipe.
 
-    Nothing in the file is run. What cannot be known is named.
+    Nothing in the file is run. What cannot be known is named. A script's own arguments follow --.
     """
+    for setting in (setting for setting in arguments.env if "=" not in setting):
+        raise InputError(f"--env {setting}: write it as NAME=VALUE")
+    env = dict(setting.split("=", 1) for setting in arguments.env)
+    given = Given(arguments.pytest_args, env, arguments.override, find_project().root)
     text = sys.stdin.read(FILE_LIMIT) if str(arguments.file) == "-" else None
     _hand_over(
-        import_file(arguments.file, os.environ, arguments.service, text), str(arguments.file), arguments.name
+        import_file(arguments.file, os.environ, arguments.service, text, given),
+        str(arguments.file),
+        arguments.name,
     )
 
 
@@ -226,7 +236,24 @@ def register(commands: Commands) -> None:
     )
     importing, live = command(actions, "import", import_preset), command(actions, "snapshot", snapshot)
     importing.add_argument("file", type=Path, metavar="FILE", help="or - for standard input")
-    importing.add_argument("--service", "--target", help="which compose service or kbench target")
+    importing.add_argument(
+        "--service", "--target", "--variant", help="which service, container, target or variant"
+    )
+    importing.add_argument(
+        "--env",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a variable that it is started with; repeatable",
+    )
+    importing.add_argument(
+        "--override",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a compose file to apply over it; repeatable",
+    )
     live.add_argument(
         "target", nargs="?", metavar="TARGET", help="a URL, a pid or a container; default: the only server"
     )

@@ -1,17 +1,14 @@
-"""Users' own prompts: JSONL, JSON, ShareGPT, OpenAI messages, plain text, and traces."""
+"""Users' own prompts: JSONL, JSON, ShareGPT, OpenAI messages, CSV and plain text."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
-from math import isfinite
 from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from ..client.images import image_part, showing
 from ..errors import InputError
 from ..records.raw import Message, Prompt
+from .moments import seconds_of
 from .requests import REQUEST_KEYS, request_fields
 from .rows import pick, read_rows, spelled
 
@@ -47,23 +44,6 @@ def _messages(turns: Sequence[Any], where: str) -> list[Message]:
     return messages
 
 
-def _seconds(fields: Mapping[str, Any], where: str) -> float | None:
-    for key, scale in (("timestamp", 1.0), ("at", 1.0), ("timestamp_ms", 1e-3)):
-        if (value := fields.get(key)) is None:
-            continue
-        try:
-            seconds = float(value) * scale
-        except (TypeError, ValueError):
-            try:
-                seconds = datetime.fromisoformat(str(value).replace("Z", "+00:00")).timestamp()
-            except ValueError:
-                seconds = float("nan")
-        if not isfinite(seconds):
-            raise InputError(f"{where}: {key}: {value!r} is not a time; give seconds, or an ISO 8601 date")
-        return seconds
-    return None
-
-
 def _system_text(system: Any, where: str) -> str:
     """A text, or a list of blocks of text."""
     if not isinstance(system, (str, list)):
@@ -78,6 +58,10 @@ def _image_parts(fields: Mapping[str, Any], folder: Path, where: str) -> list[di
         image_part(image, folder, f"{where}: images")
         for image in (given if isinstance(given, list) else [given])
     ]
+
+
+def has_text(fields: Mapping[str, Any]) -> bool:
+    return pick(fields, *_TURN_KEYS, *_TEXT_KEYS, "body") is not None
 
 
 def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collection[str] = ()) -> Prompt:
@@ -121,7 +105,7 @@ def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collectio
         messages,
         label,
         output_tokens=length and int(float(length)),
-        at=_seconds(fields, where),
+        at=seconds_of(fields, where),
         fields=request_fields(fields, where),
         unused=tuple(unused),
     )
@@ -129,15 +113,3 @@ def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collectio
 
 def read_prompts(path: Path) -> list[Prompt]:
     return [to_prompt(row, where, path.parent) for where, row in read_rows(path)]
-
-
-def read_trace(path: Path, speed: float = 1.0) -> list[Prompt]:
-    """The prompts in order of time, with the first arriving at 0."""
-    timed = []
-    for where, row in read_rows(path):
-        prompt = to_prompt(row, where, path.parent)
-        if prompt.at is None:
-            raise InputError(f"{where}: has no time; give it `timestamp` in seconds, or `timestamp_ms`")
-        timed.append((prompt.at, prompt))
-    timed.sort(key=lambda pair: pair[0])
-    return [replace(prompt, at=(at - timed[0][0]) / speed) for at, prompt in timed]

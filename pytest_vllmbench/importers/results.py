@@ -10,16 +10,28 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import read_text
+from ..presets.flags import as_text
 from ..records.raw import Reply, digest
 from ..records.results import FORMAT, Case, Machine, Measurement, PresetResult, RunResult, Summary
 from ..records.verdicts import Verdict
-from ..redact import scrub_data
+from ..redact import scrub_data, strip_colours
 from ..workloads.formulas import acceptance_figures, energy_figures, request_figures
 from .rows import ROWS_LIMIT, read_rows
 
 _VLLM_BENCH = re.compile(
     r"(mean|median|p\d+)_\w+_ms|\w+_throughput|request_goodput|spec_decode_acceptance_(rate|length)"
 )
+# All else in its JSON is what --label and --metadata added.
+_NO_LABEL = re.compile(
+    r"date|model_id|tokenizer_id|num_prompts|request_rate|max_\w+|duration|completed|failed|total_\w+|rtfx"
+    r"|(mean|median|std|p\d+)_\w+|\w+_(throughput|goodput)|spec_decode_\w+|endpoint_type"
+)
+_CONSOLE_NAMES = {
+    "output_token_throughput": "output_throughput",
+    "acceptance_rate": "spec_decode_acceptance_rate",
+    "acceptance_length": "spec_decode_acceptance_length",
+}
+_LABELS = ("label", "labels", "tag", "tags", "note", "notes")
 _GUIDELLM = (
     "requests_per_second",
     "request_latency",
@@ -66,7 +78,41 @@ def _vllm_bench(data: dict[str, Any]) -> Imported:
         data.get("model_id"),
         time,
         {name: {k: v for k, v in data.items() if _VLLM_BENCH.fullmatch(k)}},
+        {
+            f"label.{k}": str(v)
+            for k, v in data.items()
+            if isinstance(v, (str, int, float)) and not _NO_LABEL.fullmatch(k)
+        },
     )
+
+
+def _vllm_bench_console(text: str) -> Iterator[Imported]:
+    """It prints no date, and the model only among its arguments."""
+    before, *blocks = re.split(r"=+ Serving Benchmark Result =+", text)
+    for block in blocks:
+        lines = re.findall(
+            r"([A-Z][^:\n]*):[ \t]+(-?[\d.]+)[ \t]*$", re.split(r"={20,}", block)[0], re.MULTILINE
+        )
+        found = {
+            "_".join(re.findall(r"\w+", name.lower().replace("(ms)", "ms").partition("(")[0])): float(v)
+            for name, v in lines
+        }
+        succeeded = int(found["successful_requests"])
+        asked = re.findall(r"num_prompts=(\d+)", before)
+        _no_failures(succeeded, int(found.get("failed_requests", int(asked[-1]) - succeeded if asked else 0)))
+        concurrency = found.get("maximum_request_concurrency")
+        name = f"c={concurrency and int(concurrency)},rate={found.get('request_rate_configured', 'inf')},in={int(found['total_input_tokens']) // succeeded}"
+        figures = {
+            _CONSOLE_NAMES.get(key, key): value for key, value in found.items() if not key.startswith("peak")
+        }
+        models = re.findall(r"\bmodel='([^']+)'", before)
+        yield Imported(
+            "vllm-bench",
+            models[-1] if models else None,
+            None,
+            {name: {k: v for k, v in figures.items() if _VLLM_BENCH.fullmatch(k)}},
+        )
+        before = block
 
 
 def _cell_name(prompt: int, output: int, depth: int, concurrency: int, loading: bool) -> str:
@@ -98,6 +144,7 @@ def _benchy_table(text: str) -> Iterator[Imported]:
         if line.lstrip().startswith("|")
     )
     by_model: dict[str, Imported] = {}
+    date = re.search(r"date: (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)", text)
     for row in (dict(zip(head, row, strict=False)) for row in rows):
         figures = {
             re.sub(r"\W+", "_", n.replace("t/s", "tps")).strip("_"): float(v.split("±")[0])
@@ -105,9 +152,9 @@ def _benchy_table(text: str) -> Iterator[Imported]:
             if "±" in v
         }
         if figures:
-            by_model.setdefault(row["model"], Imported("llama-benchy", row["model"], None)).cells[
-                row["test"]
-            ] = figures
+            by_model.setdefault(
+                row["model"], Imported("llama-benchy", row["model"], date and _time(date[1]))
+            ).cells[row["test"]] = figures
     yield from by_model.values()
 
 
@@ -190,7 +237,9 @@ def _recognise(data: dict[str, Any]) -> Imported:
         ("benchmarks", _guidellm),
     ):
         if key in data:
-            return reader(data)
+            found = reader(data)
+            found.identity |= {f"label.{name}": as_text(data[name]) for name in _LABELS if data.get(name)}
+            return found
     raise InputError("is no result of vllm bench serve, llama-benchy, guidellm, mjolnir or chat-c1-v1")
 
 
@@ -230,11 +279,16 @@ def _as_run(found: Imported, path: Path, preset: str | None, machine: str | None
 
 
 def read_results(path: Path, preset: str | None = None, machine: str | None = None) -> list[RunResult]:
-    rows = None if path.suffix.lower() == ".md" else read_rows(path, wrappers=())
+    text = strip_colours(read_text(path, ROWS_LIMIT))
+    is_console = "Serving Benchmark Result" in text and not text.lstrip().startswith(("{", "[{"))
+    is_table = path.suffix.lower() == ".md" or re.search(r"(?m)^\s*\| *model *\| *test *\|", text)
+    rows = [] if is_console or is_table else read_rows(path, wrappers=())
     try:
         found = (
-            _benchy_table(read_text(path, ROWS_LIMIT))
-            if rows is None
+            _vllm_bench_console(text)
+            if is_console
+            else _benchy_table(text)
+            if is_table
             else (_recognise(row) for _, row in rows)
         )
         return [_as_run(one, path, preset, machine) for one in found]

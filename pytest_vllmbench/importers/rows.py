@@ -1,8 +1,12 @@
-"""Files of rows that users write: JSON Lines, a JSON list, or a line of text for each."""
+"""Files of rows that users write: JSON Lines, a JSON list, CSV, or a line of text for each."""
 
+import csv
+import io
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,16 @@ from ..presets.flags import words_of
 
 ROWS_LIMIT = 64 * MIB
 _SPACE = re.compile(r"\s*")
+_STRUCTURED = (
+    "messages",
+    "conversations",
+    "conversation",
+    "images",
+    "hash_ids",
+    "contains",
+    "schema", "json_schema",
+    "stop",
+)
 _WRAPPERS = ("prompts", "data", "requests", "checks", "rows", "items")
 
 
@@ -68,12 +82,56 @@ def _json_rows(text: str, path: Path, wrappers: Sequence[str]) -> list[tuple[str
     return rows
 
 
+def _cell(column: str, text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        if "_".join(words_of(column)) in _STRUCTURED and text.lstrip()[:1] in ("[", "{"):
+            return json.loads(text)
+    return text
+
+
+def _csv_rows(text: str, path: Path) -> list[tuple[str, Any]]:
+    """Its first line names the columns, and shows whether commas, semicolons or tabs part them."""
+    if hint := re.match(r"sep=(.)\n", text):  # as Excel writes
+        text = "\n" + text[hint.end() :]
+    head = text.lstrip("\n").partition("\n")[0]
+    csv.field_size_limit(ROWS_LIMIT)
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=hint[1] if hint else max(",;\t", key=head.count),
+        strict=True,
+        skipinitialspace=True,
+    )
+    try:
+        (_, names), *lines = [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))] or [
+            (0, [])
+        ]
+    except csv.Error as error:
+        raise InputError(f"{path}:{reader.line_num}: is not valid CSV: {error}; check its quotes") from None
+    for name in (name for name, count in Counter(map(str.strip, names)).items() if name and count > 1):
+        raise InputError(f"{path}: the column '{name}' is there twice; keep one")
+    rows: list[tuple[str, Any]] = []
+    for number, cells in lines:
+        if any(cells[len(names) :]):
+            raise InputError(
+                f"{path}:{number}: has more cells than there are columns; quote a text with a comma in it"
+            )
+        rows.append(
+            (
+                f"{path}:{number}",
+                {n: _cell(n, c) for n, c in zip(names, cells, strict=False) if c and n.strip()},
+            )
+        )
+    return rows
+
+
 def read_rows(path: Path, wrappers: Sequence[str] = _WRAPPERS) -> list[tuple[str, Any]]:
     """Each row, with where it stands. A lone object may hold the rows under one of the `wrappers`."""
     text = read_text(path, ROWS_LIMIT)
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".yaml", ".yml", ".parquet"):
-        raise InputError(f"{path}: this format is not read; save it as JSON Lines, JSON or plain text")
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*[{"])', text):
+    if path.suffix.lower() in (".xlsx", ".yaml", ".yml", ".parquet"):
+        raise InputError(f"{path}: this format is not read; save it as JSON Lines, JSON, CSV or plain text")
+    if path.suffix.lower() in (".csv", ".tsv"):
+        rows = _csv_rows(text, path)
+    elif path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*[{"])', text):
         rows = _json_rows(text, path, wrappers)
     else:
         rows = [

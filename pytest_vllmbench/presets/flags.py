@@ -6,38 +6,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import InputError
+from .known_flags import kind_of, long_form
 
-# vLLM has no --no-NAME for these, so false means leaving them out.
-_BARE_ONLY = {
-    "aggregate-engine-logging",
-    "data-parallel-multi-port-external-lb",
-    "disable-log-stats",
-    "grpc",
-    "headless",
-}
+PATH_FLAGS = (
+    "tokenizer", "chat-template", "speculative-config.model", "spec-model", "lora-modules", "hf-config-path",
+    "generation-config", "tool-parser-plugin", "reasoning-parser-plugin", "config",
+)  # fmt: skip
 _SIZES = {"max-model-len", "max-num-batched-tokens", "kv-cache-memory-bytes", "kv-cache-memory"}
 _TEXT = re.compile(r"revision$|^served-model-name$|^api-key$|^hf-token$|^model$|^alias$")
-_LISTS = re.compile(
-    r"^(served-model-name|api-key|lora-(target-)?modules|allowed-media-domains|logits-processors"
-    r"|ignore-patterns|numa-bind-\w+|collect-detailed-traces)$|-(layers|sizes|params|names)$"
-)
-_SWITCHES = re.compile(
-    r"^(no-|enable-|disable-|skip-|enforce-eager$|trust-remote-code$|async-scheduling$|language-model-only$)"
-)
-_SHORT = {
-    "tp": "tensor-parallel-size",
-    "pp": "pipeline-parallel-size",
-    "dp": "data-parallel-size",
-    "ep": "enable-expert-parallel",
-    "dcp": "decode-context-parallel-size",
-    "asc": "api-server-count",
-    "q": "quantization",
-    "sc": "speculative-config",
-    "cc": "compilation-config",
-    "ac": "attention-config",
-    "O": "optimization-level",
-    "m": "model",
-}
+# For the flags of a fork, or of a release between those that we know.
+_LIKE_LISTS = re.compile(r"-(layers|sizes|params|names)$")
+_LIKE_SWITCHES = re.compile(r"(no|enable|disable|skip)-")
+
+
+def _kind(flag: str) -> str:
+    guess = "switch" if _LIKE_SWITCHES.match(flag) else "many" if _LIKE_LISTS.search(flag) else "one"
+    return kind_of(flag) or guess
 
 
 def words_of(key: str) -> list[str]:
@@ -96,7 +80,7 @@ def _value(flag: str, value: Any) -> Any:
         base = 1024 if size[2].isupper() else 1000
         return round(float(size[1]) * base ** ("kmgt".index(size[2].lower()) + 1))
     if text.lower() in ("true", "false") or (
-        _SWITCHES.match(flag) and text.lower() in ("yes", "no", "on", "off")
+        _kind(flag) in ("switch", "bare") and text.lower() in ("yes", "no", "on", "off")
     ):
         return text.lower() in ("true", "yes", "on")
     parsed = _json_or_text(text)
@@ -131,9 +115,11 @@ def to_argv(flags: Mapping[str, Any]) -> list[str]:
     for flag, value in flags.items():
         option = flag if flag.startswith("-") else f"--{flag}"
         if value is False:
-            argv += [] if flag in _BARE_ONLY else [f"--no-{flag}"]
+            argv += [] if kind_of(flag) == "bare" else [f"--no-{flag}"]
         elif value is True:
             argv.append(option)
+        elif isinstance(value, list) and kind_of(flag) == "repeated":
+            argv += [word for item in value for word in (option, as_text(item))]
         elif isinstance(value, list):
             argv += [option, *map(as_text, value)] if value else []
         elif re.match(r"-\D", text := as_text(value)):
@@ -160,10 +146,18 @@ def from_argv(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
             continue
         name, equals, attached = re.sub(r"^-O(\d)$", r"-O=\1", word).partition("=")
         head, *inner = name.split(".")
-        flag = "-".join(words_of(head)) if head.startswith("--") else _SHORT.get(head[1:], head)
+        flag = (
+            "-".join(words_of(head))
+            if head.startswith("--")
+            else long_form(head) or {"-m": "model"}.get(head, head)
+        )
         values = [attached] if equals else []
+        if flag == "optimization-level" and (
+            inner or "".join(values or argv[index : index + 1]).startswith("{")
+        ):
+            flag = "compilation-config"  # which -O was, up to 0.11
         most = (
-            0 if equals or (_SWITCHES.match(flag) and not inner) else len(argv) if _LISTS.search(flag) else 1
+            0 if equals else 1 if inner else {"switch": 0, "bare": 0, "many": len(argv)}.get(_kind(flag), 1)
         )
         while len(values) < most and index < len(argv) and not _is_option(argv[index]):
             values.append(argv[index])
@@ -176,5 +170,8 @@ def from_argv(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
         elif inner:
             dotted = merge(dotted, nest([flag, *inner], _json_or_text(values[0]) if values else True))
         else:
-            flags |= normalise({flag: values or True})
+            earlier = flags.get(flag, []) if kind_of(flag) == "repeated" else []
+            flags |= normalise(
+                {flag: [*(earlier if isinstance(earlier, list) else [earlier]), *values] or True}
+            )
     return flags | dotted, positional  # as in vLLM, dotted flags replace a whole object

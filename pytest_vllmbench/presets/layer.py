@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from ..errors import InputError, suggest
 from .flags import as_text, merge, nest, normalise, words_of
+from .foreign import foreign_format
 from .schema import Preset, Section
 from .yamlfile import parse_yaml, read_env, read_mapping
 
@@ -76,6 +77,8 @@ def sidecar(path: Path, native: bool) -> Path | None:
 
 def read_layer(path: Path) -> dict[str, Any]:
     data = read_mapping(path)
+    if name := foreign_format(data) if is_native(data) else None:
+        raise InputError(f"{path}: is {name}, and no preset; try `vllmbench preset import`")
     native = is_native(data)
     layer = canonical({"server": data} if native else data, str(path))
     if env_file := sidecar(path, native):

@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+from .flags import as_text
+from .known_flags import near_miss
 from .layer import is_native
-from .schema import Preset
+from .schema import UNKNOWN, Preset
 from .yamlfile import read_mapping
 
 LOW_MEMORY_SHARE = 0.5
@@ -47,8 +49,14 @@ def broken_rules(preset: Preset) -> list[str]:
         for flag in ("ssl-certfile", "uds")
         if preset.server.get(flag) and preset.launch.pass_flags and not preset.launch.url
     ]
+    unknown = [key for key, value in preset.settings.items() if UNKNOWN in as_text(value)]
     return (
-        missing
+        [
+            f"unsettled: {what}. Settle that in the preset, and delete this line of `unsettled`"
+            for what in preset.unsettled
+        ]
+        + [f"{key}: is {UNKNOWN}; give its value, or remove it" for key in unknown]
+        + missing
         + unreachable
         + [f"env: {' and '.join(names)} conflict; turn one off" for names in together if len(names) > 1]
     )
@@ -63,6 +71,15 @@ def dropped_by_vllm(path: Path) -> list[str]:
         f"write `no-{flag}: true` to have both agree"
         for flag in flags
         if flag.replace("_", "-") in _ON_BY_DEFAULT
+    ]
+
+
+def near_misses(preset: Preset) -> list[str]:
+    flags = preset.server if preset.engine in (None, "vllm") else ()
+    return [
+        f"server.{flag}: is no flag of vLLM; did you mean '{near}'?"
+        for flag in flags
+        if (near := near_miss(flag))
     ]
 
 
@@ -82,4 +99,4 @@ def lint(preset: Preset) -> list[str]:
         found.append(
             "server.disable-log-stats: hides the counters, so acceptance and other traffic cannot be seen"
         )
-    return found + unpinned(preset) + broken_rules(preset)
+    return found + near_misses(preset) + unpinned(preset) + broken_rules(preset)

@@ -30,6 +30,7 @@ BINDING = {
     "workload": {"rounds", "realistic_tokens", "prompts_per_class"},
     "sampling": {"seed"},
 }
+UNKNOWN = "<unknown>"  # in place of a value that an import could not know
 HUB_MOUNT = "~/.cache/huggingface:/root/.cache/huggingface"
 Tier = Literal["experimental", "candidate", "validated", "production"]
 
@@ -385,6 +386,7 @@ class Preset(Section):
 
     name: str = ""
     extends: Texts = []
+    unsettled: Texts = []
     model: str | None = None
     base_model: str | None = None
     engine: Engine | None = None

@@ -114,11 +114,15 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 
 def read_env(path: Path) -> dict[str, str]:
+    return parse_env(read_text(path, FILE_LIMIT), str(path))
+
+
+def parse_env(text: str, path: str) -> dict[str, str]:
     """The variables of a .env file. References such as ${NAME} are left for later."""
     from dotenv.parser import parse_stream
 
     variables: dict[str, str] = {}
-    for entry in parse_stream(io.StringIO(read_text(path, FILE_LIMIT))):
+    for entry in parse_stream(io.StringIO(text)):
         where = f"{path}:{entry.original.line}"
         if entry.error or (entry.key is not None and not (entry.key.isascii() and entry.key.isidentifier())):
             raise InputError(f"{where}: cannot be read; write each line as NAME=value")

@@ -7,7 +7,7 @@ from ..client.session import Session
 from ..errors import ServerError, ServerLost
 from ..files import require_writable
 from ..presets.library import require_model, with_variables
-from ..presets.lint import broken_rules
+from ..presets.lint import broken_rules, near_misses
 from ..presets.schema import Preset
 from ..records.results import Boot, Identity
 from ..redact import scrub
@@ -76,6 +76,8 @@ class Deployment:
         """Unless it must be `fresh`, it may be one that `vllmbench up` keeps."""
         try:
             preset = ready_to_boot(self.preset)
+            for warning in near_misses(preset):
+                self.resources.say(warning)
             require_writable(self.resources.log.parent).mkdir(parents=True, exist_ok=True)
             if not fresh and self._borrow(preset):
                 return

@@ -6,14 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..presets.flags import flatten, merge, nest
+from ..presets.flags import PATH_FLAGS, flatten, merge, nest
 from ..presets.schema import Preset
 
 HF_HOME_INSIDE = "/root/.cache/huggingface"
-_PATH_FLAGS = (
-    "tokenizer", "chat-template", "speculative-config.model", "spec-model", "lora-modules", "hf-config-path",
-    "generation-config", "tool-parser-plugin", "reasoning-parser-plugin", "config",
-)  # fmt: skip
 
 
 def hf_home() -> Path:
@@ -52,7 +48,7 @@ class Mounts:
             self._add_volume(volume, preset.name)
         server = preset.server
         for flag, value in flatten(server).items():
-            if flag in _PATH_FLAGS:
+            if flag in PATH_FLAGS:
                 server = merge(server, nest(flag.split("."), self._shown_value(value)))
         self.preset = preset.model_copy(
             update={"server": server, "model": preset.model and self._shown(preset.model)}

@@ -44,7 +44,10 @@ def listeners(port: int) -> set[int]:
 
 def find_program(preset: Preset, env: Mapping[str, str], folder: Path) -> str:
     name = os.path.expanduser(preset.program[0])
-    if program := shutil.which(str(folder / name) if "/" in name else name, path=env.get("PATH")):
+    if program := shutil.which(
+        str(folder / name) if "/" in name else name,
+        path=os.pathsep.join(str(folder / entry) for entry in env.get("PATH", os.defpath).split(os.pathsep)),
+    ):
         return program
     raise ServerError(
         f"launch.command: '{preset.program[0]}' was not found, or is not executable; "

@@ -109,12 +109,12 @@ def _take_url(draft: Draft, url: str, ssh: str | None) -> None:
             "model": listing[0].get("root") or listing[0]["id"],
             "server": reported_flags(listing[0], scrape.cache_config),
         }
-        draft.cannot_know(
+        draft.note(
             "its command line cannot be seen from here, so only a few flags are listed; try --ssh HOST"
         )
     draft.data["launch"] = {"url": api_url(url)}
     if ssh and is_loopback(url):
-        draft.cannot_know(
+        draft.note(
             f"the URL is {ssh}'s own loopback; add `host:`, or give an address that reaches it from here"
         )
 

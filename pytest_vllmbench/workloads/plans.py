@@ -168,14 +168,25 @@ def by_class(prompts: Sequence[Prompt], shape: Shape, concurrency: int) -> Plan:
     return Plan("realistic", prompts, shape, {"concurrency": concurrency}, play, figures)
 
 
-def open_loop(prompts: Sequence[Prompt], shape: Shape, cap: int | None, limits: Mapping[str, float]) -> Plan:
-    """Each prompt carries its time of arrival."""
+def open_loop(
+    prompts: Sequence[Prompt],
+    shape: Shape,
+    cap: int | None,
+    limits: Mapping[str, float],
+    shared: bool = False,
+) -> Plan:
+    """Each prompt carries its time of arrival. If their prefixes are `shared`, so is the cache within a round."""
+
+    def play(session: Session) -> list[Batch]:
+        salts = _salts(1) * len(prompts) if shared else []
+        return [session.measure(shape.requests(session, prompts, salts), cap, cold=not shared)]
+
     return Plan(
         "open_loop",
         prompts,
         shape,
         {"cap": cap, "limits": dict(limits)},
-        lambda session: [session.measure(shape.requests(session, prompts), cap)],
+        play,
         lambda batches: round_figures(batches) | goodput_figures(batches[0], limits),
     )
 

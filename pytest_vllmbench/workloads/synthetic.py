@@ -2,6 +2,10 @@
 
 import random
 import re
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec import Struct
 
 from ..client.session import Session
 from ..client.sizing import fit
@@ -11,6 +15,16 @@ from . import prose
 
 QUESTION = "\n\nRetell these events in your own words, at length."
 SIZED_APART = 8
+BLOCK = 512  # the tokens behind each of a trace's `hash_ids`
+
+
+class Outline(Struct, frozen=True):
+    """A request of a trace that keeps no text. Those that begin with the same `blocks` share that much."""
+
+    tokens: int
+    output_tokens: int | None
+    blocks: tuple[str, ...] = ()
+    at: float | None = None
 
 
 def _sized(session: Session, tokens: int, api: str, seed: str, source: str, question: str) -> str:
@@ -38,3 +52,35 @@ def sized_prompts(
         middle = rng.sample(parts[1:-1], len(parts[1:-1]))
         texts.append("".join([*parts[:1], *middle, *parts[1:][-1:]]))
     return [Prompt(Prompt.of(text).messages, tokens=tokens) for text in texts]
+
+
+def filled_in(session: Session, outlines: Sequence[Outline], api: str) -> list[Prompt]:
+    """A text for each. One that is shorter than the chat template gets a single word."""
+
+    def count(text: str) -> int:
+        return len(session.tokenize(Prompt.of(text).messages if api == "chat" else text))
+
+    @cache
+    def block(name: str) -> list[str]:
+        return fit(
+            prose.words(f"block {name}", BLOCK, ""),
+            BLOCK,
+            list,
+            lambda words: len(session.tokenize(" ".join(words))),
+        )
+
+    prompts = []
+    for number, outline in enumerate(outlines):
+        words = [word for name in outline.blocks for word in block(name)]
+        words += prose.words(f"row {number}", max(16, outline.tokens - BLOCK * (len(outline.blocks) - 1)), "")
+        try:
+            text, tokens = fit(words, outline.tokens, " ".join, count), outline.tokens
+        except NotApplicable:
+            text, tokens = "", None
+        messages = Prompt.of(text or words[0]).messages
+        prompts.append(
+            Prompt(
+                messages, tokens=tokens if text else None, output_tokens=outline.output_tokens, at=outline.at
+            )
+        )
+    return prompts

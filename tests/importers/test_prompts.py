@@ -2,12 +2,15 @@ import pytest
 
 from pytest_vllmbench import InputError
 from pytest_vllmbench.importers import rows
-from pytest_vllmbench.importers.prompts import read_prompts, read_trace
+from pytest_vllmbench.importers.prompts import read_prompts
+from pytest_vllmbench.importers.traces import read_trace
 
 TURNS = '[{"from": "human", "value": "%s"}, {"from": "gpt", "value": "no"}]'
 SAME = {
     "plain.txt": "naïve\n\ntwo\n",
     "rows.jsonl": '{"prompt": "naïve"}\n\n{"Prompt": "two"}',
+    "rows.csv": 'Prompt,id\n"naïve",1\n\ntwo,2\n',
+    "excel.csv": "sep=;\nid;prompt\n1;naïve\n2;two\n;\n",
     "list.json": '["naïve", "two"]',
     "wrapped.json": '{"prompts": [{"text": "naïve"}, {"question": "two"}]}',
     "sharegpt.json": f'[{{"conversations": {TURNS % "naïve"}}}, {{"conversations": {TURNS % "two"}}}]',
@@ -62,3 +65,39 @@ def test_a_trace_is_sorted_and_starts_at_zero(tmp_path):
     )
     trace = read_trace(tmp_path / "t.jsonl", speed=2)
     assert [(p.text, p.at, p.output_tokens) for p in trace] == [("a", 0, None), ("b", 1, 5)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "unit", "times"),
+    [
+        ("t.jsonl", '{"prompt": "a", "timestamp": 0}\n{"prompt": "b", "timestamp": 2}', None, [0, 2]),
+        ("t.jsonl", '{"prompt": "a", "timestamp": 1767225600000}\n{"prompt": "b", "timestamp": 1767225600250}', None, [0, 0.25]),
+        ("t.jsonl", '{"prompt": "a", "timestamp": 0}\n{"prompt": "b", "timestamp": 500}', "ms", [0, 0.5]),
+        ("t.csv", "Timestamp,Model,Request tokens,Response tokens\n5,A,9,1\n6,A,9,0\n405,B,9,2", None, [0, 400]),
+    ],
+    ids=["seconds", "epoch", "given", "burstgpt"],
+)  # fmt: skip
+def test_the_unit_of_a_trace(tmp_path, name, text, unit, times):
+    (tmp_path / name).write_text(text)
+    assert [row.at for row in read_trace(tmp_path / name, unit=unit)] == pytest.approx(times)
+
+
+def test_a_unit_that_could_be_either_is_asked_for(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"prompt": "a", "timestamp": 0}\n{"prompt": "b", "timestamp": 500}')
+    with pytest.raises(InputError, match="may be in seconds or in milliseconds"):
+        read_trace(tmp_path / "t.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("prompt\na, b", ":2: has more cells"), ('prompt\n"a', "is not valid CSV"), ("prompt,prompt\na,b", "there twice"), ("prompt\n", "is empty")],
+)
+def test_a_bad_csv(tmp_path, text, message):
+    (tmp_path / "p.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_prompts(tmp_path / "p.csv")
+
+
+def test_checks_in_a_csv(bench, tmp_path):
+    (tmp_path / "c.csv").write_text('prompt,contains,exact,temperature\nTell a story.,"[""""]",,0\nTell more.,,never this,\n')
+    assert list(bench().checks(tmp_path / "c.csv").cells.values()) == ["ok", "missed"]

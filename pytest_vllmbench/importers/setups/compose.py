@@ -1,23 +1,24 @@
 """A service of a compose file."""
 
 import shlex
+from collections.abc import Collection
 from typing import Any
 
 from ...errors import InputError, suggest
 from ...presets.variables import map_strings
 from ...presets.yamlfile import read_env
+from .compose_layers import as_map
 from .container import Container, take_container
 from .draft import Draft
 
 _NOT_CARRIED = (
     "build",
-    "extends",
     "cap_add",
     "security_opt",
     "working_dir",
     "mem_limit",
     "secrets",
-    "depends_on",
+    "configs",
 )
 
 
@@ -49,24 +50,24 @@ def _volume(volume: Any) -> str:
     return str(volume)
 
 
-def _take_env(draft: Draft, service: dict[str, Any], container: Container) -> None:
+def _take_env(draft: Draft, service: dict[str, Any], container: Container, dotenv: Collection[str]) -> None:
     files = service.get("env_file") or []
     for entry in files if isinstance(files, list) else [files]:
         path = draft.folder / (entry["path"] if isinstance(entry, dict) else entry)
         if path.is_file():
             container.env |= map_strings(read_env(path), draft.expand)
-        else:
+        elif not isinstance(entry, dict) or entry.get("required", True):
             draft.cannot_know(f"env_file {path.name} is not there, so its variables are not listed")
-    listed = service.get("environment") or {}
-    if isinstance(listed, list):
-        listed = {
-            name: value if equals else None for name, equals, value in (str(e).partition("=") for e in listed)
-        }
-    for name, value in listed.items():
-        container.set_env(name, value)
+    for name, value in as_map(service.get("environment")).items():
+        container.set_env(name, draft.expand(f"${{{name}}}") if value is None and name in dotenv else value)
 
 
 def take_compose(draft: Draft, services: dict[str, Any], wanted: str | None) -> None:
+    dotenv = read_env(draft.folder / ".env") if (draft.folder / ".env").is_file() else {}
+    outer, draft.variables = draft.variables, dict(draft.variables)
+    for name, value in dotenv.items():  # a value may use those above it
+        draft.variables = {**draft.variables, name: outer.get(name) or draft.expand(value)}
+
     def looks_like_vllm(service: dict[str, Any]) -> bool:
         started_by = f"{service.get('image')} {service.get('entrypoint')} {service.get('command')}"
         return "vllm" in started_by.lower() or "--model" in started_by
@@ -91,7 +92,7 @@ def take_compose(draft: Draft, services: dict[str, Any], wanted: str | None) -> 
         ],
         runtime=service.get("runtime"),
     )
-    _take_env(draft, service, container)
+    _take_env(draft, service, container, dotenv)
     for request in _gpu_requests(service):
         container.gpu_count = int(request["count"]) if str(request.get("count")).isdigit() else None
         container.gpu_ids = [
@@ -107,5 +108,5 @@ def take_compose(draft: Draft, services: dict[str, Any], wanted: str | None) -> 
         name: limit["hard"] if isinstance(limit, dict) else limit for name, limit in limits.items()
     }
     for key in (key for key in _NOT_CARRIED if key in service):
-        draft.cannot_know(f"the service's `{key}` was not carried over")
+        draft.note(f"the service's `{key}` was not carried over")
     take_container(draft, container)

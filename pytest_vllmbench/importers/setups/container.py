@@ -8,8 +8,11 @@ from typing import Any
 
 from ...presets.flags import normalise
 from ...presets.schema import HUB_MOUNT, Preset
+from .. import marks
+from ..shell.commands import SHELLS
 from .draft import Draft
-from .program import set_launcher, take_arguments, take_program
+from .entrypoint import take_entrypoint
+from .program import take_arguments
 
 _NOT_CARRIED = ("CapAdd", "SecurityOpt", "Memory", "NanoCpus", "CpusetMems", "Tmpfs", "ExtraHosts")
 _IMPLIED_DEVICES = {"amd": ("/dev/kfd", "/dev/dri"), "intel": ("/dev/dri",)}
@@ -51,7 +54,7 @@ def _take_gpus(draft: Draft, container: Container, launch: dict[str, Any]) -> No
     }
     ids = [gpu for gpu in cdi or container.gpu_ids if gpu != "all"]
     if ids:
-        draft.cannot_know(
+        draft.note(
             f"it names GPU {','.join(ids)}; free ones will be taken, unless env.CUDA_VISIBLE_DEVICES says which"
         )
     count = len(ids) or container.gpu_count
@@ -62,42 +65,52 @@ def _take_gpus(draft: Draft, container: Container, launch: dict[str, Any]) -> No
 def _anchored(draft: Draft, volume: str) -> str:
     """A relative source is relative to the file that is imported, and not to where the preset runs."""
     source, colon, target = volume.partition(":")
-    relative = source.startswith(".") or ("/" in source and not source.startswith(("/", "~", "$")))
-    return (os.path.abspath(draft.folder / source) if relative else source) + colon + target
+    return (draft.anchored(source) if "/" in source or source.startswith(".") else source) + colon + target
+
+
+def _take_hidden_command(
+    draft: Draft, container: Container, entrypoint: list[str], command: list[str]
+) -> None:
+    """The image, or a program in it, starts the server."""
+    launch = draft.section("launch")
+    has_flags = any(
+        word.startswith(("--model", "--served-model-name", "--max-model-len")) for word in command
+    )
+    is_vllms_own = "vllm" in container.image.lower() or any(word.startswith("--") for word in command)
+    is_script = os.path.basename(next(iter([*entrypoint, *command]), "")) in SHELLS
+    if not is_script and (has_flags or (is_vllms_own and not entrypoint)):
+        take_arguments(draft, command)
+        if entrypoint:
+            launch["entrypoint"] = entrypoint
+            draft.note(
+                f"{shlex.join(entrypoint)} is an opaque launcher; it must take the model as its first argument"
+            )
+        return
+    inner = re.search(r"(\d+)(/tcp)?$", container.ports[0]) if container.ports else None
+    launch |= {"pass_flags": False, "entrypoint": entrypoint, "args": command}
+    launch["port"] = int(inner[1]) if inner and inner[1] != "8000" else None
+    what = shlex.join([*entrypoint, *command])[:200] or "the image's own command"
+    draft.note(f"`{what}` is an opaque launcher: no vLLM flag or model is visible, and it is run as it is")
 
 
 def take_container(draft: Draft, container: Container) -> None:
     draft.section("env").update(container.env)
-    launch = draft.section("launch")
-    launch["image"] = container.image
+    draft.section("launch")["image"] = container.image
     entrypoint, command = container.entrypoint or [], container.command
     if not entrypoint and command[:1] == ["serve"]:  # under ENTRYPOINT ["vllm"]
         command = ["vllm", *command]
-    program = take_program(draft, [*entrypoint, *command])
-    has_flags = any(
-        word.startswith(("--model", "--served-model-name", "--max-model-len")) for word in command
-    )
-    if program is not None:
-        set_launcher(draft, "entrypoint", program)
-    elif has_flags or (
-        not entrypoint and ("vllm" in container.image.lower() or any(w.startswith("--") for w in command))
-    ):
-        take_arguments(draft, command)
-        if entrypoint:
-            launch["entrypoint"] = entrypoint
-            draft.cannot_know(
-                f"{shlex.join(entrypoint)} is an opaque launcher; it must take the model as its first argument"
-            )
-    else:
-        inner = re.search(r"(\d+)(/tcp)?$", container.ports[0]) if container.ports else None
-        launch |= {"pass_flags": False, "entrypoint": entrypoint, "args": command}
-        launch["port"] = int(inner[1]) if inner and inner[1] != "8000" else None
-        what = shlex.join([*entrypoint, *command]) or "the image's own command"
-        draft.cannot_know(
-            f"`{what}` is an opaque launcher: no vLLM flag or model is visible, and it is run as it is"
-        )
+    home = marks.reference("HOME")
+    volumes = [
+        f"~{volume.removeprefix(home)}" if volume.startswith(home) else volume for volume in container.volumes
+    ]
+    draft.mounts = {parts[1]: parts[0] for volume in volumes if len(parts := volume.split(":")) > 1}
+    if not take_entrypoint(draft, [*entrypoint, *command]):
+        _take_hidden_command(draft, container, entrypoint, command)
+    launch = draft.section("launch")
     launch |= container.options | {
-        "volumes": [_anchored(draft, v) for v in container.volumes if v != HUB_MOUNT]
+        "volumes": [
+            _anchored(draft, v) for v in volumes if v != HUB_MOUNT and (":" in v or marks.ANY.search(v))
+        ]
     }
     if policy := launch.pop("pull", None):  # the others, such as daily and newer, follow the tag too
         launch["pull"] = {"never": "never", "build": "never", "missing": "", "if_not_present": ""}.get(
@@ -158,5 +171,5 @@ def from_inspection(draft: Draft, inspected: dict[str, Any], image: dict[str, An
         "ulimits": {u["Name"].removeprefix("RLIMIT_").lower(): u["Hard"] for u in host.get("Ulimits") or []},
     }
     for key in (key for key in _NOT_CARRIED if host.get(key)):
-        draft.cannot_know(f"the container's {key} was not carried over")
+        draft.note(f"the container's {key} was not carried over")
     return container

@@ -28,10 +28,10 @@ def take_target(draft: Draft, registry: dict[str, Any], wanted: str | None) -> N
         "notes": target.get("notes"),
     }
     if ssh := host.get("ssh"):
-        draft.cannot_know(
+        draft.note(
             f"its live flags; to read them on each run, add `host: {target['host']}` here, "
             f"and `{target['host']}: {{ssh: {ssh}}}` to hosts.yaml"
         )
-    draft.cannot_know(
+    draft.note(
         f"the checkpoint behind the served name {serving.get('model_name')}; to boot it here, set `model` to that"
     )

@@ -4,106 +4,83 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
+from ...errors import InputError
 from ...presets.flags import from_argv, normalise
-from ...presets.yamlfile import read_mapping
+from ...presets.yamlfile import parse_yaml
+from .. import marks
 from .draft import Draft
 from .serve import split_program
-from .shell import ALL_ARGUMENTS, Command, assignment, parse_script
 
-_WRAPPERS = ("exec", "env", "nohup", "setsid", "sudo", "time", "then", "else", "do", "$", "!")
-_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _PLAIN = (["vllm", "serve"], ["llama-server"])
+_ELSEWHERE = ("docker", "podman", "kubectl", "ssh", "srun", "tmux", "screen", "timeout", "ray")
+_MANY_WORDS = re.compile(r"\$\{\w*(ARGS|FLAGS|OPT|CMD|COMMAND|EXTRA)\w*(:-)?\}", re.IGNORECASE)
+_VARIABLE = re.compile(r"\$\{(\w+)(:-)?\}")
+_LAST_WITH_OLD_O = (0, 11)  # up to here, -O3 sets the level of --compilation-config
 
 
-def unwrap(draft: Draft, words: Sequence[str]) -> list[str]:
-    """The command itself, with the variables in front of it moved into `env`."""
-    for index, word in enumerate(words):
-        if pair := assignment(word):
-            draft.section("env")[pair[0]] = pair[1]
-        elif word not in _WRAPPERS:
-            return list(words[index:])
-    return []
+def _from_config(draft: Draft, name: str) -> dict[str, Any]:
+    text = draft.read(name)
+    if text is None:
+        draft.cannot_know(f"--config {name} cannot be read from here, so its flags are not listed")
+        return {"config": name}
+    for reason in marks.reasons(text):
+        draft.cannot_know(f"--config {name} depends on {reason}")
+    data = parse_yaml(
+        re.sub("\ue000.*?\ue001|\ue002.*?\ue003", lambda found: marks.written(found[0]), text), name
+    )
+    if not isinstance(data, dict) and not marks.reasons(text):
+        raise InputError(f"--config {name}: must hold `flag: value` lines")
+    # vLLM's own reader drops a false.
+    return normalise(
+        {flag: value for flag, value in data.items() if value is not False} if isinstance(data, dict) else {}
+    )
 
 
-def take_arguments(draft: Draft, arguments: Sequence[str]) -> None:
-    flags, positional = from_argv(arguments)
+def _is_old(draft: Draft) -> bool:
+    version = re.search(r":v?(\d+)\.(\d+)\.\d", draft.data.get("launch", {}).get("image") or "")
+    return bool(version and (int(version[1]), int(version[2])) <= _LAST_WITH_OLD_O)
+
+
+def take_arguments(draft: Draft, given: Sequence[str]) -> None:
+    arguments = [marks.written(word) for word in given]
+    for word in filter(_MANY_WORDS.fullmatch, arguments):
+        draft.note(f"{word} is not set, so it adds no flag; give it with --env if it should")
+    flags, words = from_argv([word for word in arguments if not _MANY_WORDS.fullmatch(word)])
     if isinstance(config := flags.pop("config", None), str):
-        if (path := draft.folder / config).is_file():
-            flags = normalise(read_mapping(path)) | flags
-        else:
-            flags["config"] = config
-            draft.cannot_know(f"--config {config} cannot be read from here, so its flags are not listed")
-    # A bare unset variable may stand for any number of words.
-    words = [
-        word
-        for word in positional
-        if not re.fullmatch(r"\$\{\w*(ARGS|FLAGS|OPT|CMD|COMMAND|EXTRA)\w*\}", word)
-    ]
+        original = next((word for word in given if marks.written(word) == config), config)
+        flags = _from_config(draft, original) | flags
+    if "optimization-level" in flags and _is_old(draft):
+        flags["compilation-config"] = {
+            **flags.get("compilation-config", {}),
+            "level": flags.pop("optimization-level"),
+        }
     model = flags.pop("model", None) or flags.pop("hf-repo", None) or flags.pop("-hf", None)
     if words and not (model and words[0].startswith("$")):
         model = words.pop(0)
     if model:
         draft.data["model"] = str(model)
-    if words:
-        draft.cannot_know(f"these words belong to no flag, and were left out: {shlex.join(words)}")
+    for word in words:
+        if reasons := marks.reasons(word):
+            draft.cannot_know(f"more flags may come from {reasons[0]}")
+        elif _VARIABLE.fullmatch(word):
+            draft.note(f"{word} is not set, so it adds no flag; give it with --env if it should")
+        else:
+            draft.cannot_know(f"the word {shlex.quote(word)} belongs to no flag, and was left out")
     draft.section("server").update(flags)
 
 
-def _shell_script(argv: Sequence[str]) -> int | None:
-    """The index of the script in `bash -lc SCRIPT ...`."""
-    if not argv or os.path.basename(argv[0]) not in _SHELLS:
-        return None
-    words = (
-        at
-        for at, word in enumerate(argv)
-        if at and not word.startswith("-") and not re.fullmatch(r"-\w*o", argv[at - 1])
-    )
-    index = next(words, None)
-    return index if index and any(re.fullmatch(r"-\w*c\w*", option) for option in argv[1:index]) else None
-
-
-def _take_script(draft: Draft, argv: Sequence[str], index: int, depth: int) -> list[str] | None:
-    """Keeps the script as the launcher, with the server's arguments replaced by "$@"."""
-    script, passed, env = argv[index], list(argv[index + 2 :]), dict(draft.section("env"))
-    raw = parse_script(script, lambda text, _: text, lambda what: None)
-    starts = [command for command in raw if split_program(command.words)]
-    if not starts:
-        return None
-    own = [(split_program(command.words) or ([], []))[1] for command in starts]
-    if len(starts) > 1 and all(ALL_ARGUMENTS in words for words in own):
-        added = shlex.join(dict.fromkeys(word for words in own for word in words if word != ALL_ARGUMENTS))
-        draft.cannot_know(f"the launcher's script decides at run time whether to add: {added or 'nothing'}")
-        take_arguments(draft, passed)
-        return [*argv[: index + 1], "--"]
-    if len(starts) > 1:
-        draft.cannot_know("the script starts the server in several ways; the last was taken")
-    start = starts[-1]
-    span = (start.spans[0][0], start.spans[-1][1])
-    assigned = dict(
-        filter(None, (assignment(w) for c in raw if c.spans[0][0] < span[0] for w in c.words[:2]))
-    )
-    expanded = parse_script(
-        script[span[0] : span[1]], lambda text, _: draft.expand(text, env | assigned), draft.cannot_know
-    )
-    words = [part for word in expanded[0].words for part in (passed if word == ALL_ARGUMENTS else [word])]
-    program = take_program(draft, words, depth + 1) or []
-    if len(raw) == 1 and not any(re.fullmatch(r"-\w*[il]\w*|--login", option) for option in argv[1:index]):
-        return program  # the shell did nothing else
-    keywords = "".join(f"{word} " for word in start.words[:1] if word in ("then", "else", "do"))
-    line = f'{keywords}{"exec " if start is raw[-1] else ""}{shlex.join(program)} "$@"'
-    return [*argv[:index], script[: span[0]] + line + script[span[1] :], "--"]
-
-
-def take_program(draft: Draft, words: Sequence[str], depth: int = 0) -> list[str] | None:
+def take_program(draft: Draft, argv: Sequence[str]) -> list[str] | None:
     """Fills in the model and flags, and returns the launcher that gets them. None if no server is seen."""
-    argv = unwrap(draft, words)
-    if (index := _shell_script(argv)) is not None and depth < 5:
-        return _take_script(draft, argv, index, depth)
     if not (found := split_program(argv)):
         return None
     if found[0][-1].endswith("llama-server"):
         draft.data["engine"] = "llama.cpp"
+    if os.path.basename(argv[0]) in _ELSEWHERE:
+        draft.cannot_know(
+            f"the server runs under `{argv[0]}`; make launch.command a program that serves on this host until it is stopped"
+        )
     take_arguments(draft, found[1])
     return found[0]
 
@@ -111,14 +88,3 @@ def take_program(draft: Draft, words: Sequence[str], depth: int = 0) -> list[str
 def set_launcher(draft: Draft, key: str, program: list[str]) -> None:
     if program not in _PLAIN:
         draft.section("launch")[key] = program
-
-
-def exported(draft: Draft, commands: Sequence[Command]) -> list[Command]:
-    """Moves `export` lines into `env`, and returns the commands that do something else."""
-    others = []
-    for command in commands:
-        if command.words[0] == "export":
-            draft.section("env").update(filter(None, map(assignment, command.words[1:])))
-        elif not all(map(assignment, command.words)) and command.words[0] != "set":
-            others.append(command)
-    return others

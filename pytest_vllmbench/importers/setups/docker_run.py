@@ -1,16 +1,14 @@
-"""A pasted command: `vllm serve`, `python -m` or `docker run`."""
+"""A `docker run` command."""
 
 import os
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...errors import InputError
-from ...presets.yamlfile import read_env
+from ...presets.yamlfile import parse_env
+from .. import marks
 from .container import Container, take_container
 from .draft import Draft
-from .program import exported, set_launcher, take_program
-from .shell import assignment, parse_script
 
 _SWITCHES = {
     "--rm", "--detach", "--interactive", "--tty", "--init", "--privileged", "--read-only", "--publish-all",
@@ -34,6 +32,11 @@ _HARMLESS = {
     "--restart",
     "--label",
     "--replace",
+    "--hostname",
+    "--log-driver",
+    "--log-opt",
+    "--health-cmd",
+    "--stop-timeout",
 }
 _SAME_NAME = {
     "--ipc": "ipc",
@@ -62,8 +65,11 @@ def _take_option(draft: Draft, container: Container, name: str, value: str) -> N
     key, equals, rest = value.partition("=")
     if name == "--env":
         container.set_env(key, rest if equals else None)
-    elif name == "--env-file" and (draft.folder / value).is_file():
-        container.env = read_env(draft.folder / value) | container.env
+    elif name == "--env-file":
+        if (text := draft.read(value)) is None or marks.reasons(text):
+            draft.cannot_know(f"--env-file {value} cannot be read from here, so its variables are not listed")
+        else:
+            container.env = parse_env(text, value) | container.env
     elif name == "--mount":
         mount = {field: text for field, _, text in (part.partition("=") for part in value.split(","))}
         source, target = (
@@ -74,17 +80,22 @@ def _take_option(draft: Draft, container: Container, name: str, value: str) -> N
             [f"{source}:{target}" + (":ro" if {"readonly", "ro"} & mount.keys() else "")] if source else []
         )
     elif name in ("--volume", "--device", "--publish"):
-        if "$(" not in value:
-            {"--volume": container.volumes, "--device": container.devices, "--publish": container.ports}[
-                name
-            ].append(value)
+        {"--volume": container.volumes, "--device": container.devices, "--publish": container.ports}[
+            name
+        ].append(value)
     elif name == "--gpus":
-        container.gpu_ids = re.findall(r"[\w-]+", value.partition("device=")[2])
+        for reason in marks.reasons(value):
+            draft.note(f"which GPUs it takes depends on {reason}; free ones will be taken")
+        container.gpu_ids = re.findall(
+            r"[\w-]+", "" if marks.ANY.search(value) else value.partition("device=")[2]
+        )
         container.gpu_count = int(count[1]) if (count := re.fullmatch(r"(?:count=)?(\d+)", value)) else None
     elif name == "--ulimit" and re.fullmatch(r"-?\d+(:-?\d+)?", rest):
         container.options.setdefault("ulimits", {})[key] = int(rest.rpartition(":")[2])
     elif name == "--group-add":
-        container.options.setdefault("group_add", []).extend([] if "$(" in value else [value])
+        container.options.setdefault("group_add", []).extend(
+            [] if marks.reasons(value) else [value]
+        )  # we add the GPU's own
     elif name == "--entrypoint":
         container.entrypoint = [value] if value else None
     elif name == "--runtime":
@@ -96,51 +107,41 @@ def _take_option(draft: Draft, container: Container, name: str, value: str) -> N
     elif name in _SAME_NAME:
         container.options[_SAME_NAME[name]] = value
     elif name not in _HARMLESS:
-        draft.cannot_know(f"`docker run {name} {value}` was not carried over")
+        draft.note(f"`docker run {name} {value}` was not carried over")
 
 
-def _docker_run(words: Sequence[str]) -> list[str] | None:
-    for index, word in enumerate(words):
+def docker_run(words: Sequence[str]) -> list[str] | None:
+    """The words after `run`."""
+    for index, word in enumerate(words[:3]):
         if (
             os.path.basename(word) in ("docker", "podman", "nerdctl")
+            and words[index + 1 : index + 2] in (["run"], ["container"])
             and "run" in words[index + 1 : index + 3]
         ):
             return list(words[words.index("run", index) + 1 :])
     return None
 
 
-def take_command(draft: Draft, text: str) -> None:
-    text = re.sub(r"(?m)^\s*```\w*\s*$", "", text).replace("\xa0", " ")
-    if curly := re.search(r"[“”‘’]|\s[–—]\w", re.sub(r"(?m)#.*$", "", text)):
-        raise InputError(
-            f"has {curly[0].strip()!r}, which a word processor put there; use plain quotes and hyphens"
-        )
-    commands = exported(draft, parse_script(text, draft.expand, draft.cannot_know))
-    found = False
-    for command in commands:
-        if not found and (words := _docker_run(command.words)) is not None:
-            outside = draft.data.pop("env", {}) | dict(
-                filter(None, map(assignment, command.words[: -len(words)]))
-            )
-            container = Container()
-            for name, value in _options(words):
-                _take_option(draft, container, name, value)
-            if not words:
-                raise InputError("`docker run` names no image; paste the whole command")
-            container.image, *container.command = words
-            container.env |= {
-                n: outside[n] for n, v in container.env.items() if n in outside and v == f"${{{n}:-}}"
-            }
-            take_container(draft, container)
-            found = True
-            continue
-        trial = Draft(draft.folder, draft.variables)
-        if not found and take_program(trial, command.words) is not None:
-            set_launcher(draft, "command", take_program(draft, command.words) or [])
-            found = True
-        else:
-            draft.cannot_know(f"`{shlex.join(command.words)[:80]}` was not carried over; `before` can run it")
-    if not found:
-        raise InputError(
-            "holds no `vllm serve`, `python -m vllm...`, `llama-server` or `docker run` command, and is no config"
-        )
+def take_docker_run(draft: Draft, words: list[str], outside: Mapping[str, str]) -> None:
+    container = Container()
+    while True:
+        for name, value in _options(words):
+            _take_option(draft, container, name, value)
+        # A bare variable in front of more options stands for options, and is no image.
+        if not (
+            words[1:]
+            and words[1].startswith("-")
+            and marks.ANY.match(words[0])
+            and not re.search("(?i)im(a)?g|tag", marks.shown(words[0]) + "".join(marks.reasons(words[0])))
+        ):
+            break
+        doubt = words.pop(0)
+        for reason in marks.reasons(doubt):
+            draft.cannot_know(f"more options of `docker run` may come from {reason}")
+        for name in marks.references(doubt):
+            draft.note(f"{name} is not set, so it adds no option; give it with --env if it should")
+    if not words:
+        raise InputError("`docker run` names no image; paste the whole command")
+    container.image, *container.command = words
+    container.env |= {n: outside[n] for n, v in container.env.items() if n in outside and v == f"${{{n}:-}}"}
+    take_container(draft, container)

@@ -1,0 +1,82 @@
+"""Writes pytest_vllmbench/presets/vllm_flags.json from vLLM's own parser.
+
+Each release's Python files come from the makers' wheel, and run on the dependencies of the CPU preset's environment.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+RELEASES = ("0.11.0", "0.32.0", "0.35.0")  # the oldest that we claim, the one that we run, and the newest
+
+
+def _kind(action: argparse.Action) -> str:
+    if action.nargs == 0:
+        return "switch" if isinstance(action, argparse.BooleanOptionalAction) else "bare"
+    return (
+        "repeated"
+        if isinstance(action, argparse._AppendAction)
+        else "many"
+        if action.nargs in ("+", "*")
+        else "one"
+    )
+
+
+def describe() -> dict[str, dict[str, str]]:
+    """Runs inside vLLM's environment."""
+    import vllm.platforms
+    from vllm.platforms.cpu import CpuPlatform
+
+    vllm.platforms._current_platform = CpuPlatform()  # or a CUDA build finds no device for its defaults
+    from vllm.entrypoints.cli.serve import FlexibleArgumentParser, make_arg_parser
+
+    flags, short = dict[str, str](), dict[str, str]()
+    for action in make_arg_parser(FlexibleArgumentParser(add_help=False))._actions:
+        names = [option[2:] for option in action.option_strings if option.startswith("--")]
+        names = [name for name in names if name.removeprefix("no-") not in set(names) - {name}]
+        flags |= dict.fromkeys(names, _kind(action))
+        short |= {option: names[0] for option in action.option_strings if not option.startswith("--")}
+    if "optimization-level" in flags:  # the parser rewrites this one before argparse sees it
+        short["-O"] = "optimization-level"
+    return {"flags": dict(sorted(flags.items())), "short": dict(sorted(short.items()))}
+
+
+def _of_release(release: str, python: Path) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        download = [
+            "pip",
+            "download",
+            "-q",
+            "--no-deps",
+            "--only-binary=:all:",
+            "-d",
+            folder,
+            f"vllm=={release}",
+        ]
+        subprocess.run([sys.executable, "-m", *download], check=True)
+        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
+            wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith((".py", ".json"))])
+        env = os.environ | {"PYTHONPATH": folder, "VLLM_NO_USAGE_STATS": "1"}
+        return json.loads(subprocess.check_output([python, __file__, "describe"], env=env).splitlines()[-1])
+
+
+def main() -> None:
+    from pytest_vllmbench.presets.library import Library
+    from pytest_vllmbench.servers.environment import ensure_environment
+
+    environment = ensure_environment(Library(ROOT / "suites" / "presets").load("smollm2-cpu").launch, print)
+    releases = {release: _of_release(release, environment / "bin" / "python") for release in RELEASES}
+    (ROOT / "pytest_vllmbench" / "presets" / "vllm_flags.json").write_text(
+        json.dumps(releases, indent=1) + "\n"
+    )
+
+
+if __name__ == "__main__":
+    print(json.dumps(describe())) if sys.argv[1:] == ["describe"] else main()
