@@ -10,8 +10,10 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import MagicMock
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASES = ("0.11.0", "0.32.0", "0.35.0")  # the oldest that we claim, the one that we run, and the newest
@@ -31,14 +33,18 @@ def _kind(action: argparse.Action) -> str:
 
 def describe() -> dict[str, dict[str, str]]:
     """Runs inside vLLM's environment."""
+    sys.modules["diskcache"] = MagicMock()  # only 0.11 imports it, and not for its flags
     import vllm.platforms
     from vllm.platforms.cpu import CpuPlatform
 
     vllm.platforms._current_platform = CpuPlatform()  # or a CUDA build finds no device for its defaults
-    from vllm.entrypoints.cli.serve import FlexibleArgumentParser, make_arg_parser
+    modules = Path(vllm.__path__[0]).glob("entrypoints/*/cli_args.py")  # it moves between releases
+    home = next(path for path in modules if "def make_arg_parser" in path.read_text())
+    module = import_module(f"vllm.entrypoints.{home.parent.name}.cli_args")
+    parser = module.make_arg_parser(module.FlexibleArgumentParser(add_help=False))
 
     flags, short = dict[str, str](), dict[str, str]()
-    for action in make_arg_parser(FlexibleArgumentParser(add_help=False))._actions:
+    for action in parser._actions:
         names = [option[2:] for option in action.option_strings if option.startswith("--")]
         names = [name for name in names if name.removeprefix("no-") not in set(names) - {name}]
         flags |= dict.fromkeys(names, _kind(action))

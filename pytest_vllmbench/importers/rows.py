@@ -23,7 +23,8 @@ _STRUCTURED = (
     "images",
     "hash_ids",
     "contains",
-    "schema", "json_schema",
+    "schema",
+    "json_schema",
     "stop",
 )
 _WRAPPERS = ("prompts", "data", "requests", "checks", "rows", "items")

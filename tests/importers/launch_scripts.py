@@ -27,11 +27,24 @@ class Writer:
 
     def word(self):
         inner = self.inner()
-        return self.pick(inner, f'"{inner}"', f'"{inner}"', f'"{inner} {self.inner()}"', f"v{inner}", f"'q ${self.plain()}'", f'v"{inner}"$B.z')
+        return self.pick(
+            inner,
+            f'"{inner}"',
+            f'"{inner}"',
+            f'"{inner} {self.inner()}"',
+            f"v{inner}",
+            f"'q ${self.plain()}'",
+            f'v"{inner}"$B.z',
+        )
 
     def flag(self):
         name = self.pick(*FLAGS)
-        return self.pick(f'{name} "v{self.inner()}"', f"{name} v{self.word()}", f'{name}="v{self.inner()}"', "--enforce-eager")
+        return self.pick(
+            f'{name} "v{self.inner()}"',
+            f"{name} v{self.word()}",
+            f'{name}="v{self.inner()}"',
+            "--enforce-eager",
+        )
 
     def test(self):
         name, plain = self.pick(*NAMES), self.plain()
@@ -55,7 +68,17 @@ class Writer:
         return "\n".join(self.statement(depth + 1) for _ in range(self.rng.randint(1, 2)))
 
     def statement(self, depth=0):
-        kind = self.pick(*["simple"] * (4 + 6 * depth), "if", "and", "case", "for", "function", "subshell", "source", "while")
+        kind = self.pick(
+            *["simple"] * (4 + 6 * depth),
+            "if",
+            "and",
+            "case",
+            "for",
+            "function",
+            "subshell",
+            "source",
+            "while",
+        )
         if kind == "simple" or depth > 2:
             return self.simple()
         if kind == "and":
@@ -74,7 +97,11 @@ class Writer:
         }[kind]
 
     def script(self):
-        head = ["#!/bin/bash", "N=6 MORE= OPTS=()", *(f'{name}="${{{name}:-{self.plain()}}}"' for name in NAMES)]
+        head = [
+            "#!/bin/bash",
+            "N=6 MORE= OPTS=()",
+            *(f'{name}="${{{name}:-{self.plain()}}}"' for name in NAMES),
+        ]
         body = [self.statement() for _ in range(self.rng.randint(2, 6))]
         words = [self.flag(), '"${OPTS[@]}"', self.pick("$MORE", "${MORE}", '${A:+--dtype "v$A"}')]
         self.rng.shuffle(words)

@@ -15,8 +15,13 @@ def imported(tmp_path):
     """The first of the files."""
 
     def run(files, service=None):
-        write_files(tmp_path, {name: text if isinstance(text, str) else yaml.safe_dump(text) for name, text in files.items()})
-        return import_file(tmp_path / next(iter(files)), {}, service, given=Given(root=tmp_path)).finished("f")
+        write_files(
+            tmp_path,
+            {name: text if isinstance(text, str) else yaml.safe_dump(text) for name, text in files.items()},
+        )
+        return import_file(tmp_path / next(iter(files)), {}, service, given=Given(root=tmp_path)).finished(
+            "f"
+        )
 
     return run
 
@@ -34,22 +39,44 @@ ExecStart=-/opt/vllm serve m $MORE $UNSET \\
   --max-model-len ${LEN} --speculative-config '{"method": "mtp"}' --chat-template 100%%
 """
     preset = imported({"a.service": unit, "vars": "LEN=2\n", "a.service.d/1.conf": later})
-    assert preset["server"] == {"dtype": "half", "max-model-len": 2, "speculative-config": {"method": "mtp"}, "chat-template": "100%"}
+    assert preset["server"] == {
+        "dtype": "half",
+        "max-model-len": 2,
+        "speculative-config": {"method": "mtp"},
+        "chat-template": "100%",
+    }
     assert (preset["env"], "unsettled" in preset) == ({"LEN": "2", "MORE": "--dtype half"}, False)
     (tmp_path / "vars").unlink()
     assert "EnvironmentFile" in imported({"a.service": unit})["unsettled"][0]
 
 
 def test_compose_extends_an_override_and_a_config_in_a_mount(imported):
-    base = {"image": "vllm/vllm-openai:v1", "volumes": ["./conf:/conf:ro", "./a:/data"], "environment": ["A=1", "B=1"]}
+    base = {
+        "image": "vllm/vllm-openai:v1",
+        "volumes": ["./conf:/conf:ro", "./a:/data"],
+        "environment": ["A=1", "B=1"],
+    }
     files = {
-        "deploy/compose.yml": {"services": {"llm": {"extends": {"file": "base/common.yml", "service": "b"}, "command": "m --config /conf/c.yaml"}}},
+        "deploy/compose.yml": {
+            "services": {
+                "llm": {
+                    "extends": {"file": "base/common.yml", "service": "b"},
+                    "command": "m --config /conf/c.yaml",
+                }
+            }
+        },
         "deploy/base/common.yml": {"services": {"b": base}},
         "deploy/base/conf/c.yaml": {"max-num-seqs": 3, "enable-prefix-caching": False},
-        "deploy/compose.override.yml": {"services": {"llm": {"environment": {"B": "2"}, "volumes": ["./b:/data"], "pull_policy": "daily"}}},
+        "deploy/compose.override.yml": {
+            "services": {"llm": {"environment": {"B": "2"}, "volumes": ["./b:/data"], "pull_policy": "daily"}}
+        },
     }
     preset = imported(files)
-    assert (preset["server"], preset["env"], preset["launch"]["pull"]) == ({"max-num-seqs": 3}, {"A": "1", "B": "2"}, "always")
+    assert (preset["server"], preset["env"], preset["launch"]["pull"]) == (
+        {"max-num-seqs": 3},
+        {"A": "1", "B": "2"},
+        "always",
+    )
     assert preset["launch"]["volumes"] == ["./deploy/base/conf:/conf:ro", "./deploy/b:/data"]
 
 
@@ -71,32 +98,66 @@ def test_a_manifest_with_a_config_map_a_secret_and_a_claim(imported):
         "resources": {"limits": {"nvidia.com/gpu": "2"}},
         "volumeMounts": [{"name": "c", "mountPath": "/etc/v"}, {"name": "m", "mountPath": "/models"}],
     }
-    volumes = [{"name": "c", "configMap": {"name": "conf"}}, {"name": "m", "persistentVolumeClaim": {"claimName": "m"}}]
+    volumes = [
+        {"name": "c", "configMap": {"name": "conf"}},
+        {"name": "m", "persistentVolumeClaim": {"claimName": "m"}},
+    ]
     documents = [
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "vars"}, "data": {"MODEL": "/models/m"}},
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "conf"}, "data": {"c.yaml": "seed: 4"}},
-        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": [container], "volumes": volumes}},
+        {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "vars"},
+            "data": {"MODEL": "/models/m"},
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "conf"},
+            "data": {"c.yaml": "seed: 4"},
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "p"},
+            "spec": {"containers": [container], "volumes": volumes},
+        },
     ]
     preset = imported({"k.yaml": yaml.safe_dump_all(documents)})
-    assert (preset["model"], preset["server"]) == ("/models/m", {"seed": 4, "compilation-config": {"level": 3}})
+    assert (preset["model"], preset["server"]) == (
+        "/models/m",
+        {"seed": 4, "compilation-config": {"level": 3}},
+    )
     assert (preset["env"]["HF_TOKEN"], preset["hardware"]) == ("${HF_TOKEN}", {"gpus": 2})
     assert preset["unsettled"] == ["model is in /models, a volume of the cluster; add it to launch.volumes"]
 
 
 def test_recipes_with_no_command_with_doubled_braces_and_with_variants(imported):
-    recipe = {"model": "m", "container": "i", "defaults": {"tensor_parallel": 2, "enforce_eager": True, "k": 3}}
+    recipe = {
+        "model": "m",
+        "container": "i",
+        "defaults": {"tensor_parallel": 2, "enforce_eager": True, "k": 3},
+    }
     assert imported({"r.yaml": recipe})["server"] == {"tensor-parallel-size": 2, "enforce-eager": True}
     command = """vllm serve {model} -sc '{{"num_speculative_tokens": {k}}}'"""
     preset = imported({"r.yaml": recipe | {"command": command, "mods": ["fix"]}})
-    assert (preset["server"], len(preset["unsettled"])) == ({"speculative-config": {"num_speculative_tokens": 3}}, 1)
+    assert (preset["server"], len(preset["unsettled"])) == (
+        {"speculative-config": {"num_speculative_tokens": 3}},
+        1,
+    )
     catalogue = {
         "model": {"model_id": "m"},
-        "features": {"reasoning": {"args": ["--reasoning-parser", "qwen3"]}, "spec": {"args": ["--spec-tokens", "3"]}},
+        "features": {
+            "reasoning": {"args": ["--reasoning-parser", "qwen3"]},
+            "spec": {"args": ["--spec-tokens", "3"]},
+        },
         "opt_in_features": ["spec"],
         "variants": {"default": {}, "awq": {"model_id": "m-awq", "extra_args": ["-q", "awq"]}},
     }
     preset = imported({"r.yaml": catalogue}, "awq")
-    assert (preset["model"], preset["server"]) == ("m-awq", {"quantization": "awq", "reasoning-parser": "qwen3"})
+    assert (preset["model"], preset["server"]) == (
+        "m-awq",
+        {"quantization": "awq", "reasoning-parser": "qwen3"},
+    )
 
 
 @pytest.mark.parametrize(
@@ -132,4 +193,6 @@ def test_a_near_miss_is_pointed_out_before_the_boot_and_a_forks_flag_passes(proj
     assert imported({"c.yaml": "model: m\nturbo-level: 2"})["server"] == {"turbo-level": 2}
     project.preset(server={"max-num-seq": 4})
     output = said(project.run("-k", "speed"))
-    assert output.index("server.max-num-seq: is no flag of vLLM; did you mean 'max-num-seqs'?") < output.index("booting")
+    assert output.index(
+        "server.max-num-seq: is no flag of vLLM; did you mean 'max-num-seqs'?"
+    ) < output.index("booting")

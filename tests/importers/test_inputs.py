@@ -42,7 +42,8 @@ def test_a_trace(bench, monkeypatch, name):
     if "prompt_tokens" in wanted:
         assert [reply.prompt_tokens for reply in run.replies[:2]] == wanted["prompt_tokens"]
         assert [reply.output_tokens for reply in run.replies[:2]] == wanted["output_tokens"]
-        shared = len(os.path.commonprefix([ready._session.tokenize(prompt.messages) for prompt in prompts]))
+        columns = zip(*(ready._session.tokenize(prompt.messages) for prompt in prompts), strict=False)
+        shared = next(at for at, tokens in enumerate(columns) if len(set(tokens)) > 1)
         assert 0 <= shared - wanted.get("shared_prefix_tokens", 0) < 32
         salts = {request.body["cache_salt"] for request in batches[-1].requests}
         assert len(salts) == (1 if "shared_prefix_tokens" in wanted else 2)
@@ -74,7 +75,11 @@ P99 TTFT (ms):                           60.00
     (pytester.path / "run.log").write_text(text)
     assert cli("import", "run.log")[0] == 0
     (entry,) = Store(pytester.path / ".vllmbench").history([])
-    figures = {"vllm-bench:output_throughput": 111.11, "vllm-bench:mean_ttft_ms": 41.5, "vllm-bench:p99_ttft_ms": 60}
+    figures = {
+        "vllm-bench:output_throughput": 111.11,
+        "vllm-bench:mean_ttft_ms": 41.5,
+        "vllm-bench:p99_ttft_ms": 60,
+    }
     assert (entry.preset, entry.metrics) == ("tern-7b", {"vllm-bench::c=2,rate=inf,in=500": figures})
     (pytester.path / "run.log").write_text(text.replace("num_prompts=10", "num_prompts=12"))
     assert "2 of its requests failed" in cli("import", "run.log")[1]

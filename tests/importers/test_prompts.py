@@ -90,7 +90,12 @@ def test_a_unit_that_could_be_either_is_asked_for(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("prompt\na, b", ":2: has more cells"), ('prompt\n"a', "is not valid CSV"), ("prompt,prompt\na,b", "there twice"), ("prompt\n", "is empty")],
+    [
+        ("prompt\na, b", ":2: has more cells"),
+        ('prompt\n"a', "is not valid CSV"),
+        ("prompt,prompt\na,b", "there twice"),
+        ("prompt\n", "is empty"),
+    ],
 )
 def test_a_bad_csv(tmp_path, text, message):
     (tmp_path / "p.csv").write_text(text)
@@ -99,5 +104,7 @@ def test_a_bad_csv(tmp_path, text, message):
 
 
 def test_checks_in_a_csv(bench, tmp_path):
-    (tmp_path / "c.csv").write_text('prompt,contains,exact,temperature\nTell a story.,"[""""]",,0\nTell more.,,never this,\n')
+    (tmp_path / "c.csv").write_text(
+        'prompt,contains,exact,temperature\nTell a story.,"[""""]",,0\nTell more.,,never this,\n'
+    )
     assert list(bench().checks(tmp_path / "c.csv").cells.values()) == ["ok", "missed"]

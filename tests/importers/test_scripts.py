@@ -33,10 +33,16 @@ def script(tmp_path):
 def under_bash(folder, arguments, env):
     outer = {"PATH": f"{folder}/bin:/usr/bin:/bin", "SEEN": str(folder)} | env
     (folder / "argv").unlink(missing_ok=True)
-    subprocess.run(["bash", folder / "start.sh", *arguments], cwd=folder, env=outer, capture_output=True, timeout=20)
+    subprocess.run(
+        ["bash", folder / "start.sh", *arguments], cwd=folder, env=outer, capture_output=True, timeout=20
+    )
     flags, positional = from_argv((folder / "argv").read_text().split("\0")[1:-1])
     seen = dict(entry.split("=", 1) for entry in (folder / "env").read_text().split("\0")[:-1])
-    return positional, flags, {n: v for n, v in seen.items() if n not in ("PATH", "SEEN", "PROBE", "PWD", "SHLVL", "_")}
+    return (
+        positional,
+        flags,
+        {n: v for n, v in seen.items() if n not in ("PATH", "SEEN", "PROBE", "PWD", "SHLVL", "_")},
+    )
 
 
 def test_an_import_is_what_bash_starts_or_says_that_it_does_not_know(tmp_path, script):
@@ -57,7 +63,13 @@ def test_an_import_is_what_bash_starts_or_says_that_it_does_not_know(tmp_path, s
         settled += 1
         for answer in "01" if "probe" in text + str(writer.files) else "0":
             ours = [preset["model"]], preset.get("server", {}), preset.get("env", {})
-            assert ours == under_bash(tmp_path, arguments, env | {"PROBE": answer}), (seed, text, arguments, env, notes)
+            assert ours == under_bash(tmp_path, arguments, env | {"PROBE": answer}), (
+                seed,
+                text,
+                arguments,
+                env,
+                notes,
+            )
     assert settled > 0.6 * count
 
 
@@ -91,7 +103,10 @@ until curl -sf localhost:8000/health; do sleep 1; done
 """)
     assert notes == []
     assert (preset["model"], preset["server"]) == ("${HOME}/m", {"chat-template": "./chat.jinja"})
-    assert preset["env"] == {"LD_LIBRARY_PATH": "/opt/lib:${LD_LIBRARY_PATH:-}", "PATH": "./.venv/bin:${PATH}"}
+    assert preset["env"] == {
+        "LD_LIBRARY_PATH": "/opt/lib:${LD_LIBRARY_PATH:-}",
+        "PATH": "./.venv/bin:${PATH}",
+    }
 
 
 def test_a_script_that_needs_an_argument_asks_for_it(script, pytester, cli):
@@ -99,7 +114,10 @@ def test_a_script_that_needs_an_argument_asks_for_it(script, pytester, cli):
     with pytest.raises(InputError, match="give its arguments after --"):
         script(text)
     (pytester.path / "s.sh").write_text(text)
-    assert "model: m\nserver:\n  max-model-len: 1\n" in cli("preset", "import", "s.sh", "--env", "M=m", "--", "small")[1]
+    assert (
+        "model: m\nserver:\n  max-model-len: 1\n"
+        in cli("preset", "import", "s.sh", "--env", "M=m", "--", "small")[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,7 +128,10 @@ def test_a_script_that_needs_an_argument_asks_for_it(script, pytester, cli):
         ("#!/bin/bash\nvllm serve m \\\n # --a \\\n --enforce-eager", "no backslash"),
         ("vllm serve m &\nvllm serve other", "several servers"),
         ("docker exec box vllm serve m", "runs under `docker`"),
-        ("echo 'seed: 1' > c.yaml; sed -i s/1/2/ c.yaml; vllm serve m --config c.yaml", "what `sed` does to it"),
+        (
+            "echo 'seed: 1' > c.yaml; sed -i s/1/2/ c.yaml; vllm serve m --config c.yaml",
+            "what `sed` does to it",
+        ),
         ("vllm serve m $(cat /nonexistent/flags)", "more flags may come from"),
     ],
     ids=["source", "export", "backslash", "two", "exec", "edited", "flags"],

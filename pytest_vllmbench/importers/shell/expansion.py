@@ -125,7 +125,9 @@ class Expander:
         if not (parts := _PARAMETER.fullmatch(body)):
             return puzzle
         prefix, name, index, rest = parts.groups()
-        if prefix == "!" and (index or not (name := scope.known(_first(scope.get(name)) or "") or "").isidentifier()):
+        if prefix == "!" and (
+            index or not (name := scope.known(_first(scope.get(name)) or "") or "").isidentifier()
+        ):
             return puzzle
         value, spread = scope.get(name), index if index in ("@", "*") else name if name in "@*" else ""
         if isinstance(value, str) and index is not None:
