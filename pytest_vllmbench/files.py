@@ -9,6 +9,7 @@ from pathlib import Path
 from .errors import InputError
 
 MIB = 1 << 20
+_EMPTY = ("".encode(), "".encode("utf-8-sig"), "".encode("utf-16"))
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")  # any other would be a guess
 
 
@@ -23,12 +24,14 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}; check the path") from None
     if len(data) > limit:
         raise InputError(f"{path}: is over the limit of {limit // MIB} MiB; use a smaller file")
+    if data in _EMPTY:  # the library takes an empty text for a failure
+        return ""
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if (
         "\0" in text
         or decoded.contains_replacement_characters
-        or (data and decoded.original_encoding not in _ENCODINGS)
+        or decoded.original_encoding not in _ENCODINGS
     ):
         raise InputError(f"{path}: is not text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

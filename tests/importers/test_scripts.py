@@ -111,8 +111,7 @@ until curl -sf localhost:8000/health; do sleep 1; done
 
 def test_a_script_that_needs_an_argument_asks_for_it(script, pytester, cli):
     text = '#!/bin/sh\ncase "$1" in big) L=9 ;; small) L=1 ;; *) exit 1 ;; esac\nvllm serve "$M" --max-model-len $L'
-    with pytest.raises(InputError, match="give its arguments after --"):
-        script(text)
+    assert "give the script's arguments after --" in script(text)[0]["unsettled"][0]
     (pytester.path / "s.sh").write_text(text)
     assert (
         "model: m\nserver:\n  max-model-len: 1\n"

@@ -22,11 +22,11 @@ CORPUS = {
     "corpus/native/recipes-gptoss-eagle3.yaml": (None, 6, 0, {"server.enable-prefix-caching": False}, "no model"),
     "corpus/commands/docker-bash-c-i.txt": ("QuantTrio/Qwen3-VL-30B-A3B-Instruct-AWQ", 2, 0, {"launch.network": "host"}, ""),
     "corpus/commands/docker-official-image.txt": ("zai-org/GLM-5.1-FP8", 6, 0, {"server.chat-template-content-format": "string"}, ""),
-    "corpus/commands/docker-xpu-substitution.txt": ("/model", 10, 6, {"launch.gpu_access": "intel"}, "$(stat"),
+    "corpus/commands/docker-xpu-substitution.txt": ("/model", 10, 6, {"launch.gpu_access": "intel"}, "IMAGE is not set"),
     "corpus/commands/dotted-spec-config.txt": ("zai-org/GLM-4.7-FP8", 5, 0, {"server.speculative-config.method": "mtp"}, ""),
     "corpus/commands/env-prefix-json.txt": ("osoleve/Qwen3.5-27B-NVFP4-MTP", 11, 2, {"env.VLLM_SLEEP_WHEN_IDLE": "1"}, ""),
     "corpus/compose/anchors-opaque-launcher.yml single": (None, 0, 1, {"launch.args": ["single"], "launch.port": 18020}, "opaque launcher"),
-    "corpus/compose/bash-c-nested-defaults.yml": ("/root/.cache/huggingface/gemma-4-12b-it", 13, 16, {"server.override-generation-config.top_k": 64}, "at run time"),
+    "corpus/compose/bash-c-nested-defaults.yml": ("/root/.cache/huggingface/gemma-4-12b-it", 14, 16, {"server.override-generation-config.top_k": 64}, "only its host can answer"),
     "corpus/compose/folded-extra-args.yml": ("RedHatAI/gemma-3-12b-it-quantized.w8a8", 3, 2, {"launch.gpu_access": "nvidia-runtime"}, ""),
     "corpus/compose/sndr-prod-35b.yml": ("/models/Qwen3.6-35B-A3B-FP8", 19, None, {"env.VLLM_API_KEY": "${VLLM_API_KEY}"}, ""),
     "corpus/compose/string-command-from-env.yml": (None, 0, 8, {"env.VLLM_ATTENTION_BACKEND": "FLASH_ATTN"}, "VLLM_ARGS"),
@@ -77,7 +77,7 @@ def test_importing_runs_nothing_and_names_what_it_cannot_know(pasted, tmp_path):
         f"vllm serve m --seed $(touch {tmp_path}/ran) --dtype `touch {tmp_path}/ran` -tp $GPUS"
     )
     assert not (tmp_path / "ran").exists()
-    assert preset.server == {"tensor-parallel-size": "${GPUS}"}
+    assert preset.server == {"seed": "<unknown>", "dtype": "<unknown>", "tensor-parallel-size": "${GPUS}"}
     assert "would have to be run" in unknown
     assert "the variable GPUS is not set" in unknown
 

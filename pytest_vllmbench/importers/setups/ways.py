@@ -1,5 +1,6 @@
 """One draft from all the ways through a script. What they do not agree on is unknown."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from ...presets.flags import flatten, merge, nest
@@ -9,6 +10,12 @@ from ..shell.journey import Journey, Start
 from .draft import Draft, path_of
 
 MOST_NAMED = 3
+
+
+def _doubt(question: str) -> str:
+    if re.search(r"\$\{?[1-9]", question):
+        return marks.unknown(f"`{question[:30]}`; give the script's arguments after --")
+    return marks.unknown(f"`{question[:45]}`, which only its host can answer")
 
 
 def take_ways(draft: Draft, journeys: Sequence[Journey], take: Callable[[Draft, Start], None]) -> None:
@@ -24,7 +31,7 @@ def take_ways(draft: Draft, journeys: Sequence[Journey], take: Callable[[Draft, 
         for key in (key for key in [*agreed, *values] if agreed.get(key) != values.get(key)):
             if (agreed.get(key) == {} or values.get(key) == {}) and "." not in key:
                 continue
-            doubt = marks.unknown(f"`{question}`, which only its host can answer")
+            doubt = _doubt(question)
             is_plain = key in ("model", "launch.image") or key.startswith(("server.", "env."))
             if not is_plain:
                 draft.cannot_know(f"{key} depends on {marks.reasons(doubt)[0]}")

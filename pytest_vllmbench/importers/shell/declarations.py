@@ -79,8 +79,7 @@ def restore(scope: Scope, frame: Frame) -> None:
         scope.variables[name] = value
         if not was_set:
             del scope.variables[name]
-        if not was_exported:
-            scope.exported.discard(name)
+        (scope.exported.add if was_exported else scope.exported.discard)(name)
 
 
 def unset(scope: Scope, expander: Expander, node: Node) -> bool:

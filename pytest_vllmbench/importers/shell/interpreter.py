@@ -166,6 +166,8 @@ class Interpreter:
             following = following.next_named_sibling
         ahead = Interpreter(scope.copy(), self.journey)  # each variable in front sees those before it
         while parts and parts[0].type == "variable_assignment":
+            if parts[1:] and parts[0].end_byte == parts[1].start_byte and parts[1].type not in _REDIRECTS:
+                self.journey.puzzled(f"line {node.start_point.row + 1} could not be parsed")
             name = declarations.assign(ahead.scope, ahead.expander, parts.pop(0))
             own[name] = str(ahead.scope.variables[name])
         written = words_of(part for part in parts if part.type not in _REDIRECTS)

@@ -79,9 +79,9 @@ class Scope:
         return marks.unknown(f"${name}, which {self.clouded_by} may set") if self.clouded_by else None
 
     def set(self, name: str, value: Value) -> None:
-        self.variables[name] = value
-        if self.exports_all or name in self.outer:
+        if self.exports_all or (name in self.outer and name not in self.variables):
             self.exported.add(name)
+        self.variables[name] = value
 
     def known(self, text: str) -> str | None:
         """What a test of the script would see."""
