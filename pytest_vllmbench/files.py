@@ -9,7 +9,7 @@ from pathlib import Path
 from .errors import InputError
 
 MIB = 1 << 20
-_EMPTY = ("".encode(), "".encode("utf-8-sig"), "".encode("utf-16"))
+_EMPTY = (b"", "".encode("utf-8-sig"), "".encode("utf-16"))
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")  # any other would be a guess
 
 
@@ -28,11 +28,7 @@ def read_text(path: Path, limit: int) -> str:
         return ""
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
-    if (
-        "\0" in text
-        or decoded.contains_replacement_characters
-        or decoded.original_encoding not in _ENCODINGS
-    ):
+    if "\0" in text or decoded.contains_replacement_characters or decoded.original_encoding not in _ENCODINGS:
         raise InputError(f"{path}: is not text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -1,7 +1,6 @@
 """Each small input of tests/data/inputs gives the value that expected.json has for it."""
 
 import json
-import os
 
 import pytest
 from support import DATA

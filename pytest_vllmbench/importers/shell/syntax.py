@@ -10,7 +10,13 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 MOST_MENDS = 50
-_ON_ONE_LINE = ("command", "variable_assignment", "variable_assignments", "declaration_command", "unset_command")
+_ON_ONE_LINE = (
+    "command",
+    "variable_assignment",
+    "variable_assignments",
+    "declaration_command",
+    "unset_command",
+)
 _SUBSTITUTIONS = ("command_substitution", "arithmetic_expansion", "process_substitution")
 _KEEP_THEIR_LINES = ("comment", "raw_string", "ansi_c_string", "heredoc_body", "heredoc_content")
 
