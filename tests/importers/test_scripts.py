@@ -144,3 +144,15 @@ def test_a_script_that_never_ends_is_refused_or_unsettled(script):
         script("f() { f; }; f; vllm serve m")
     with pytest.raises(InputError, match="grows past 1 MiB"):
         script("A=x; while true; do A=$A$A; done; vllm serve m")
+
+
+def test_a_script_that_gives_up_without_its_model_is_followed_past_that(script):
+    preset, notes = script('#!/bin/sh\n[ -d models/m ] || exit 1\nvllm serve ./models/m --seed "${S:-3}"')
+    assert (preset["model"], preset["server"], notes) == ("./models/m", {"seed": 3}, [])
+
+
+def test_a_recipe_keeps_its_volumes_and_any_key_that_is_not_read_is_unsettled(script):
+    text = "model: m\nruntime: vllm\ncontainer: i\nvolumes: [/srv/m:/model:ro]\npatches: [a.sh]\n"
+    preset = script(text, name="recipe.yaml")[0]
+    assert preset["launch"]["volumes"] == ["/srv/m:/model:ro"]
+    assert preset["unsettled"] == ["the recipe's `patches` may change the server, and is not followed"]

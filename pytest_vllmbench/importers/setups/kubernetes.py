@@ -105,6 +105,10 @@ def take_manifest(draft: Draft, documents: Sequence[Document], wanted: str | Non
     )
     remote = _take_volumes(draft, container, pod, spec, maps)
     take_container(draft, container)
+    for other in pod.get("initContainers") or []:
+        draft.note(
+            f"the init container {other['name']} will not run; add to `before` what the server needs of it"
+        )
     for key, value in flatten({name: draft.data.get(name) for name in ("model", "server")}).items():
         for target in (
             target for target in remote if f"{value}/".startswith(f"{target}/") and "download" not in key

@@ -13,7 +13,11 @@ from .draft import Draft
 from .program import take_arguments
 
 _SIZES = ("tensor_parallel", "pipeline_parallel", "data_parallel")
-_NOT_FOLLOWED = ("mods", "pre_exec", "overrides", "include", "containers", "builder", "executor_config")
+_READ = ("model", "model_revision", "runtime", "container", "defaults", "env", "command", "volumes")
+_ONLY_DESCRIBE = (
+    "recipe_version", "name", "description", "maintainer", "metadata", "notes", "benchmark", "variants",
+    "solo_only", "cluster_only", "min_nodes", "max_nodes",
+)  # fmt: skip
 _PLACEHOLDER = re.compile(r"(?<![$])\{(?:config\.)?([A-Za-z_][\w.]*)\}")
 
 
@@ -65,14 +69,12 @@ def take_sparkrun(draft: Draft, recipe: dict[str, Any]) -> None:
         name: re.sub(r"\{(config|launch)\.\w+\}", lambda found: filled(found[0]), as_text(value))
         for name, value in (recipe.get("env") or {}).items()
     }
-    take_container(
-        draft,
-        Container(recipe.get("container") or marks.unknown("sparkrun's default"), argv[:2], argv[2:], env),
-    )
+    image = recipe.get("container") or marks.unknown("sparkrun's default")
+    take_container(draft, Container(image, argv[:2], argv[2:], env, list(recipe.get("volumes") or [])))
     if recipe.get("model_revision") and draft.data.get("model") == recipe["model"]:
         draft.section("server").setdefault("revision", str(recipe["model_revision"]))
-    for key in (key for key in _NOT_FOLLOWED if recipe.get(key)):
-        draft.cannot_know(f"the recipe's `{key}` changes the server, and is not followed")
+    for key in (key for key in recipe if recipe[key] and key not in (*_READ, *_ONLY_DESCRIBE)):
+        draft.cannot_know(f"the recipe's `{key}` may change the server, and is not followed")
     if recipe.get("cluster_only") or int(recipe.get("min_nodes") or 1) > 1:
         draft.cannot_know(
             "the recipe needs several hosts, and a preset runs on one; attach to it with launch.url"

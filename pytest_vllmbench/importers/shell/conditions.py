@@ -103,7 +103,8 @@ class Test:
         if sign in _FILES and known == "":
             return False
         if sign in _FILES and scope.home and path and Path(path).is_relative_to(scope.home):
-            return _FILES[sign](path)
+            # If the script gives up without it, such as without its model, then it is there at launch.
+            return _FILES[sign](path) or (None if scope.doubts_unset else False)
         return None
 
     def _binary(self, given: str, sign: str) -> Status:
