@@ -156,3 +156,8 @@ def test_a_recipe_keeps_its_volumes_and_any_key_that_is_not_read_is_unsettled(sc
     preset = script(text, name="recipe.yaml")[0]
     assert preset["launch"]["volumes"] == ["/srv/m:/model:ro"]
     assert preset["unsettled"] == ["the recipe's `patches` may change the server, and is not followed"]
+
+
+def test_a_no_break_space_after_a_flag_is_named(script):
+    with pytest.raises(InputError, match="no-break space in '--seed"):
+        script("#!/bin/sh\nvllm serve m --seed\xa01")

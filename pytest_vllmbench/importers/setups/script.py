@@ -77,6 +77,8 @@ def _take_process(draft: Draft, start: Start) -> None:
 
 
 def _take_start(draft: Draft, start: Start) -> None:
+    for word in (word for word in start.words if word.startswith("-") and "\xa0" in word.partition("=")[0]):
+        raise InputError(f"has a no-break space in {marks.shown(word)[:40]!r}; replace it with a plain one")
     draft.folder, draft.files = Path(start.folder), draft.files | start.files
     if (options := docker_run(start.words)) is not None:
         take_docker_run(draft, options, start.env)
