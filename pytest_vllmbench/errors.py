@@ -32,6 +32,10 @@ class NotApplicable(VllmbenchError):
     """This server cannot run the test, so it is skipped."""
 
 
+class Unused(NotApplicable):
+    """The preset turns the test off, or it is for another kind of server. Nobody will miss it."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of an "unknown name" message: the nearest name, or else the choices."""
     names = sorted(known)

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from ..client.control import Refused
 from ..client.session import Session
-from ..errors import InputError, InvalidMeasurement, NotApplicable
+from ..errors import InputError, InvalidMeasurement, NotApplicable, Unused
 from ..gate.flips import LARGE_SET
 from ..importers.prompts import to_prompt
 from ..importers.rows import read_rows, spelled
@@ -62,7 +62,7 @@ class QualityBench(BenchBase):
     @contextmanager
     def _needing_tools(self) -> Iterator[None]:
         if self._quality.tools is False:
-            raise NotApplicable("quality.tools is off")
+            raise Unused("quality.tools is off")
         try:
             if self._session.description.tools is not False:
                 yield
@@ -180,7 +180,7 @@ class QualityBench(BenchBase):
     ) -> Run:
         """Copy a phrase, do arithmetic, fill JSON fields. Gives `canary_pass_rate`."""
         if not (questions := canaries.canary_questions(self._quality.canaries if kinds is None else kinds)):
-            raise NotApplicable("no canaries are chosen; the kinds are copy, arithmetic and json")
+            raise Unused("no canaries are chosen; the kinds are copy, arithmetic and json")
         self._session.require_chat()
         return self._ask("canaries", "canary_pass_rate", questions, concurrency)
 
@@ -188,7 +188,7 @@ class QualityBench(BenchBase):
     def structured_output(self, *, concurrency: int = 1, **overrides: Unpack[Overrides]) -> Run:
         """Answers under a JSON Schema. Gives `structured_pass_rate`."""
         if not self._quality.structured:
-            raise NotApplicable("quality.structured is off")
+            raise Unused("quality.structured is off")
         self._session.require_chat()
         return self._ask("structured", "structured_pass_rate", canaries.structured_questions(), concurrency)
 

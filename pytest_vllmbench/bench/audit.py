@@ -5,7 +5,7 @@ from typing import get_args
 
 from typing_extensions import Unpack
 
-from ..errors import InputError, NotApplicable, suggest
+from ..errors import InputError, NotApplicable, Unused, suggest
 from ..gate.audit import fault_of, is_suspect
 from ..gate.obligations.of_audit import limit_for, metric_of
 from ..presets.schema import AuditPath
@@ -33,7 +33,7 @@ class AuditBench(QualityBench):
         for path in (path for path in asked if path not in PATHS):
             raise InputError(f"audit: unknown path '{path}'; {suggest(path, PATHS)}")
         if not settings.enabled or (settings.paths is not None and not set(asked) & set(settings.paths)):
-            raise NotApplicable("quality.audit turns this off")
+            raise Unused("quality.audit turns this off")
         measurement = self._open("audit", [], {}, quality=True)
         if overrides.get("sampling") or overrides.get("extra_body"):
             measurement.note(Code.NOT_SENT, "the audit sets its own sampling, so only `model` is used")
@@ -42,7 +42,7 @@ class AuditBench(QualityBench):
             Paths(self._session, self._scorer, audit_sizes(self._deployment, self._preset)),
         )
         for path in (path for path in PATHS if path in asked):
-            self._notebook.phase = f"audit {path}"
+            self._notebook.begin(f"audit {path}")
             try:
                 self._require_safe(path)
                 measurement.paths[path] = [getattr(ways, path)(False)]
@@ -85,7 +85,7 @@ class AuditBench(QualityBench):
     def agent(self, **overrides: Unpack[Overrides]) -> Run:
         """A session with a dozen tools on a warm cache, then a cold canary. Gives `agent_pass_rate`."""
         if not self._quality.agent:
-            raise NotApplicable("quality.agent is off")
+            raise Unused("quality.agent is off")
         budget, session = self._budget(ANSWER_BUDGET), self._session
         with self._needing_tools():
             measurement = self._open("agent", agent.prompts(), {}, quality=True, budget=budget)
@@ -104,7 +104,7 @@ class AuditBench(QualityBench):
         identity = self._deployment.identity
         has_parser = any(key.replace("_", "-").endswith("reasoning-parser") for key in identity)
         if not self._quality.thinking or not (has_parser or self._preset.launch.url):
-            raise NotApplicable(
+            raise Unused(
                 "no reasoning parser is set" if self._quality.thinking else "quality.thinking is off"
             )
         budget = max(self._preset.sampling.max_tokens or 0, THINKING_BUDGET)

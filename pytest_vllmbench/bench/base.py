@@ -194,7 +194,7 @@ class BenchBase:
                 "base_model": scrub_data(self._preset.base_model),
                 **hidden,
             }
-        self._notebook.phase = kind
+        self._notebook.begin(kind)
         measurement = self._notebook.open(
             kind,
             quality=quality,

@@ -6,7 +6,7 @@ from typing import get_args
 from msgspec.structs import replace
 from typing_extensions import Unpack
 
-from ..errors import InputError, InvalidMeasurement, NotApplicable, suggest
+from ..errors import InputError, InvalidMeasurement, NotApplicable, Unused, suggest
 from ..presets.schema import Coverage
 from ..quality.acceptance import looks_up
 from ..records.description import Task
@@ -71,7 +71,11 @@ class DecodingBench(SpeedBench):
                 raise InvalidMeasurement(
                     f"speculation ({method}) is configured, and the server has no draft counters"
                 )
-            raise NotApplicable("nothing speculates" if counters else "the server's /metrics has no counters")
+            raise (
+                Unused("nothing speculates")
+                if counters
+                else NotApplicable("the server's /metrics has no counters")
+            )
         if concurrency == 1:
             chosen = self._own_or_realistic(prompts)
             plan = plans.closed_loop(plans.repeated(chosen, len(chosen)), self._shape(output_tokens), 1)

@@ -24,16 +24,17 @@ class Notebook:
         check_reply: ReplyCheck = lambda *_: (),
         quality: bool = False,
         store: Callable[[bytes], bool] = lambda _: False,
+        show_phase: Callable[[str], None] = lambda _: None,
     ) -> None:
         """What `store` does not take of the raw record waits in `raw`."""
-        self._store = store
+        self._store, self._show_phase = store, show_phase
         self.quality = quality  # the test is marked vllm_quality
         self.test, self._levels, self._check_reply = test, levels, check_reply
         self.measurements: list[Measurement] = []
         self.skips: list[Skip] = []
         self.raw: list[bytes] = []
         self.failure: BaseException | None = None  # the last error that a finding already stands for
-        self.phase = ""
+        self._phase = ""
         self.closed = False
         self.spare = False  # the running round is one that a gate run with no finding would not play
         self._tokens, self._spare_seconds = [0, 0], 0.0
@@ -43,6 +44,10 @@ class Notebook:
     def next_key(self) -> str:
         count = sum(measurement.kind != OWN for measurement in self.measurements)
         return f"{self.test}#{count + 1}" if count else self.test
+
+    def begin(self, phase: str) -> None:
+        self._phase = phase
+        self._show_phase(phase)
 
     def open(self, kind: str, name: str = "", **fields: Any) -> Measurement:
         self.measurements.append(
@@ -92,9 +97,10 @@ class Notebook:
         if self._first is None:
             return
         key = self.measurements[-1].key if self.measurements[self._first :] else self.next_key
-        packed = pack_batch(batch, key, self.phase)
+        packed = pack_batch(batch, key, self._phase)
         if self.raw or not self._store(packed):
             self.raw.append(packed)
+        self._show_phase(self._phase)
         if self.spare:
             self._spare_seconds += batch.duration
         else:

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from typing_extensions import Unpack
 
-from ..errors import InvalidMeasurement, NotApplicable
+from ..errors import InvalidMeasurement, NotApplicable, Unused
 from ..gate import outputs
 from ..gate.price import drift_figures
 from ..quality import cases, texts
@@ -126,7 +126,7 @@ class TextBench(BenchBase):
     ) -> Run:
         """Scores the baseline's text, and fixed ones, on this server. Gives `top1_agreement` and `price_kl`."""
         if not self._quality.drift:
-            raise NotApplicable("quality.drift is off")
+            raise Unused("quality.drift is off")
         require_ratings(self._session)
         measurement, chosen, tokens = self._texts("drift", prompts, output_tokens)
         entry, scorer, replies = self._entry(measurement), self._scorer, []

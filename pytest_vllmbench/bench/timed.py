@@ -97,14 +97,15 @@ class TimedRun:
         if not plan.brief:
             self._play("warm-up")
             return
-        self._notebook.phase, streams = "warm-up", plan.params["concurrency"]
+        self._notebook.begin("warm-up")
+        streams = plan.params["concurrency"]
         prompts = repeated(short_prompts(), streams)
         self._session.ask(
             replace(plan.shape, output_tokens=WARM_UP_TOKENS).requests(self._session, prompts), streams
         )
 
     def _play(self, phase: str) -> list[Batch]:
-        self._notebook.phase = phase
+        self._notebook.begin(phase)
         batches = self._plan.play(self._session)
         for batch in batches:
             self._report(validity.fatal_flaws(batch))

@@ -8,7 +8,7 @@ from .common import Arguments, Commands, add_set, command, find_project, say, wa
 
 
 def _show(boot: PresetResult) -> None:
-    say("\n".join([*terminal.summary(boot, False), ""]))
+    say(terminal.summary_text(boot) + "\n")
 
 
 def accept(arguments: Arguments) -> None:

@@ -12,7 +12,7 @@ from ..experiments.ab import EXIT_CODES, Goal, run_ab
 from ..experiments.outcome import Outcome
 from ..experiments.project import Arm, Project
 from ..experiments.record import take_boots
-from ..experiments.sweep import PIP_VLLM, Point, Sweep, axis, points_of, setting
+from ..experiments.sweep import PIP_VLLM, Point, Sweep, axis, points_of, settings
 from ..experiments.trials import OutOfTime, Trials
 from ..gate import abba, recording
 from ..gate.baseline import ENOUGH_BOOTS, read_baselines
@@ -22,10 +22,13 @@ from ..records.results import PresetResult
 from ..records.schedule import Schedule, parse_duration, spoken
 from ..records.verdicts import Verdict
 from ..reports import terminal
+from ..reports.markdown import pasteable
 from ..reports.plan import plan_table
-from ..reports.tables import aligned, baseline_rows, number
+from ..reports.sentences import SEES
+from ..reports.tables import aligned, baseline_rows
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
 from .logbook import point_out_dead_ends
+from .outcomes import end_ab, end_sweep
 
 _EPILOG = "Arguments after -- go to pytest. After an interruption, the same command resumes."
 _CODES = (
@@ -54,10 +57,6 @@ def _goal(project: Project, arguments: Arguments) -> Goal:
             f"--metric: unknown metric '{name}'; {suggest(name, catalog.METRICS)}. If a test records it, run that test once first"
         )
     return Goal(name, arguments.test, arguments.margin / 100, getattr(arguments, "max_boots", abba.BLOCK))
-
-
-def _settings(given: Sequence[str]) -> tuple[str, ...]:
-    return tuple(setting(*text.split("=", 1)) if "=" in text else text for text in given)
 
 
 def _trials(project: Project, arguments: Arguments, arms: Sequence[Arm]) -> Trials:
@@ -129,7 +128,7 @@ def _within_its_budget(run: Callable[[Arguments], int]) -> Callable[[Arguments],
 
 def plan(arguments: Arguments) -> None:
     """List a preset's tests with their tokens and their time. Nothing is booted."""
-    project, arm = find_project(arguments.pytest_args), Arm(arguments.name, _settings(arguments.set))
+    project, arm = find_project(arguments.pytest_args), Arm(arguments.name, settings(arguments.set))
     arm.preset(project)
     found = Trials(project, arguments.pytest_args, None, warn).schedule(arm)
     totals = [
@@ -150,7 +149,7 @@ def record(arguments: Arguments) -> int:
 
     The baseline is written once, at the end, and only if every boot passed.
     """
-    project, arm = find_project(arguments.pytest_args), Arm(arguments.name, _settings(arguments.set))
+    project, arm = find_project(arguments.pytest_args), Arm(arguments.name, settings(arguments.set))
     preset, trials = arm.preset(project), _trials(project, arguments, [arm])
     read_baselines(project.baselines, preset.name)  # a damaged file should not cost five boots
     if arguments.boots < 1:
@@ -161,7 +160,7 @@ def record(arguments: Arguments) -> int:
         return 0
 
     def show(result: PresetResult) -> None:
-        say("\n".join([*terminal.summary(result, False), ""]))
+        say(terminal.summary_text(result) + "\n")
 
     boots = trials.run(lambda: take_boots(trials, arm, arguments.boots, show))
     if boots[0].verdict.fails:
@@ -176,11 +175,8 @@ def record(arguments: Arguments) -> int:
         trials.finish()
         raise
     trials.finish()
-    say(
-        "\n".join(
-            ["What the gate will see:", *aligned(baseline_rows(baseline, preset), right=(2, 3, 4)), *notes]
-        )
-    )
+    table = pasteable(baseline_rows(baseline, preset), right=(2, 3, 4))
+    say("\n\n".join([f"What the gate will see (sees: {SEES}):", table, "\n".join(notes)]))
     return 0
 
 
@@ -192,8 +188,8 @@ def ab(arguments: Arguments) -> int:
     project = find_project(arguments.pytest_args)
     goal = _goal(project, arguments)
     a, b = (
-        Arm(arguments.a, _settings(arguments.set_a)),
-        Arm(arguments.b or arguments.a, _settings(arguments.set)),
+        Arm(arguments.a, settings(arguments.set_a)),
+        Arm(arguments.b or arguments.a, settings(arguments.set)),
     )
     trials = _trials(project, arguments, [a, b])
     point_out_dead_ends(project, a, [b])
@@ -209,9 +205,7 @@ def ab(arguments: Arguments) -> int:
     outcome = trials.run(lambda: run_ab(trials, a, b, goal))
     _write(trials, arguments, a, b, outcome)
     trials.finish()
-    say(
-        f"A: {a}\nB: {b}\nevidence from {trials.boots} boots: {trials.evidence}\n{outcome.verdict}: {outcome.reason}"
-    )
+    end_ab(trials, a, b, goal, outcome)
     return EXIT_CODES[outcome.verdict]
 
 
@@ -219,7 +213,7 @@ def ab(arguments: Arguments) -> int:
 def sweep(arguments: Arguments) -> int:
     """Try many values of some keys, and confirm the best on fresh boots."""
     project = find_project(arguments.pytest_args)
-    goal, base = _goal(project, arguments), Arm(arguments.name, _settings(arguments.set))
+    goal, base = _goal(project, arguments), Arm(arguments.name, settings(arguments.set))
     points = points_of([axis(text) for text in arguments.vary], grid=not arguments.one_at_a_time)
     trials = _trials(project, arguments, [base, *(base.plus(*point) for point in points)])
     search = Sweep(trials, base, points, goal)
@@ -239,37 +233,12 @@ def sweep(arguments: Arguments) -> int:
         return (fresh := Sweep(trials, base, points, goal)), fresh.run()
 
     search, challenger = trials.run(screen)
-    rows = [["point", goal.metric, "ttft_ms", "KL", "KL p99", "top-1", "front", "boots", "verdict", ""]]
     for point in search.points:
         if outcome := point.outcome:
             outcome.version = search.base.boots[0].identity.get("version")
             _write(trials, arguments, base, point.arm, outcome)
-        figures = [number(value) if value else "" for value in (point.value, point.latency_ms)]
-        rows.append(
-            [
-                point.label,
-                *figures,
-                *(
-                    [f"{price.kl:.2g}", f"{price.tail:.2g}", f"{price.agreement:.1%}"]
-                    if (price := point.price)
-                    else [""] * 3
-                ),
-                "*" * point.on_front,
-                str(len(point.boots)),
-                outcome.verdict if outcome else "base",
-                outcome.reason.split("\n")[0][:130] if outcome else "",
-            ]
-        )
     trials.finish()
-    say("\n".join(aligned(rows, right=(1, 2, 3, 4, 5, 7))))
-    say(
-        f"(front: no valid point is better in both {goal.metric} and {search.traded_for})\nevidence from {trials.boots} boots: {trials.evidence}"
-    )
-    if challenger and challenger.outcome:
-        say(f"{challenger.outcome.verdict}: {challenger.label}: {challenger.outcome.reason}")
-        return EXIT_CODES[challenger.outcome.verdict]
-    say(f"no-win: no valid point beat {base} as it is")
-    return EXIT_CODES[Verdict.NO_WIN]
+    return EXIT_CODES[end_sweep(trials, search, goal, challenger)]
 
 
 @_within_its_budget

@@ -1,16 +1,21 @@
 """The commands that read the evidence of earlier boots: log and promote."""
 
 from collections.abc import Sequence
+from datetime import date
 
 import msgspec
 
+from ..errors import InputError
 from ..experiments import log as logbook
 from ..experiments import promote as promotion
 from ..experiments.ab import EXIT_CODES
 from ..experiments.project import Arm, Project
+from ..experiments.sweep import settings
 from ..records.results import Experiment
 from ..reports import markdown
-from .common import Arguments, Commands, command, emit, find_project, say, warn_all
+from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
+
+_ADDING = 'vllmbench log add PRESET --set KEY=VALUE --verdict VERDICT --note "what was seen"'
 
 
 def _entry_text(entry: Experiment) -> str:
@@ -19,7 +24,8 @@ def _entry_text(entry: Experiment) -> str:
         entry.reason,
         entry.note,
     ]
-    lines.append(f"{entry.kind} {entry.id} on {markdown.stack_of(entry)}; evidence: {entry.evidence}")
+    evidence = f"; evidence: {entry.evidence}" if entry.evidence else ""
+    lines.append(f"{entry.kind} {entry.id} on {markdown.stack_of(entry)}{evidence}")
     return "\n    ".join(filter(None, lines))
 
 
@@ -37,8 +43,32 @@ def point_out_dead_ends(project: Project, base: Arm, others: Sequence[Arm]) -> N
             )
 
 
+def _add(arguments: Arguments) -> None:
+    names = [*arguments.words[1:], *filter(None, [arguments.preset])]
+    if arguments.words[:1] != ["add"] or len(names) != 1 or not (arguments.verdict and arguments.note):
+        raise InputError(f"write an entry as: {_ADDING}")
+    project = find_project()
+    a, b = Arm(names[0]).preset(project), Arm(names[0], settings(arguments.set)).preset(project)
+    if arguments.set and not logbook.change_between(a, b):
+        raise InputError(
+            f"--set: {a.name} has those values already; name the preset that the change was tried on"
+        )
+    say(
+        _entry_text(
+            logbook.add_by_hand(
+                project, a, b, arguments.verdict, arguments.note, arguments.date, arguments.vllm
+            )
+        )
+    )
+    if not arguments.set:
+        warn("warning: with no --set, this entry can be found, but will warn of nothing")
+
+
 def log(arguments: Arguments) -> None:
-    """Search the log of experiments."""
+    """Search the log of experiments, or with `log add` write an entry by hand."""
+    if arguments.set or arguments.note or arguments.date or arguments.vllm:
+        _add(arguments)
+        return
     problems: list[str] = []
     entries = [
         entry
@@ -52,6 +82,8 @@ def log(arguments: Arguments) -> None:
         emit(markdown.table(markdown.experiment_rows(entries)) + "\n", None)
     else:
         say("\n".join(map(_entry_text, entries)) or "no experiment matches")
+    if arguments.words[:1] == ["add"] and not entries:
+        warn(f"to write an entry, give it a note: {_ADDING}")
 
 
 def promote(arguments: Arguments) -> int:
@@ -68,9 +100,17 @@ def promote(arguments: Arguments) -> int:
 
 
 def register(commands: Commands) -> None:
-    parser = command(commands, "log", log)
+    parser = command(commands, "log", log, epilog=f"To add an entry: {_ADDING}")
     parser.add_argument("words", nargs="*", metavar="WORD", help="show the entries that hold every word")
     parser.add_argument("--verdict", choices=list(EXIT_CODES))
     parser.add_argument("--preset", metavar="NAME")
     parser.add_argument("--markdown", action="store_true", help="as a Markdown table")
+    add_set(parser, "with add: the change that was tried")
+    parser.add_argument("--note", help="with add: what was seen")
+    parser.add_argument(
+        "--date", type=date.fromisoformat, metavar="YYYY-MM-DD", help="with add: when (default: today)"
+    )
+    parser.add_argument(
+        "--vllm", default="", metavar="VERSION", help="with add: the release that it was tried on"
+    )
     command(commands, "promote", promote).add_argument("name", metavar="NAME")

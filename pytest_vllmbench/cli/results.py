@@ -8,26 +8,33 @@ import msgspec
 
 from ..errors import InputError
 from ..experiments.log import read_log
+from ..files import read_text
 from ..gate.compare import compare_runs
 from ..gate.decision import Policy
 from ..importers import results as imports
+from ..presets.reference import described_schema, key_reference
 from ..presets.schema import Preset
 from ..records.catalog import HEADLINE
 from ..records.results import RunResult
+from ..records.store import STORED_LIMIT
 from ..records.verdicts import Verdict
 from ..reports import exports, github, html, terminal
-from ..reports.history import series_of, sparkline
-from ..reports.tables import aligned, number, short
+from ..reports.history import run_rows, series_of, trend_rows, without_trials
+from ..reports.markdown import pasteable
 from .common import Arguments, Commands, command, emit, find_project, say, warn, warn_all
 
 _RUN_HELP = "a run's id, a result JSON, `latest` or `previous`"
 
 
 def report(arguments: Arguments) -> None:
-    """Make one self-contained HTML report of a run, with its history."""
-    project, problems = find_project(), list[str]()
-    run = project.store.load(arguments.run_name)
-    page = html.render(run, project.store, project.store.history(problems), read_log(project, problems))
+    """Make one self-contained HTML report of a run with its history, or of an A/B or a sweep."""
+    project, problems, name = find_project(), list[str](), arguments.run_name
+    folders = (Path(name), project.store.folder / "experiments" / name)
+    if own := [path for folder in folders if (path := folder / html.EXPERIMENT_FILE).is_file()]:
+        page = read_text(own[0], STORED_LIMIT)
+    else:
+        run = project.store.load(name)
+        page = html.render(run, project.store, project.store.history(problems), read_log(project, problems))
     warn_all(problems)
     emit(page, arguments.output or project.store.folder / "report.html")
 
@@ -52,7 +59,7 @@ def compare(arguments: Arguments) -> int:
         )
         results.append(result := compare_runs(before, after, preset, policy))
         say(f"{before.name} in {old.id} -> {after.name} in {new.id}")
-        say("\n".join(terminal.summary(result, arguments.all or new.mode == "import")))
+        say(terminal.summary_text(result, arguments.all or new.mode == "import"))
     say("\n".join(f"{result.name}: {result.verdict}" for result in results))
     measured = [found for result in results for found in result.measurements()]
     if not any(found.comparisons or found.compared_cases for found in measured):
@@ -74,35 +81,10 @@ def history(arguments: Arguments) -> None:
         say("there are no such runs")
         return
     last = max(1, arguments.last)
-    say(
-        "\n".join(
-            aligned(
-                [
-                    ["run", "preset", "machine", "verdict"],
-                    *([e.run, e.preset, e.machine, e.verdict] for e in entries[-last:]),
-                ]
-            )
-        )
-    )
-    series = series_of(entries, arguments.metric or HEADLINE, own=not arguments.metric)
-    rows = [
-        [
-            s.preset,
-            short(s.key),
-            s.metric,
-            str(len(s.values)),
-            number(s.values[0]),
-            number(s.values[-1]),
-            sparkline(s.values[-last:]),
-        ]
-        for s in series
-    ]
-    say(
-        "\n"
-        + "\n".join(
-            aligned([["preset", "test", "metric", "runs", "first", "last", "trend"], *rows], right=(3, 4, 5))
-        )
-    )
+    series = series_of(without_trials(entries), arguments.metric or HEADLINE, own=not arguments.metric)
+    say(pasteable(run_rows(entries, series, last), right=(5,)))
+    if series:
+        say("\n" + pasteable(trend_rows(series, last), right=(3, 4, 5, 6)) + "\n")
     for one in series:
         if shift := one.shift():
             say(f"shift: {shift}")
@@ -150,8 +132,11 @@ def comment(arguments: Arguments) -> None:
 
 
 def schema(arguments: Arguments) -> None:
-    """Print the JSON Schema of presets or of the result JSON."""
-    found = Preset.model_json_schema() if arguments.kind == "preset" else msgspec.json.schema(RunResult)
+    """Print the JSON Schema of presets or of the result JSON, or the reference of a preset's keys."""
+    if arguments.kind == "keys":
+        emit(key_reference(), None)
+        return
+    found = described_schema() if arguments.kind == "preset" else msgspec.json.schema(RunResult)
     emit(
         json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **found}, indent=2) + "\n",
         None,
@@ -187,4 +172,4 @@ def register(commands: Commands) -> None:
         "--preset", metavar="NAME", help="file them under this preset; default: the model's name"
     )
     parser.add_argument("--machine", metavar="LABEL")
-    command(commands, "schema", schema).add_argument("kind", choices=["preset", "result"])
+    command(commands, "schema", schema).add_argument("kind", choices=["preset", "result", "keys"])

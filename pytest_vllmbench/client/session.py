@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ..errors import NotApplicable, ServerError
+from ..errors import NotApplicable, ServerError, Unused
 from ..records.description import Description, Task
 from ..records.findings import Code, Flawed
 from ..records.raw import PROBE, Batch, Endpoint, Message, Prompt, Reply, Request, ToolCall, digest
@@ -75,7 +75,7 @@ class Session:
 
     def require_task(self, *tasks: Task) -> None:
         if (task := self.description.task) not in tasks:
-            raise NotApplicable(f"the server's task is to {task}")
+            raise Unused(f"the server's task is to {task}")
 
     def require_chat(self) -> None:
         self.require_task(Task.GENERATE)

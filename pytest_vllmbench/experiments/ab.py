@@ -185,4 +185,5 @@ def run_ab(trials: Trials, a: Arm, b: Arm, goal: Goal, settled: Collection[str] 
         len(boots),
         boots[0].identity.get("version") if boots else None,
     )
+    outcome.boots = boots
     return outcome

@@ -1,6 +1,7 @@
 """The log of experiments: baselines/experiments.jsonl, a line for each."""
 
 import os
+from datetime import date
 from pathlib import Path
 
 from ..presets.flags import as_text
@@ -16,6 +17,7 @@ from .project import Project
 from .trials import Trials
 
 DEAD_ENDS = set(EXIT_CODES) - {Verdict.WIN, Verdict.INCONCLUSIVE}
+BY_HAND = "by hand"
 LIVE_VERSION = "served.version"
 
 
@@ -52,6 +54,25 @@ def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
             version = recorded.pop(LIVE_VERSION, None)
             found.append((entry, recorded == stack and (not served or version in (None, served[-1]))))
     return found
+
+
+def add_by_hand(
+    project: Project, a: Preset, b: Preset, verdict: str, note: str, day: date | None, version: str
+) -> Experiment:
+    """It stands on the stack that the preset has now, but for the `version` of vLLM where that is given."""
+    entry = Experiment(
+        FORMAT,
+        id=new_id(),
+        time=f"{day}T00:00:00+00:00" if day else now(),
+        kind=BY_HAND,
+        preset=a.name,
+        change=change_between(a, b),
+        stack=stack_of(a, project.root) | ({LIVE_VERSION: version} if version else {}),
+        verdict=verdict,
+        note=scrub(note),
+    )
+    append_lines(log_path(project), [entry])
+    return entry
 
 
 def write_entry(

@@ -32,6 +32,7 @@ class Outcome:
     reason: str
     numbers: dict[str, float] = field(default_factory=dict)
     version: str | None = None  # what the live server said
+    boots: Boots = ()  # of an A/B, in their order
 
 
 def _place(ruling: Ruling) -> tuple[Check, Status, str, str]:

@@ -20,6 +20,7 @@ from .trials import OutOfTime, Trials
 
 PIP_VLLM = "launch.requirements=[vllm=="
 MOST_POINTS = 256
+TRIFLE = 1.1
 CLEAR = 3.0  # deviations behind the leader
 
 
@@ -30,6 +31,10 @@ def setting(key: str, value: str) -> str:
     if not key.isupper() and "_".join(words_of(key.partition(".")[0])) in (*Preset.model_fields, "confirm"):
         return f"{key}={value}"
     return f"{'launch' if key == 'image' else 'env' if key.isupper() else 'server'}.{key}={value}"
+
+
+def settings(given: Sequence[str]) -> tuple[str, ...]:
+    return tuple(setting(*text.split("=", 1)) if "=" in text else text for text in given)
 
 
 def axis(text: str) -> list[str]:
@@ -55,6 +60,12 @@ def points_of(axes: Sequence[Sequence[str]], grid: bool) -> list[tuple[str, ...]
     return points
 
 
+def beats(one: tuple[float, float], other: tuple[float, float], margin: float) -> bool:
+    """Each is a log cost, and what is traded for it. A trifle of the second excuses no clear loss in the first."""
+    slack = TRIFLE if other[0] - one[0] > log(1 + margin) else 1.0
+    return one != other and one[0] <= other[0] and one[1] <= slack * other[1]
+
+
 @dataclass
 class Point:
     """One combination of values, and how it has fared."""
@@ -77,7 +88,7 @@ class Sweep:
         self._trials, self._goal = trials, goal
         preset = base.preset(trials.project)
         self._preset, self._gate, self._noise = preset, preset.gate, 0.0
-        self._lower_is_better = False
+        self.lower_is_better = False
         self.base = Point(base, "as it is")
         self.points = [self.base]
         for point in points:
@@ -115,7 +126,7 @@ class Sweep:
                 fmean(found.costs[1:]) - found.costs[0],
                 found.value(range(1, len(both))),
             )
-            self._noise, self._lower_is_better = max(self._noise, found.noise), found.lower_is_better
+            self._noise, self.lower_is_better = max(self._noise, found.noise), found.lower_is_better
         elif point is self.base:
             raise InputError(f"no test gives a valid {goal.metric}; check --metric and the suites")
         elif not broken:
@@ -133,7 +144,7 @@ class Sweep:
             if behind > max(CLEAR * self._noise, log(1 + self._goal.margin))
             else Verdict.INCONCLUSIVE
         )
-        change = expm1(behind if self._lower_is_better else -behind)
+        change = expm1(behind if self.lower_is_better else -behind)
         numbers = {
             "a": self.base.value or 0,
             "b": point.value or 0,
@@ -211,7 +222,5 @@ class Sweep:
             other = kl if priced else point.latency_ms
             if point.cost is not None and other is not None:
                 places.append((point, (point.cost, other)))
-        for point, (cost, other) in places:
-            point.on_front = not any(
-                c <= cost and o <= other and (c, o) != (cost, other) for _, (c, o) in places
-            )
+        for point, place in places:
+            point.on_front = not any(beats(other, place, self._goal.margin) for _, other in places)

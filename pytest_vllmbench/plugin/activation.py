@@ -175,6 +175,7 @@ def activate(config: pytest.Config) -> None:
     register(Discretion(config), "vllmbench-discretion")
     register(collector := Collector(config, orders), COLLECTOR)
     register(runner := Runner(config, orders, collector), RUNNER)
+    register(runner.display, "vllmbench-display")
     if not is_worker:
         register(Interrupts(runner.pool.is_stopping), "vllmbench-interrupts")
     gc.freeze()  # what was imported stays anyway; no later collection needs to walk it

@@ -57,6 +57,7 @@ class Attempt:
     calling: bool = False  # reports that come meanwhile are those of subtests
     wants_confirming: bool = False
     over_budget: bool = False
+    unused: bool = False
     seconds: float = 0.0  # of its body
 
     @contextmanager
@@ -130,4 +131,5 @@ class Attempt:
             self.confirming,
             notebook.cost(self.seconds) if notebook and not self.over_budget else None,
             self.over_budget,
+            self.unused,
         )

@@ -24,6 +24,7 @@ def preset_in(nodeid: str, presets: Collection[str]) -> str | None:
     return next((name for name in presets if tag(name).encode("unicode_escape").decode() in nodeid), None)
 
 
+_UNSET = "the preset sets no"
 PRESET = pytest.StashKey[str]()
 
 
@@ -60,9 +61,13 @@ def parametrise(metafunc: pytest.Metafunc, presets: Sequence[Preset]) -> None:
             labels = [f"{name}={value}" for name, value in zip(keys, cell, strict=True)]
             rows.append(pytest.param(preset.name, *cell, id="-".join([tag(preset.name), *labels])))
         if empty := [keys[name] for name, values in axes.items() if not values]:
-            skip = pytest.mark.skip(reason=f"the preset sets no {empty[0]}")
+            skip = pytest.mark.skip(reason=f"{_UNSET} {empty[0]}")
             rows.append(pytest.param(preset.name, *[None] * len(keys), id=tag(preset.name), marks=skip))
     metafunc.parametrize(["vllm_preset", *keys], rows, indirect=["vllm_preset"], scope="session")
+
+
+def has_no_cell(item: pytest.Item) -> bool:
+    return any(str(mark.kwargs.get("reason")).startswith(_UNSET) for mark in item.iter_markers("skip"))
 
 
 def order(

@@ -11,8 +11,10 @@ from ..errors import InputError
 from ..files import write_atomically
 from ..records.results import RunResult
 from ..records.store import Store, readable_json
+from ..records.verdicts import Verdict
 from ..redact import printable, scrub
 from ..reports import terminal
+from .commands import pastable
 
 
 def _on_github(run: RunResult) -> bool:
@@ -63,11 +65,12 @@ def annotate(run: RunResult, reporter: Any) -> None:
 def summarise(run: RunResult, config: pytest.Config, store: Store, reporter: Any) -> None:
     for result in run.presets:
         reporter.write_sep("=", printable(f"vllmbench: {result.name} on {result.machine.name}"))
-        for line in terminal.summary(result, config.getoption("verbose") > 0):
-            reporter.write_line(printable(line))
-    reporter.write_line(
-        f"\nresults: {os.path.relpath(store.run_folder(run.id), config.invocation_params.dir)}"
-    )
+        for text, tone in terminal.summary(result, config.getoption("verbose") > 0):
+            reporter.write_line(printable(text), **({tone: True} if tone else {}))
+    folder = os.path.relpath(store.run_folder(run.id), config.invocation_params.dir)
+    reporter.write_line(f"results: {folder}")
     for result in run.presets:
-        line = printable(f"{result.name}: {result.verdict}. {result.advice}")
-        reporter.write_line(line, bold=True, **{terminal.colour(result.verdict): True})
+        line = f"{result.name}: {result.verdict}. {result.advice}"
+        if result.verdict.fails and result.verdict is not Verdict.INTERRUPTED and "`" not in line:
+            line += f" `{pastable(['vllmbench', 'report', folder])}` shows more."
+        reporter.write_line(printable(line), bold=True, **{terminal.colour(result.verdict): True})

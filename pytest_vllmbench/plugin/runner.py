@@ -2,9 +2,8 @@
 
 import os
 import socket
-import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,7 +16,7 @@ from ..bench.base import References
 from ..bench.bench import Bench
 from ..bench.notebook import Notebook
 from ..bench.server import Server
-from ..errors import InputError, NotApplicable, ServerLost, VllmbenchError
+from ..errors import InputError, NotApplicable, ServerLost, Unused, VllmbenchError
 from ..files import append_whole, write_atomically
 from ..gate.baseline import of_machine
 from ..gate.reference import Reference
@@ -36,6 +35,7 @@ from . import collection
 from .attempt import Attempt, Failed
 from .budget import Budget
 from .collector import Collector
+from .display import Display
 from .enforcement import Enforcer
 from .messages import WorkerInput, WorkerUpdate
 from .planning import Planner
@@ -48,9 +48,11 @@ class Runner:
 
     def __init__(self, config: pytest.Config, orders: WorkerInput, collector: Collector) -> None:
         self._config, self._orders, self._collector = config, orders, collector
+        self._planner = Planner(orders, collector)
+        self.display = Display(config, self._planner, orders.full_rounds)
         site = Site(
             config.rootpath,
-            self._say,
+            self.display.say,
             orders.machine_label,
             orders.controller,
             Path(orders.kept_folder) if orders.kept_folder else None,
@@ -62,7 +64,6 @@ class Runner:
             Path(orders.run_folder or config.rootpath / ".vllmbench" / "runs" / orders.run_id),
             orders.mode != "gate",
         )
-        self._planner = Planner(orders, collector)
         self._budget = Budget(orders.budget, self._planner, orders.selected)
         self._attempt: Attempt | None = None
         self._attempts: dict[tuple[str, str], list[Case]] = {}
@@ -72,17 +73,6 @@ class Runner:
         self._wrong: set[str] = set()  # presets whose answers were wrong
         self._gave_up = False  # an experiment has no use for a boot that left a test out
         self._served: Deployment | None = None  # the one that the vllm_server fixture holds
-
-    def _say(self, message: str) -> None:
-        plugins = self._config.pluginmanager
-        capture, terminal = plugins.get_plugin("capturemanager"), plugins.get_plugin("terminalreporter")
-        line = printable(scrub(f"vllmbench: {message}"))
-        with capture.global_and_fixture_disabled() if capture else nullcontext():
-            if terminal and not hasattr(self._config, "workerinput"):
-                terminal.write_line(line)
-                terminal.flush()
-            else:
-                print(line, file=sys.stderr, flush=True)
 
     @property
     def _running(self) -> Attempt:
@@ -131,6 +121,7 @@ class Runner:
             attempt.check_reply,
             quality,
             partial(self._store_raw, attempt.name),
+            self.display.step,
         )
         return Bench(deployment, attempt.preset, attempt.notebook, references)
 
@@ -180,6 +171,7 @@ class Runner:
         try:
             yield
         except NotApplicable as reason:
+            attempt.unused = isinstance(reason, Unused)
             raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
         except Exception as error:
             self._check_server(attempt, not isinstance(error, (AssertionError, InputError)), error)
@@ -228,7 +220,7 @@ class Runner:
         key, variant = self._collector.key(item), self._collector.variant(item)
         earlier = self._attempts.setdefault((name, key), [])
         if confirming := self._confirms(item):
-            self._say(f"{name}: {key} is slower; booting again to confirm that")
+            self.display.say(f"{name}: {key} is slower; booting again to confirm that")
             self.pool.retire()
         own = variant.preset is not self._collector.presets[name]
         stamp = f"{digest(variant.preset.settings) if own else ''} {self.pool.generation or ''}"
@@ -242,6 +234,7 @@ class Runner:
             self._orders.written_rules[name],
             list(earlier),
             confirming,
+            unused=collection.has_no_cell(item),
         )
 
     def _leave_out(self, attempt: Attempt) -> NoReturn:
@@ -257,7 +250,7 @@ class Runner:
         worker = getattr(self._config, "workerinput", {}).get("workerid", "gw0")
         if worker == "gw0" and self._orders.mode != "measure" and not self._config.getoption("collectonly"):
             for name, plan in ((name, plan) for name, plan in plans.items() if plan.cells):
-                self._say(f"{name}: {forecast(plan, self._orders.full_rounds)}")
+                self.display.say(f"{name}: {forecast(plan, self._orders.full_rounds)}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
@@ -338,6 +331,8 @@ class Runner:
         if (attempt := self._attempt) is None or attempt.item is not item:
             return report
         attempt.absorb(report, call.excinfo.value if call.excinfo else None)
+        if attempt.unused and report.skipped:
+            report.vllmbench_unused = True  # type: ignore[attr-defined]
         if attempt.cause is Cause.QUALITY:
             self._wrong.add(attempt.name)
         # After the call too, since the teardown may be where a kill lands.

@@ -1,4 +1,4 @@
-"""What a preset may hold. docs/presets.md describes each key."""
+"""What a preset may hold. meanings.toml describes each key."""
 
 import re
 import shlex

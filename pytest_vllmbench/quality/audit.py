@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from statistics import fmean
 
 from ..client.session import Session
@@ -15,6 +16,7 @@ MOST_SCORINGS = 8  # of one path
 NOT_ITS_TOP = 0.01  # nats; tokens that tie have equal logprobs
 CLEARLY_BAD = 0.5
 CONTEXT = 16
+MOST_MARKED = 256
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,12 @@ def _in_context(session: Session, place: Place) -> BadToken:
     return BadToken(place.at + 1, *(scrub(session.detokenize(part)) if part else "" for part in parts))
 
 
+def _marked(session: Session, text: Decoded, bad: Sequence[Place]) -> list[tuple[str, bool]]:
+    places = {place.at for place in bad if place.text is text}
+    runs = groupby(enumerate(text.reply.token_ids[:MOST_MARKED]), lambda pair: pair[0] in places)
+    return [(scrub(session.detokenize([token for _, token in run])), is_bad) for is_bad, run in runs]
+
+
 def _own_places(texts: Sequence[Decoded]) -> list[Place]:
     return [Place(text, at, rating) for text in texts for at, rating in enumerate(text.reply.ratings)]
 
@@ -116,6 +124,7 @@ def summed_up(
     suspects = forbidden or [
         place for place, found in zip(places, divergences, strict=True) if found >= worst > 1e-3
     ]
+    first = min(suspects, key=lambda place: place.at, default=None)
     return PathTry(
         label,
         len(places) or len(own),
@@ -125,5 +134,6 @@ def summed_up(
         len(forbidden),
         round(surprise, 2),
         temperature,
-        _in_context(session, min(suspects, key=lambda place: place.at)) if suspects else None,
+        _in_context(session, first) if first else None,
+        _marked(session, first.text, suspects) if first else [],
     )

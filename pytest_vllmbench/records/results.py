@@ -155,6 +155,7 @@ class PathTry(Struct, frozen=True, omit_defaults=True):
     surprise: float = 0.0  # in deviations; see Draws.surprise
     temperature: tuple[float, float] | None = None  # as asked, and as it seems to be
     bad_token: BadToken | None = None
+    marked: list[tuple[str, bool]] = []  # the answer with that token, in pieces, each with whether it is bad
 
 
 class Parting(Struct, frozen=True):
@@ -259,6 +260,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     confirming: bool = False  # it ran again on a fresh boot, for `gate.confirm`
     cost: Cost | None = None
     over_budget: bool = False  # it was skipped for lack of time
+    unused: bool = False  # it was skipped since the preset has no use for it
 
 
 class Boot(Struct, frozen=True, omit_defaults=True):
@@ -291,6 +293,12 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     def test(self) -> str:
         return owner_of(self.key)
 
+    @property
+    def size(self) -> float:
+        """Of its change, so that twice the time and half the rate are alike."""
+        change = self.comparison.change if self.comparison else 0.0
+        return change if change >= 0 else -change / max(1 + change, 1e-9)
+
     def __str__(self) -> str:
         """Where and why, in one line."""
         line = self.reason.partition("\n")[0][:400]
@@ -311,7 +319,7 @@ class Decision(Struct, frozen=True):
     def failures(self) -> list[Ruling]:
         """The rulings that fail the run, worst first."""
         failing = [ruling for ruling in self.rulings if ruling.fails]
-        return sorted(failing, key=lambda ruling: (ruling.status is not Status.BROKEN, ruling.cause.rank))
+        return sorted(failing, key=lambda r: (r.status is not Status.BROKEN, r.cause.rank, -r.size))
 
     @property
     def wrong_answers(self) -> bool:
@@ -431,6 +439,7 @@ class HistoryEntry(Struct, omit_defaults=True):
     own: dict[str, str] = {}  # for each number that a test recorded itself, which way is better
     kept: bool = False  # its server was one that `vllmbench up` kept
     busy_host: bool = False
+    overridden: bool = False  # it was a gate run with --vllmbench-set
 
 
 class Experiment(Struct, omit_defaults=True):

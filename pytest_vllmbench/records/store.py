@@ -23,6 +23,7 @@ from .results import FORMAT, OWN, HistoryEntry, PresetResult, RunResult
 
 STORED_LIMIT = 512 * MIB
 RAW_FILE = "requests.jsonl.gz"
+PROMPT_END = 400  # characters
 RECENT_BYTES = 2 * MIB
 T = TypeVar("T")
 
@@ -94,6 +95,14 @@ def append_lines(path: Path, records: Sequence[object]) -> str | None:
     return f"{path}: its last line was unfinished; it was kept, and new lines follow it" if torn else None
 
 
+def _abridged(prompt: str) -> str:
+    """Its start and its end, where the question is. More is scrubbed than is kept, so that no cut halves a secret."""
+    if len(prompt) <= 3 * PROMPT_END:
+        return scrub(prompt)
+    start, end = scrub(prompt[: 2 * PROMPT_END])[:PROMPT_END], scrub(prompt[-2 * PROMPT_END :])[-PROMPT_END:]
+    return f"{start} [... about {len(prompt) - 2 * PROMPT_END:,} characters are left out ...] {end}"
+
+
 def pack_batch(batch: Batch, key: str, phase: str) -> bytes:
     """One gzip member of a requests.jsonl.gz: a line for the batch, then one for each request."""
     head = {"format": FORMAT, "key": key, "phase": phase, "started": batch.started, "label": batch.label}
@@ -111,7 +120,7 @@ def pack_batch(batch: Batch, key: str, phase: str) -> bytes:
             ratings=[],
             vector=[],
         )
-        prompt = scrub(request.prompt.text)[-200:] if len(request.prompt.text) < 400 else ""
+        prompt = _abridged(request.prompt.text)
         lines.append(msgspec.json.encode({"label": request.prompt.label, "prompt": prompt, "reply": cleaned}))
     return gzip.compress(b"\n".join(lines) + b"\n", compresslevel=1)
 
@@ -132,6 +141,7 @@ def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:
         {name: m.workload["better"] for m in trusted if m.kind == OWN for name in m.metrics},
         result.kept,
         any(measurement.has(Code.BUSY_HOST) for measurement in trusted),
+        run.mode == "gate" and bool(result.invocation and result.invocation.settings),
     )
 
 

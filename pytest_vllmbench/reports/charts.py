@@ -1,7 +1,7 @@
 """The data behind each chart of the report. report.js draws them with Plotly."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..records.results import PresetResult
@@ -10,8 +10,11 @@ from . import tables
 from .history import Series
 
 Chart = dict[str, Any]
-MOST_REQUESTS = 200  # of one test's last round, on the timeline
-SHOWN_TEXT = 2000
+MOST_CHANGES = 8
+
+
+def _axis(name: str, lower_is_better: bool = False) -> str:
+    return f"{name} ({'lower' if lower_is_better else 'higher'} is better)"
 
 
 def _lines(
@@ -28,6 +31,7 @@ def changes(result: PresetResult) -> list[Chart]:
     rows = [
         {
             "name": f"{tables.short(m.key)} {metric}",
+            "worse": "right" if m.lower_is_better(metric) else "left",
             "verdict": c.verdict,
             "change": c.change,
             "low": c.low,
@@ -65,12 +69,10 @@ def speed(result: PresetResult) -> list[Chart]:
         if not measurement.synthetic and (rates := tables.positions(measurement)):
             accepted[tables.short(measurement.key)] = list(enumerate(rates))
     return [
-        *_lines("Decode speed over context depth", "depth (tokens)", "tok/s for one stream", by_depth),
-        *_lines("Throughput over concurrency", "concurrent requests", "tok/s in all", by_load),
-        *_lines("Latency against throughput", "tok/s in all", "time to first token (ms)", trade),
-        *_lines(
-            "Acceptance by draft position", "draft position", "share of drafts accepted", accepted, "bars"
-        ),
+        *_lines("Decode speed over context depth", "depth (tokens)", _axis("tok/s for a stream"), by_depth),
+        *_lines("Throughput over concurrency", "concurrent requests", _axis("tok/s in all"), by_load),
+        *_lines("Latency against throughput", _axis("tok/s in all"), _axis("first token, ms", True), trade),
+        *_lines("Acceptance by draft position", "draft position", _axis("share accepted"), accepted, "bars"),
     ]
 
 
@@ -99,35 +101,27 @@ def resources(result: PresetResult) -> list[Chart]:
     ]
 
 
-def timelines(lines: Iterable[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    """For each test, the requests of its last round, in seconds from the first."""
-    found: dict[str, list[dict[str, Any]]] = {}
-    phases: dict[str, tuple[str, float]] = {}
-    key = ""
-    for line in lines:
-        if "key" in line:
-            key = tables.short(line["key"])
-            if key not in phases or phases[key][0] != line["phase"]:
-                phases[key], found[key] = (line["phase"], line["started"]), []
-        elif len(found[key]) < MOST_REQUESTS:
-            reply, start = line["reply"], phases[key][1]
-            times = {
-                name: round(reply.get(name, reply["ended"]) - start, 4)
-                for name in ("sent", "first_token", "ended")
-            }
-            text = reply.get("error") or reply.get("reasoning", "") + reply.get("text", "")
-            counts = {name: reply.get(name) for name in ("prompt_tokens", "output_tokens", "finish_reason")}
-            found[key].append(times | counts | {"text": text[:SHOWN_TEXT], "prompt": line.get("prompt", "")})
-    return found
-
-
-def histories(series: Sequence[Series]) -> dict[str, Chart]:
+def histories(series: Sequence[Series], run: str) -> dict[str, Chart]:
     return {
         f"{tables.short(one.key)} {one.metric}": {
             "x": one.times,
             "y": [float(f"{value:.5g}") for value in one.values],
             "metric": one.metric,
-            "changes": {at: changed[:4] for at, changed in one.changes.items()},
+            "axis": _axis(one.metric, one.lower_is_better),
+            "changes": {at: changed[:MOST_CHANGES] for at, changed in one.changes.items()},
+            "own": one.runs.index(run) if run in one.runs else None,
         }
         for one in sorted(series, key=lambda one: (one.metric != "decode_tps", -len(one.values)))
     }
+
+
+def by_arm(
+    title: str, x: str, metric: str, lower_is_better: bool, arms: dict[str, list[tuple[Any, float]]]
+) -> list[Chart]:
+    return _lines(title, x, _axis(metric, lower_is_better), arms, "points")
+
+
+def by_point(metric: str, lower_is_better: bool, values: list[tuple[Any, float]]) -> list[Chart]:
+    return _lines(
+        "Each point", "", _axis(metric, lower_is_better), {metric: values} if values else {}, "phases"
+    )

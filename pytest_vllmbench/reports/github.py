@@ -15,7 +15,7 @@ from ..records.raw import digest
 from ..records.results import RunResult
 from ..redact import printable
 from .markdown import summary
-from .tables import doubts
+from .sentences import doubts
 
 SUMMARY_LIMIT = 1024 * 1024  # for each step
 COMMENT_LIMIT = 65_000

@@ -1,6 +1,6 @@
 """Metrics over many runs: the run at which one shifted, and slides too slow for any one run to show."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -11,6 +11,7 @@ from ..gate import rule
 from ..records.catalog import lower_is_better
 from ..records.results import HistoryEntry, configured, identity_changes
 from ..records.verdicts import Verdict
+from .tables import number, percent, short
 
 LEAST_RUNS = 8
 WINDOW = 60
@@ -19,6 +20,7 @@ CERTAINTY = 3.5  # deviations of Mann-Kendall's statistic; many series are searc
 SMALLEST_SHIFT = log(1.03)
 SHIFT_CERTAINTY = 6.0  # in standard errors, since every place in every series is tried
 MEDIAN_ERROR = 1.9  # of one run, per mean deviation of all but the worst ninth
+DAYS_IN_USE = 3  # a --set that comes on so many days is part of a routine
 RUNS_AT_A_LEVEL = 3  # fewer may be bad boots
 
 
@@ -52,6 +54,17 @@ class Series:
     times: list[str] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     changes: dict[int, list[str]] = field(default_factory=dict)  # by position: how the setup changed there
+    _identity: dict[str, str] = field(
+        default_factory=dict
+    )  # of its last point, which may not be the last run
+
+    def add(self, entry: HistoryEntry, value: float, identity: dict[str, str]) -> None:
+        if self._identity and identity and identity is not self._identity and identity != self._identity:
+            self.changes[len(self.values)] = identity_changes(self._identity, identity)
+        self._identity = identity or self._identity
+        self.runs.append(entry.run)
+        self.times.append(entry.time)
+        self.values.append(value)
 
     def shift(self) -> str | None:
         values = self.values[-WINDOW:]
@@ -83,11 +96,15 @@ class Series:
         )
 
 
-def _without_trial_arms(entries: Sequence[HistoryEntry]) -> list[HistoryEntry]:
-    """Settings that only an experiment tried are no step in a preset's history."""
-    in_use = {entry.settings for entry in entries if entry.verdict is not Verdict.MEASURED}
-    presets = {entry.preset for entry in entries if entry.verdict is not Verdict.MEASURED}
-    return [entry for entry in entries if entry.settings in in_use or entry.preset not in presets]
+def without_trials(entries: Sequence[HistoryEntry], keep: str = "") -> list[HistoryEntry]:
+    """Settings that only an experiment or a passing --set tried are no step in a preset's history."""
+    usual = [entry for entry in entries if entry.verdict is not Verdict.MEASURED and not entry.overridden]
+    days = Counter(settings for settings, _ in {(e.settings, e.time[:10]) for e in entries if e.overridden})
+    in_use = {entry.settings for entry in usual} | {
+        found for found, count in days.items() if count >= DAYS_IN_USE
+    }
+    presets = {entry.preset for entry in usual}
+    return [e for e in entries if e.settings in in_use or e.preset not in presets or e.run == keep]
 
 
 def series_of(
@@ -96,15 +113,10 @@ def series_of(
     """Only the newest workload of each test: figures of an older one do not compare with it."""
     wanted = None if metrics is None else set(metrics)
     found: dict[tuple[str, str, str, str], tuple[str, Series]] = {}
-    identities: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for entry in _without_trial_arms(entries):
-        where, identity = (entry.preset, entry.machine), configured(entry.identity)
-        changes = (
-            identity_changes(identities[where], identity)
-            if identities[where] and identity != identities[where]
-            else []
-        )
-        identities[where] = identity or identities[where]
+    last: dict[str, str] = {}
+    for entry in entries:
+        identity = configured(entry.identity)
+        last = last if identity == last else identity  # one object for equal ones is quick to compare
         for key, values in entry.metrics.items():
             workload = entry.workloads.get(key, "")
             for metric in (
@@ -115,19 +127,53 @@ def series_of(
                 or (own and name in entry.own)
                 or entry.verdict is Verdict.IMPORTED
             ):
-                place = (*where, key, metric)
-                lower = entry.own[metric] == "lower" if metric in entry.own else lower_is_better(metric)
+                place = (entry.preset, entry.machine, key, metric)
                 if place not in found or found[place][0] != workload:
+                    lower = entry.own[metric] == "lower" if metric in entry.own else lower_is_better(metric)
                     found[place] = workload, Series(*place, lower)
-                series = found[place][1]
-                if changes and series.values:
-                    series.changes[len(series.values)] = changes
-                series.runs.append(entry.run)
-                series.times.append(entry.time)
-                series.values.append(values[metric])
+                found[place][1].add(entry, values[metric], last)
     return [series for _, series in found.values()]
 
 
 def sparkline(values: list[float]) -> str:
     low, span = min(values), max(values) - min(values)
     return "".join("▁▂▃▄▅▆▇█"[round(7 * (value - low) / span) if span else 3] for value in values)
+
+
+def run_rows(entries: Sequence[HistoryEntry], series: Sequence[Series], last: int) -> list[list[str]]:
+    """Each run with its preset's first number, and how its setup differs from that number's previous one."""
+    points: dict[tuple[str, str], tuple[Series, int]] = {}
+    for one in sorted(series, key=lambda one: (one.metric == "decode_tps", len(one.values))):
+        points |= {(run, one.preset): (one, at) for at, run in list(enumerate(one.runs))[-last:]}
+    rows = [["run", "preset", "machine", "verdict", "number", "change", "setup"]]
+    for entry in entries[-last:]:
+        cells = [
+            "",
+            "",
+            "a trial of other settings" if entry.overridden or entry.verdict is Verdict.MEASURED else "",
+        ]
+        if (entry.run, entry.preset) in points:
+            one, at = points[entry.run, entry.preset]
+            value, before = one.values[at], one.values[at - 1] if at else 0.0
+            cells = [
+                f"{short(one.key)} {one.metric} {number(value)}",
+                percent(value / before - 1) if before > 0 else "",
+                "; ".join(one.changes.get(at, ()))[:120].replace("->", "to"),
+            ]
+        rows.append([entry.run, entry.preset, entry.machine, entry.verdict, *cells])
+    return rows
+
+
+def trend_rows(series: Sequence[Series], last: int) -> list[list[str]]:
+    rows = [["preset", "test", "metric", "runs", "first", "last", "change", "better is", "trend"]]
+    for one in series:
+        first, newest = one.values[0], one.values[-1]
+        figures = [
+            str(len(one.values)),
+            number(first),
+            number(newest),
+            percent(newest / first - 1) if first > 0 else "",
+        ]
+        better = "lower" if one.lower_is_better else "higher"
+        rows.append([one.preset, short(one.key), one.metric, *figures, better, sparkline(one.values[-last:])])
+    return rows

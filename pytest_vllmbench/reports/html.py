@@ -1,20 +1,29 @@
 """One self-contained HTML file: no server, and no network."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 from importlib.resources import files
 from re import findall
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from ..gate.obligations.of_audit import metric_of
 from ..records.catalog import HEADLINE
-from ..records.results import Experiment, HistoryEntry, RunResult
+from ..records.results import Experiment, HistoryEntry, PresetResult, RunResult, configured, identity_changes
 from ..records.store import Store
-from . import charts, markdown, tables
-from .history import series_of
+from ..records.verdicts import Check, Status, Verdict
+from ..redact import scrub, scrub_data
+from . import charts, markdown, sentences, tables
+from .charts import Chart
+from .history import series_of, without_trials
 from .terminal import colour
+from .timelines import timelines
 
 MOST_EXPERIMENTS = 200
+EXPERIMENT_FILE = "report.html"
+_AUDIT_WORDS = {Status.HELD: "right", Status.UNSURE: "inconclusive", Status.BROKEN: "wrong"}
 
 
 def word_diff(old: str, new: str) -> list[tuple[str, str]]:
@@ -29,52 +38,126 @@ def word_diff(old: str, new: str) -> list[tuple[str, str]]:
     return pieces
 
 
-def render(
-    run: RunResult, store: Store, history: Sequence[HistoryEntry], experiments: Sequence[Experiment]
-) -> str:
+def _audit(result: PresetResult) -> dict[str, Any]:
+    """A row for each path, and the text of each that is in doubt."""
+    rulings = {(r.key, r.metric): r for r in result.rulings if r.check is Check.AUDIT}
+    rows, texts = [], []
+    for measurement in result.measurements():
+        for path, tries in measurement.paths.items():
+            worst = max(tries, key=lambda found: (found.forbidden, found.kl or 0))
+            ruling = rulings.get((measurement.key, metric_of(path)))
+            verdict = _AUDIT_WORDS.get(ruling.status, "void") if ruling else "void"
+            kl = "" if worst.kl is None else f"{worst.kl:.2g}"
+            rows.append([path, worst.label, str(worst.tokens), kl, str(worst.forbidden), verdict])
+            if verdict != "right" and (bad := worst.bad_token):
+                pieces = worst.marked or [(bad.before, False), (bad.token, True), (bad.after, False)]
+                texts.append((worst.label, pieces, bad))
+        rows += [[path, why, "", "", "", "not tried"] for path, why in measurement.not_covered.items()]
+    head = ["path", "how it was asked", "tokens", "KL", "tokens ruled out", "verdict"]
+    return {"rows": [head, *rows] if rows else [], "texts": texts}
+
+
+def _section(
+    result: PresetResult, run: RunResult, store: Store, history: Sequence[HistoryEntry]
+) -> dict[str, Any]:
+    own = [entry for entry in history if (entry.preset, entry.machine) == (result.name, result.machine.name)]
+    series = series_of(without_trials(own, run.id), (*HEADLINE, "tokens_per_joule"), own=True)
+    failures = sentences.failures(result)
+    slower = [ruling for ruling in failures if ruling.check is Check.METRIC and ruling.comparison]
+    timed = (found.key for found in result.measurements() if not found.quality)
+    prices = [(tables.short(r.key), r.price) for r in result.rulings if r.price]
+    return {
+        "result": result,
+        "tone": colour(result.verdict),
+        "coverage": sentences.coverage(result),
+        "regressions": tables.regression_rows(result, slower),
+        "cause": sentences.likely_cause(result, slower[0]) if slower else "",
+        "failures": [(r, sentences.sharing(result, r)) for r in failures if r not in slower],
+        "doubts": sentences.doubts(result),
+        "rows": tables.grouped(tables.metric_rows(result, run.mode == "import")),
+        "all_rows": tables.grouped(tables.metric_rows(result, True)),
+        "audit": _audit(result),
+        "steps": tables.step_rows(result),
+        "trade": sentences.trade(result),
+        "prices": [[key, p.where, f"{p.kl:.2g}", f"{p.tail:.2g}", f"{p.agreement:.1%}"] for key, p in prices],
+        "needle": tables.needle_grid(result),
+        "classes": [table for table in map(tables.class_table, result.measurements()) if table],
+        "diffs": [(c, word_diff(c.old, c.new)) for m in result.measurements() for c in m.output_changes],
+        "remarks": sentences.remarks(result),
+        "slides": [slide for one in series if (slide := one.shift() or one.slide())],
+        "data": {
+            "changes": charts.changes(result),
+            "speed": charts.speed(result),
+            "resources": charts.resources(result),
+            "timelines": timelines(
+                store.requests(run.id, result.name), failures[0].key if failures else next(timed, "")
+            ),
+            "histories": charts.histories(series, run.id),
+        },
+    }
+
+
+def _page(template: str, **values: Any) -> str:
     from plotly.offline import get_plotlyjs
 
-    sections = []
-    for result in run.presets:
-        own = [
-            entry for entry in history if (entry.preset, entry.machine) == (result.name, result.machine.name)
-        ]
-        series = series_of(own, (*HEADLINE, "tokens_per_joule"), own=True)
-        sections.append(
-            {
-                "result": result,
-                "tone": colour(result.verdict),
-                "coverage": tables.coverage(result),
-                "failures": tables.failures(result),
-                "rows": tables.grouped(tables.metric_rows(result, run.mode == "import")),
-                "all_rows": tables.grouped(tables.metric_rows(result, True)),
-                "needle": tables.needle_grid(result),
-                "classes": [table for table in map(tables.class_table, result.measurements()) if table],
-                "diffs": [
-                    (c, word_diff(c.old, c.new)) for m in result.measurements() for c in m.output_changes
-                ],
-                "remarks": [*tables.doubts(result), *tables.remarks(result)],
-                "slides": [slide for one in series if (slide := one.shift() or one.slide())],
-                "data": {
-                    "changes": charts.changes(result),
-                    "speed": charts.speed(result),
-                    "resources": charts.resources(result),
-                    "timelines": charts.timelines(store.requests(run.id, result.name)),
-                    "histories": charts.histories(series),
-                },
-            }
-        )
     templates = Environment(
         loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     assets = files(__package__) / "templates"
-    return templates.get_template("report.html").render(
-        run=run,
-        sections=sections,
-        columns=tables.Row._fields,
-        experiments=markdown.experiment_rows(experiments[::-1][:MOST_EXPERIMENTS]) if experiments else [],
+    return templates.get_template(template).render(
         style=(assets / "report.css").read_text(encoding="utf-8"),
         script=(assets / "report.js").read_text(encoding="utf-8"),
         plotly=get_plotlyjs(),
+        **values,
+    )
+
+
+def render(
+    run: RunResult, store: Store, history: Sequence[HistoryEntry], experiments: Sequence[Experiment]
+) -> str:
+    return _page(
+        "run.html",
+        run=run,
+        sections=[_section(result, run, store, history) for result in run.presets],
+        columns=tables.Row._fields,
+        sees=sentences.SEES,
+        experiments=markdown.experiment_rows(experiments[::-1][:MOST_EXPERIMENTS]) if experiments else [],
+    )
+
+
+@dataclass(frozen=True)
+class ExperimentPage:
+    """What the report of an A/B or a sweep shows."""
+
+    kind: str
+    verdict: Verdict
+    reason: str
+    lines: list[str]
+    tables: dict[str, list[list[str]]]  # by title
+    charts: list[Chart]
+    first_boots: Sequence[PresetResult]  # of A and of B
+
+
+def render_experiment(page: ExperimentPage) -> str:
+    setups = [configured(boot.identity) for boot in page.first_boots if boot.identity]
+    undecided = page.verdict in (Verdict.NO_WIN, Verdict.INCONCLUSIVE)
+    return _page(
+        "experiment.html",
+        page=page,
+        reason=scrub(page.reason),
+        lines=list(map(scrub, page.lines)),
+        tables=scrub_data(page.tables),
+        data=scrub_data({"charts": page.charts}),
+        tone="green" if page.verdict is Verdict.WIN else "yellow" if undecided else "red",
+        changes=identity_changes(*setups) if len(setups) == 2 else [],
+        pasted=scrub(
+            "\n\n".join(
+                [
+                    *page.lines,
+                    *(markdown.pasteable(t) for t in page.tables.values() if t),
+                    f"{page.verdict}: {page.reason}",
+                ]
+            )
+        ),
     )

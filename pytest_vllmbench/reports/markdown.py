@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from io import StringIO
 
 from ..records.results import Experiment, PresetResult, RunResult
 from ..redact import printable
-from . import tables
+from . import sentences, tables
 from .terminal import colour
 
 _MARKS = {"green": "✅", "yellow": "⚠️", "red": "❌"}
+_INERT = re.compile(r"(?!.*(\]\(|://|www\.|\b_|_\b))[\w \[\]()=.,:;/%+▁-█-]*")
 CUT = "\n\n*The rest is left out for size; the result JSON has all of it.*\n"
 
 
@@ -38,6 +40,26 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join([head, "|" + " --- |" * len(rows[0]), *body])
 
 
+def pasteable(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    """A table that reads well in a terminal, and is Markdown when it is pasted."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    head, *body = ([Text(cell if _INERT.fullmatch(cell) else text(cell)) for cell in row] for row in rows)
+    grid, console = (
+        Table(box=box.MARKDOWN),
+        Console(file=(out := StringIO()), width=100_000, color_system=None),
+    )
+    for at, cell in enumerate(head):
+        grid.add_column(cell, justify="right" if at in right else "left")
+    for row in body:
+        grid.add_row(*row)
+    console.print(grid)
+    return out.getvalue().strip()
+
+
 def _details(result: PresetResult) -> list[str]:
     rows, parts = list(tables.metric_rows(result, False)), [f"### {text(result.name)}"]
     if regressions := [row for row in rows if row.verdict in ("regression", "missed")]:
@@ -46,11 +68,11 @@ def _details(result: PresetResult) -> list[str]:
         parts += [f"**Changed output** for: {text(change.prompt[:100])}", block(change.where)]
     if result.changes:
         parts += ["**Changed since the baseline**", block("\n".join(result.changes))]
-    for ruling in (ruling for ruling in tables.failures(result) if not ruling.changes):
+    for ruling in (ruling for ruling in sentences.failures(result) if not ruling.changes):
         parts += [f"**Failed:** {text(ruling.key or 'the run')}", block(ruling.reason[:2000])]
-    if notes := [*tables.doubts(result), *tables.remarks(result)]:
+    if notes := [*sentences.trade(result), *sentences.doubts(result), *sentences.remarks(result)]:
         parts.append("\n".join(f"- {text(note)}" for note in notes))
-    parts.append(text(tables.coverage(result)))
+    parts.append(text(sentences.coverage(result)))
     if rows:
         parts.append(
             f"<details><summary>All headline metrics</summary>\n\n{table([tables.Row._fields, *rows])}\n\n</details>"

@@ -5,18 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..gate.baseline import ENOUGH_BOOTS, Baseline
+from ..gate.baseline import Baseline
 from ..gate.comparison import compare, is_gated
 from ..gate.reference import Reference
 from ..gate.validity import variation
 from ..presets.schema import Preset
 from ..records.catalog import HEADLINE
-from ..records.findings import Level
 from ..records.results import OWN, Measurement, PresetResult, Ruling, Summary
 from ..records.verdicts import Check, Grade, Status, Verdict
-from .coverage import uncovered
 
-MOST_NAMED = 6
 _WORDS = {Status.HELD: "pass", Status.UNSURE: "inconclusive", Status.UNCHECKED: "unchecked"}
 _BRIEF = (
     *HEADLINE,
@@ -67,6 +64,14 @@ def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[st
     ]
 
 
+def figure(measurement: Measurement, metric: str, value: float) -> str:
+    return f"{number(value)} {measurement.unit(metric)}".strip()
+
+
+def percent(change: float) -> str:
+    return f"{round(change, 3) or 0:+.1%}"
+
+
 def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling]) -> str:
     """From the worst ruling on this metric, or else on its measurement or test."""
     own = [ruling for ruling in rulings if ruling.metric == metric]
@@ -84,6 +89,8 @@ def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling]) -
         )
     if worst.status is Status.BROKEN and worst.check is not Check.BASELINE:
         return "missed" if worst.check is Check.THRESHOLD else "regression" if worst.compared else "failed"
+    if worst.status is Status.HELD and worst.compared and set(measurement.grades.values()) - {Grade.OK}:
+        return "pass, no worse than the baseline"
     return "no baseline" if worst.check is Check.BASELINE else _WORDS[worst.status]
 
 
@@ -114,13 +121,42 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
                 yield Row(
                     short(measurement.key),
                     metric,
-                    f"{number(summary.value)} {measurement.unit(metric)}".strip(),
+                    figure(measurement, metric, summary.value),
                     "" if spread is None else f"±{spread:.1%}",
                     number(found.baseline) if found else "",
-                    f"{round(found.change, 3) or 0:+.1%}" if found else "",
+                    percent(found.change) if found else "",
                     f"{found.detectable:.0%}" if found and found.verdict is not Verdict.REPORTED else "",
                     verdict,
                 )
+
+
+def regression_rows(result: PresetResult, rulings: Sequence[Ruling]) -> list[list[str]]:
+    measurements, rows = {found.key: found for found in result.measurements()}, []
+    for ruling in rulings:
+        own, found = measurements.get(ruling.key), ruling.comparison
+        if own and found and (now := own.summary(ruling.metric)):
+            values = [figure(own, ruling.metric, value) for value in (found.baseline, now.value)]
+            interval = f"{percent(found.low)} to {percent(found.high)}"
+            rows.append([short(ruling.key), ruling.metric, *values, percent(found.change), interval])
+    return [["test", "metric", "baseline", "now", "change", "95% interval"], *rows] if rows else []
+
+
+def with_change(measurement: Measurement, metric: str) -> str:
+    if metric not in measurement.metrics:
+        return ""
+    change = f" ({percent(found.change)})" if (found := measurement.comparisons.get(metric)) else ""
+    return figure(measurement, metric, measurement.metrics[metric].value) + change
+
+
+def step_rows(result: PresetResult) -> list[list[str]]:
+    """Decode speed with its two parts, where the server speculates."""
+    metrics = ["decode_tps", "step_ms", "tokens_per_step", "acceptance_rate"]
+    rows = [
+        [short(found.key), *(with_change(found, metric) for metric in metrics)]
+        for found in result.trusted()
+        if found.drafted or "acceptance_rate" in found.metrics
+    ]
+    return [["test", *metrics], *rows] if rows else []
 
 
 def baseline_rows(baseline: Baseline, preset: Preset) -> list[list[str]]:
@@ -185,83 +221,3 @@ def positions(measurement: Measurement) -> list[float]:
         if n.startswith("acceptance_at.")
     }
     return [found[position] for position in sorted(found)]
-
-
-def remarks(result: PresetResult) -> list[str]:
-    """Marks on numbers that count all the same."""
-    lines = []
-    for measurement in result.measurements():
-        test = short(measurement.key)
-        lines += [
-            f"mark: {test}: {finding}" for finding in measurement.findings if finding.level is Level.MARK
-        ]
-        if unstable := sum(bool(output.unstable) for output in measurement.outputs.values()):
-            lines.append(
-                f"mark: {test}: {unstable} of {len(measurement.outputs)} prompts are not stable within this boot"
-            )
-    return [*trade(result), *lines, *(f"note: {note}" for note in result.notes)]
-
-
-def trade(result: PresetResult) -> list[str]:
-    """Each clear gain in speed, with what it cost."""
-    price, gains = result.decision.price, []
-    for ruling in (
-        r for r in result.rulings if r.check is Check.METRIC and r.metric in ("decode_tps", "output_tps")
-    ):
-        if ruling.comparison and ruling.comparison.low > 0:
-            parts = f" ({ruling.comparison.note})" if ruling.comparison.note else ""
-            gains.append((ruling.comparison.change, f"{ruling.metric} in {short(ruling.key)}{parts}"))
-    if not gains or result.decision.wrong_answers:
-        return [f"price: {price}"] if price and price.kl else []
-    listed = ", ".join(f"{change:+.0%} {where}" for change, where in sorted(gains, reverse=True)[:MOST_NAMED])
-    return [f"gain: {listed} {f'for {price}' if price else 'at a price that no drift() measured'}"]
-
-
-def doubts(result: PresetResult) -> list[str]:
-    """What was not checked, came to no answer, or only warns."""
-    decision = result.decision
-    unchecked = [
-        ruling for ruling in decision.that_are(Status.UNCHECKED) if ruling.check is not Check.BASELINE
-    ]
-    lines = [f"warning: {ruling.reason}" for ruling in decision.that_are(Status.HELD) if ruling.reason]
-    lines += [f"inconclusive: {ruling}" for ruling in decision.that_are(Status.UNSURE) if ruling.reason]
-    lines += [f"not checked: {ruling}" for ruling in unchecked if ruling.check is not Check.BUDGET]
-    if late := [ruling for ruling in unchecked if ruling.check is Check.BUDGET]:
-        lines.append(f"not checked: {', '.join(short(ruling.key) for ruling in late)}: {late[0].reason}")
-    if gaps := list(uncovered(result)):
-        lines.append(f"not covered: speed {'; '.join(gaps)}")
-    if new := [r.key for r in decision.that_are(Status.UNCHECKED) if r.check is Check.BASELINE]:
-        names = ", ".join(map(short, new[:MOST_NAMED])) + ", ..." * (len(new) > MOST_NAMED)
-        lines.append(f"not checked: no baseline for {len(new)} measurement(s): {names}")
-    if result.selection:
-        lines.append(
-            f"scope: only the tests that you selected ({result.selection}); the rest was not checked"
-        )
-    return lines
-
-
-def failures(result: PresetResult) -> list[Ruling]:
-    """The broken rulings, worst first. A reason that several tests share is given once."""
-    first: dict[str, Ruling] = {}
-    for ruling in result.decision.failures:
-        if ruling.status is Status.BROKEN:
-            first.setdefault(ruling.reason, ruling)
-    return list(first.values())
-
-
-def coverage(result: PresetResult) -> str:
-    decision, skipped = result.decision, sum(case.outcome == "skipped" for case in result.cases)
-    made = sum(
-        {
-            (r.key, r.metric if r.check is Check.METRIC else ""): r.compared
-            for r in result.rulings
-            if r.compared
-        }.values()
-    )
-    unsure, unchecked = (len(decision.that_are(status)) for status in (Status.UNSURE, Status.UNCHECKED))
-    line = f"comparisons: {made} made, {unsure} inconclusive, {unchecked} absent or void"
-    line += f"; {skipped} test(s) skipped" if skipped else ""
-    if result.baseline_boots:
-        line += f"; the baseline has {result.baseline_boots} boot(s)"
-        line += ", so it is provisional" if result.baseline_boots < ENOUGH_BOOTS else ""
-    return line

@@ -1,0 +1,144 @@
+"""What every report says of a run in words."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..gate.baseline import ENOUGH_BOOTS
+from ..records.findings import Code, Level
+from ..records.results import PresetResult, Ruling
+from ..records.verdicts import Check, Status
+from .coverage import uncovered
+from .tables import short
+
+MOST_NAMED = 6
+SEES = "a loss of that size fails 95 of 100 runs like this one, and a smaller one may fail too"
+
+
+def named(keys: Iterable[str]) -> str:
+    names = list(dict.fromkeys(map(short, keys)))
+    return ", ".join(names[:MOST_NAMED]) + (
+        f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
+    )
+
+
+def skips(result: PresetResult) -> list[str]:
+    """By reason. One that the baseline has is among the doubts."""
+    told = {ruling.test for ruling in result.decision.that_are(Status.UNCHECKED)}
+    reasons = defaultdict[str, list[str]](list)
+    for case in result.cases:
+        if case.outcome == "skipped" and not case.unused and case.key not in told:
+            reasons[case.message.partition("\n")[0]].append(case.key)
+    return [f"skipped: {named(tests)}: {reason}" for reason, tests in reasons.items()]
+
+
+def marks(result: PresetResult, folded: bool) -> list[str]:
+    """On numbers that count all the same. `folded` gives each kind once."""
+    found = defaultdict[object, list[tuple[str, str]]](list)
+    for measurement in result.measurements():
+        key = measurement.key
+        for finding in (finding for finding in measurement.findings if finding.level is Level.MARK):
+            found[finding.code if folded else (key, finding)].append((key, str(finding)))
+        if unstable := sum(bool(output.unstable) for output in measurement.outputs.values()):
+            found[key].append(
+                (key, f"{unstable} of {len(measurement.outputs)} prompts are not stable within this boot")
+            )
+    lines = []
+    for (key, text), *others in found.values():
+        where = f" (also in {named(other for other, _ in others)})" if others else ""
+        more = f" (and {len(others)} more)" if others and all(other == key for other, _ in others) else where
+        lines.append(f"mark: {short(key)}: {text}{more}")
+    return lines
+
+
+def remarks(result: PresetResult, folded: bool = False) -> list[str]:
+    return [*marks(result, folded), *(f"note: {note}" for note in result.notes)]
+
+
+def likely_cause(result: PresetResult, ruling: Ruling) -> str:
+    """Of a number that got worse."""
+    own = [found for found in result.measurements() if found.key == ruling.key]
+    busy = [f.message for found in own for f in found.findings if f.code is Code.BUSY_HOST]
+    if len(result.changes) == 1:
+        setup = f"the one change to the setup, {result.changes[0]}"
+    else:
+        setup = (
+            "one of the changes to the setup"
+            if result.changes
+            else "the machine, since the setup is the baseline's"
+        )
+    moved = f" ({ruling.comparison.note})" if ruling.comparison and ruling.comparison.note else ""
+    return f"likely cause: {setup}{moved}" + (f"; or other work on the host: {busy[0]}" if busy else "")
+
+
+def trade(result: PresetResult) -> list[str]:
+    """Each clear gain in speed, with what it cost."""
+    price, gains = result.decision.price, []
+    for ruling in (
+        r for r in result.rulings if r.check is Check.METRIC and r.metric in ("decode_tps", "output_tps")
+    ):
+        if ruling.comparison and ruling.comparison.low > 0:
+            parts = f" ({ruling.comparison.note})" if ruling.comparison.note else ""
+            gains.append((ruling.comparison.change, f"{ruling.metric} in {short(ruling.key)}{parts}"))
+    if not gains or result.decision.wrong_answers:
+        return [f"price: {price}"] if price and price.kl else []
+    listed = ", ".join(f"{change:+.0%} {where}" for change, where in sorted(gains, reverse=True)[:MOST_NAMED])
+    return [f"gain: {listed} {f'for {price}' if price else 'at a price that no drift() measured'}"]
+
+
+def doubts(result: PresetResult) -> list[str]:
+    """What was not checked, came to no answer, or only warns."""
+    decision = result.decision
+    unchecked = [
+        ruling for ruling in decision.that_are(Status.UNCHECKED) if ruling.check is not Check.BASELINE
+    ]
+    lines = [f"warning: {ruling.reason}" for ruling in decision.that_are(Status.HELD) if ruling.reason]
+    lines += [f"inconclusive: {ruling}" for ruling in decision.that_are(Status.UNSURE) if ruling.reason]
+    lines += [f"not checked: {ruling}" for ruling in unchecked if ruling.check is not Check.BUDGET]
+    if late := [ruling for ruling in unchecked if ruling.check is Check.BUDGET]:
+        lines.append(f"not checked: {', '.join(short(ruling.key) for ruling in late)}: {late[0].reason}")
+    lines += skips(result)
+    if gaps := list(uncovered(result)):
+        lines.append(f"not covered: speed {'; '.join(gaps)}")
+    if new := [r.key for r in decision.that_are(Status.UNCHECKED) if r.check is Check.BASELINE]:
+        lines.append(f"not checked: no baseline for {len(new)} measurement(s): {named(new)}")
+    if result.selection:
+        lines.append(
+            f"scope: only the tests that you selected ({result.selection}); the rest was not checked"
+        )
+    return lines
+
+
+def failures(result: PresetResult) -> list[Ruling]:
+    """The broken rulings, worst first. A reason that several tests share is given once."""
+    first: dict[str, Ruling] = {}
+    for ruling in result.decision.failures:
+        if ruling.status is Status.BROKEN:
+            first.setdefault(ruling.reason, ruling)
+    return list(first.values())
+
+
+def sharing(result: PresetResult, ruling: Ruling) -> str:
+    """The other tests that failed for the same reason."""
+    others = [r.key for r in result.rulings if r.reason == ruling.reason and r.key not in ("", ruling.key)]
+    return f" (also {named(others)})" if others else ""
+
+
+def coverage(result: PresetResult) -> str:
+    decision, skipped = (
+        result.decision,
+        sum(case.outcome == "skipped" and not case.unused for case in result.cases),
+    )
+    made = sum(
+        {
+            (r.key, r.metric if r.check is Check.METRIC else ""): r.compared
+            for r in result.rulings
+            if r.compared
+        }.values()
+    )
+    unsure, unchecked = (len(decision.that_are(status)) for status in (Status.UNSURE, Status.UNCHECKED))
+    line = f"comparisons: {made} made, {unsure} inconclusive, {unchecked} absent or void"
+    line += f"; {skipped} test(s) skipped" if skipped else ""
+    if result.baseline_boots:
+        line += f"; the baseline has {result.baseline_boots} boot(s)"
+        line += ", so it is provisional" if result.baseline_boots < ENOUGH_BOOTS else ""
+    return line
