@@ -2,20 +2,71 @@
 
 import atexit
 import ctypes
+import functools
 import multiprocessing
 import os
 import runpy
+import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing import forkserver
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from pytest_vllmbench.experiments import trials
+
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["pytest", "xdist.plugin", "httpcore", "bs4", "pytest_vllmbench.plugin.activation"]
-)
+_CONTEXT.set_forkserver_preload(["warm"])
+
+
+def _run(module, args):
+    sys.argv[1:] = args
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    finally:
+        atexit._run_exitfuncs()
+
+
+class _ForkedBoot:
+    """Stands in for the Popen with which an experiment starts pytest. `Project.start` leaves the real one."""
+
+    def __init__(self, command, env=None, preexec_fn=lambda: None, **_):
+        reader, writer = os.pipe()
+        self._pid = os.fork()
+        if not self._pid:
+            try:
+                atexit._clear()  # or it would remove its parent's temporary folders
+                preexec_fn()
+                os.environ.update(env or {})
+                for number in (1, 2):
+                    os.dup2(writer, number)
+                os.close(reader)
+                os.close(writer)
+                _run("pytest", command[3:])
+            except SystemExit as ending:
+                sys.stdout.flush()
+                os._exit(ending.code)
+            finally:
+                os._exit(1)
+        os.close(writer)
+        self.stdout = os.fdopen(reader, errors="replace")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stdout.close()
+        self.returncode = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+
+
+def _run_forked(command, **_):
+    with _ForkedBoot(command) as boot:
+        output = boot.stdout.read()
+    return subprocess.CompletedProcess(command, boot.returncode, output, "")
 
 
 def _child(module, args, folder, env, outputs):
@@ -26,15 +77,20 @@ def _child(module, args, folder, env, outputs):
         ctypes.CDLL(library)
     for number, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY), number)
-    sys.argv[1:] = args
     sys.path.insert(0, folder)
-    try:
-        runpy.run_module(module, run_name="__main__", alter_sys=True)
-    finally:
-        atexit._run_exitfuncs()
+    trials.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": _ForkedBoot, "run": _run_forked})
+    _run(module, args)
+
+
+@functools.cache
+def _start_the_fork_server():
+    """It takes no sys.path from us, and would go on without what it cannot find."""
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(Path(__file__).parent), *sys.path])):
+        forkserver.ensure_running()
 
 
 def run_module(module, *args, timeout):
+    _start_the_fork_server()
     started = time.monotonic()
     with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
         given = (module, [str(arg) for arg in args], os.getcwd(), dict(os.environ), [out.name, err.name])

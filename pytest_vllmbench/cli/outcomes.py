@@ -28,13 +28,13 @@ def _mean(measurements: list[Measurement], metric: str) -> float | None:
 
 def ab_rows(boots: Boots, metric: str) -> list[list[str]]:
     """For each test, the mean of each arm's valid boots."""
-    beside = [
-        name
-        for name in _BESIDE
-        if name != metric and any(name in m.metrics for b in boots for m in b.trusted())
-    ]
+    measured = [found for boot in boots for found in boot.trusted()]
+    known = {
+        name for found in measured for name in found.metrics if found.drafted or name != "tokens_per_step"
+    }
+    beside = [name for name in _BESIDE if name != metric and name in known]
     rows = [["test", f"A: {metric}", f"B: {metric}", "change", *beside]]
-    for key, first in {m.key: m for boot in boots for m in boot.trusted() if m.summary(metric)}.items():
+    for key, first in {m.key: m for m in measured if m.summary(metric)}.items():
         sides = [[m for boot in arm(boots, b) for m in boot.trusted() if m.key == key] for b in (False, True)]
         means = [[_mean(side, name) for side in sides] for name in (metric, *beside)]
         values = [figure(first, metric, value) if value else "not measured" for value in means[0]]

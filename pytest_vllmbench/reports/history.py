@@ -9,7 +9,7 @@ from statistics import linear_regression, median
 
 from ..gate import rule
 from ..records.catalog import lower_is_better
-from ..records.results import HistoryEntry, configured, identity_changes
+from ..records.results import HistoryEntry, Identity, configured, identity_changes
 from ..records.verdicts import Verdict
 from .tables import number, percent, short
 
@@ -103,8 +103,17 @@ def without_trials(entries: Sequence[HistoryEntry], keep: str = "") -> list[Hist
     in_use = {entry.settings for entry in usual} | {
         found for found, count in days.items() if count >= DAYS_IN_USE
     }
-    presets = {entry.preset for entry in usual}
-    return [e for e in entries if e.settings in in_use or e.preset not in presets or e.run == keep]
+    gated, plain = (
+        {entry.preset for entry in usual},
+        {entry.preset for entry in entries if not entry.overridden},
+    )
+    return [
+        entry
+        for entry in entries
+        if entry.settings in in_use
+        or entry.run == keep
+        or entry.preset not in (plain if entry.overridden else gated)
+    ]
 
 
 def series_of(
@@ -141,27 +150,28 @@ def sparkline(values: list[float]) -> str:
 
 
 def run_rows(entries: Sequence[HistoryEntry], series: Sequence[Series], last: int) -> list[list[str]]:
-    """Each run with its preset's first number, and how its setup differs from that number's previous one."""
-    points: dict[tuple[str, str], tuple[Series, int]] = {}
-    for one in sorted(series, key=lambda one: (one.metric == "decode_tps", len(one.values))):
-        points |= {(run, one.preset): (one, at) for at, run in list(enumerate(one.runs))[-last:]}
+    """Each run with its preset's main number, against the last run of the trend that has that number."""
+    ranked = sorted(series, key=lambda one: (one.metric == "decode_tps", len(one.values)))
+    main = {(one.preset, one.machine): (one, set(one.runs)) for one in ranked}
+    previous: dict[tuple[str, str], tuple[float, Identity]] = {}
     rows = [["run", "preset", "machine", "verdict", "number", "change", "setup"]]
-    for entry in entries[-last:]:
-        cells = [
-            "",
-            "",
-            "a trial of other settings" if entry.overridden or entry.verdict is Verdict.MEASURED else "",
-        ]
-        if (entry.run, entry.preset) in points:
-            one, at = points[entry.run, entry.preset]
-            value, before = one.values[at], one.values[at - 1] if at else 0.0
-            cells = [
-                f"{short(one.key)} {one.metric} {number(value)}",
-                percent(value / before - 1) if before > 0 else "",
-                "; ".join(one.changes.get(at, ()))[:120].replace("->", "to"),
-            ]
-        rows.append([entry.run, entry.preset, entry.machine, entry.verdict, *cells])
-    return rows
+    for at, entry in enumerate(entries):
+        where, cells = (entry.preset, entry.machine), ["", "", ""]
+        one, in_trend = main.get(where, (None, set()))
+        if one and (value := entry.metrics.get(one.key, {}).get(one.metric)) is not None:
+            before, setup = previous.get(where, (0.0, entry.identity))
+            if entry.run in in_trend:
+                previous[where] = value, entry.identity
+            if at >= len(entries) - last:
+                changes = "; ".join(identity_changes(configured(setup), configured(entry.identity)))
+                cells = [
+                    f"{short(one.key)} {one.metric} {number(value)}",
+                    percent(value / before - 1) if before > 0 else "",
+                    changes.replace("->", "to")[:120]
+                    + ("" if entry.run in in_trend else " (not in the trend)"),
+                ]
+        rows.append([entry.run, entry.preset, entry.machine, entry.verdict, *map(str.strip, cells)])
+    return [rows[0], *rows[1:][-last:]]
 
 
 def trend_rows(series: Sequence[Series], last: int) -> list[list[str]]:

@@ -10,6 +10,7 @@ from .tables import short
 MOST_REQUESTS = 200  # of one test
 SHOWN_TEXT = 2000
 Request = dict[str, Any]
+Ranked = tuple[bool, float, int, Request]
 
 
 def _request(line: dict[str, Any], phase: str, start: float) -> Request:
@@ -30,7 +31,7 @@ def _request(line: dict[str, Any], phase: str, start: float) -> Request:
 
 def timelines(lines: Iterable[dict[str, Any]], first: str = "") -> dict[str, dict[str, Any]]:
     """Those of every round, in seconds from the test's start. Of too many, the failed and the slowest are kept."""
-    kept = defaultdict[str, list[tuple[bool, float, int, Request]]](list)
+    kept = defaultdict[str, list[Ranked]](list)
     counts, starts, key, phase = Counter[str](), dict[str, float](), "", ""
     for line in lines:
         if "key" in line:
@@ -39,7 +40,7 @@ def timelines(lines: Iterable[dict[str, Any]], first: str = "") -> dict[str, dic
             continue
         counts[key] += 1
         request = _request(line, phase, starts[key]) | {"number": counts[key]}
-        ranked = (request["failed"], request["ended"] - request["sent"], counts[key], request)
+        ranked: Ranked = (request["failed"], request["ended"] - request["sent"], counts[key], request)
         heapq.heappush(kept[key], ranked)
         if len(kept[key]) > MOST_REQUESTS:
             heapq.heappop(kept[key])
