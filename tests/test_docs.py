@@ -14,6 +14,7 @@ from pytest_vllmbench.presets.flags import flatten
 from pytest_vllmbench.presets.schema import Preset
 from pytest_vllmbench.records.catalog import METRICS
 from pytest_vllmbench.records.findings import Code
+from pytest_vllmbench.records.verdicts import Verdict
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
@@ -53,7 +54,7 @@ def test_the_yaml_examples_load_and_every_command_parses_and_the_offline_ones_ru
     for words in (line[1:] for line in lines if line[:1] == ["vllmbench"]):
         words = words[: words.index("--")] if "--" in words else words
         parsed = parser().parse_args(words)
-        if hasattr(parsed, "dry_run") or words[1:2] in (
+        if hasattr(parsed, "fresh") or words[1:2] in (
             ["list"],
             ["show"],
             ["explain"],
@@ -72,14 +73,37 @@ def test_the_tables_match_the_code():
             in PAGES["metrics.md"]
         )
     for code in set(Code) - {Code.NOT_MEASURED}:
-        assert f"| `{code}` | {code.level} |" in PAGES["gate.md"]
+        assert f"| `{code}` | {code.level} |" in PAGES["verdicts.md"]
+    for verdict in set(Verdict) - {*EXIT_CODES, Verdict.IMPORTED, Verdict.REPORTED, Verdict.UNDECIDED}:
+        assert f"| `{verdict}` |" in PAGES["verdicts.md"]
     for verdict, code in EXIT_CODES.items():
         assert f"| `{verdict}` | {code} |" in PAGES["experiments.md"]
 
 
-def test_every_preset_key_is_described():
-    keys = {part for key in flatten(Preset().model_dump()) for part in key.split(".")}
-    assert {key for key in keys if not re.search(rf"`(\w+\.)*{key}[`.:]", PAGES["presets.md"])} == set()
+def test_every_preset_key_has_a_row_of_its_own_and_a_sentence_in_the_schema(cli):
+    assert cli("schema", "keys")[1] == PAGES["keys.md"]
+    rows = re.findall(r"(?m)^\| `([\w.]+)` \|.*\| (.*) \|$", PAGES["keys.md"])
+    keys = [key for key, _ in rows]
+    assert (set(flatten(Preset().model_dump())) - set(keys), len(keys)) == (set(), len(set(keys)))
+    assert all(meaning.endswith(".") for _, meaning in rows)
+    schema = json.loads(cli("schema", "preset")[1])
+    assert schema["$defs"]["Gate"]["properties"]["tolerance"]["description"] in PAGES["keys.md"]
+
+
+def test_a_page_that_names_another_tool_says_what_it_is():
+    names = re.compile("chat-c1|mjolnir|kbench|llama-benchy|guidellm|aiperf|sparkrun|Genesis")
+    for name, page in PAGES.items():
+        if names.search(page) and name not in ("glossary.md", "keys.md"):
+            assert "glossary.md#other-tools" in page, name
+
+
+def test_the_architecture_page_names_each_part_of_the_package():
+    parts = {
+        p.name + "/" * p.is_dir()
+        for p in (ROOT / "pytest_vllmbench").glob("[a-z]*")
+        if p.suffix in ("", ".py")
+    }
+    assert {part for part in parts if f"`{part}`" not in PAGES["architecture.md"]} == set()
 
 
 @pytest.mark.parametrize("kind", ["preset", "result"])
@@ -89,5 +113,11 @@ def test_the_published_schemas_are_current(cli, kind):
 
 def test_links_lead_somewhere():
     for name, page in PAGES.items():
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page):
-            assert ((ROOT if name == "README.md" else ROOT / "docs") / target).exists(), f"{name}: {target}"
+        for target, part in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page):
+            path = (ROOT if name == "README.md" else ROOT / "docs") / (target or name)
+            assert path.exists(), f"{name}: {target}"
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower()) if part else []
+            assert part in ["", *(re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings)], (
+                name,
+                part,
+            )

@@ -100,7 +100,7 @@ def sweep_rows(search: Sweep, metric: str) -> list[list[str]]:
                 "yes" * point.on_front,
                 str(len(point.boots)),
                 outcome.verdict if outcome else "base",
-                outcome.reason.split("\n")[0].replace("->", "to")[:130] if outcome else "",
+                outcome.reason.split("\n")[0][:130] if outcome else "",
             ]
         )
     return rows

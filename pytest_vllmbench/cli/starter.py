@@ -58,7 +58,7 @@ def pytest(arguments: Arguments) -> None:
 
 
 def register(commands: Commands) -> None:
-    command(commands, "pytest", pytest)
     parser = command(commands, "init", init)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="default: the current one")
     parser.add_argument("--github", action="store_true", help="also write the GitHub action and workflows")
+    command(commands, "pytest", pytest)

@@ -129,20 +129,22 @@ def concluded(
     def annotated(case: Case) -> Case:
         own = scope.presets.get(case.key, preset)
         found = [_annotated(one, by_key[one.key], own, reference) for one in case.measurements]
-        return replace(case, measurements=found)
+        changes = reference.setup_changes(case.key, result.identity_of(case)) if reference and found else []
+        return replace(case, measurements=found, changes=changes)
 
-    notes, changes = [*result.notes, *_notes(result, preset, scope, decision)], []
+    notes, cases = (
+        [*result.notes, *_notes(result, preset, scope, decision)],
+        list(map(annotated, result.cases)),
+    )
     if reference:
         notes += _thin_entries(result, reference)
-        for case in (case for case in result.cases if case.measurements):
-            changes += reference.setup_changes(case.key, result.identity_of(case))
     return replace(
         result,
         verdict=decision.verdict,
         advice=advise(decision, commands, partial(_circumstances, result, decision, preset, reference)),
         rulings=decision.rulings,
-        cases=[annotated(case) for case in result.cases],
-        changes=list(dict.fromkeys(changes)),
+        cases=cases,
+        changes=list(dict.fromkeys(change for case in cases for change in case.changes)),
         notes=list(dict.fromkeys(notes)),
         baseline_boots=reference.baseline.boots if reference else 0,
         unmatched=sum(ruling.check is Check.ENTRY for ruling in decision.that_are(Status.UNCHECKED)),

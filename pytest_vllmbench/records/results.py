@@ -261,6 +261,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     cost: Cost | None = None
     over_budget: bool = False  # it was skipped for lack of time
     unused: bool = False  # it was skipped since the preset has no use for it
+    changes: list[str] = []  # how its server differs from the one that its entries were recorded on
 
 
 class Boot(Struct, frozen=True, omit_defaults=True):

@@ -167,8 +167,7 @@ def run_rows(entries: Sequence[HistoryEntry], series: Sequence[Series], last: in
                 cells = [
                     f"{short(one.key)} {one.metric} {number(value)}",
                     percent(value / before - 1) if before > 0 else "",
-                    changes.replace("->", "to")[:120]
-                    + ("" if entry.run in in_trend else " (not in the trend)"),
+                    changes[:120] + ("" if entry.run in in_trend else " (not in the trend)"),
                 ]
         rows.append([entry.run, entry.preset, entry.machine, entry.verdict, *map(str.strip, cells)])
     return [rows[0], *rows[1:][-last:]]

@@ -73,6 +73,7 @@ def _section(
         "regressions": tables.regression_rows(result, slower),
         "cause": sentences.likely_cause(result, slower[0]) if slower else "",
         "failures": [(r, sentences.sharing(result, r)) for r in failures if r not in slower],
+        "changes": sentences.changes(result),
         "doubts": sentences.doubts(result),
         "rows": tables.grouped(tables.metric_rows(result, run.mode == "import")),
         "all_rows": tables.grouped(tables.metric_rows(result, True)),

@@ -10,7 +10,7 @@ from . import sentences, tables
 from .terminal import colour
 
 _MARKS = {"green": "✅", "yellow": "⚠️", "red": "❌"}
-_INERT = re.compile(r"(?!.*(\]\(|://|www\.|\b_|_\b))[\w \[\]()=.,:;/%+▁-█-]*")
+_INERT = re.compile(r"(?!.*(\]\(|://|www\.|\b_|_\b))[\w \[\]()=.,:;/%+'\"!?>▁-█-]*")
 CUT = "\n\n*The rest is left out for size; the result JSON has all of it.*\n"
 
 

@@ -1,6 +1,6 @@
 """What every report says of a run in words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ..gate.baseline import ENOUGH_BOOTS
@@ -54,16 +54,30 @@ def remarks(result: PresetResult, folded: bool = False) -> list[str]:
     return [*marks(result, folded), *(f"note: {note}" for note in result.notes)]
 
 
+def changes(result: PresetResult) -> list[str]:
+    """Once a change is accepted, the entries that it left alone are still those of the setup before it."""
+    compared = [case for case in result.cases if any(not found.uncompared for found in case.measurements)]
+    counts = Counter(change for case in compared for change in case.changes)
+    return [
+        change
+        + (f" (for {counts[change]} of {len(compared)} tests)" if 0 < counts[change] < len(compared) else "")
+        for change in result.changes
+    ]
+
+
 def likely_cause(result: PresetResult, ruling: Ruling) -> str:
     """Of a number that got worse."""
     own = [found for found in result.measurements() if found.key == ruling.key]
     busy = [f.message for found in own for f in found.findings if f.code is Code.BUSY_HOST]
-    if len(result.changes) == 1:
-        setup = f"the one change to the setup, {result.changes[0]}"
+    differing = [change for case in result.cases if case.key == ruling.test for change in case.changes]
+    if not any(case.changes for case in result.cases):  # an older result has them for the whole run alone
+        differing = result.changes
+    if len(differing) == 1:
+        setup = f"the one change to the setup, {differing[0]}"
     else:
         setup = (
             "one of the changes to the setup"
-            if result.changes
+            if differing
             else "the machine, since the setup is the baseline's"
         )
     moved = f" ({ruling.comparison.note})" if ruling.comparison and ruling.comparison.note else ""

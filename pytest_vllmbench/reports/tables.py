@@ -89,7 +89,8 @@ def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling]) -
         )
     if worst.status is Status.BROKEN and worst.check is not Check.BASELINE:
         return "missed" if worst.check is Check.THRESHOLD else "regression" if worst.compared else "failed"
-    if worst.status is Status.HELD and worst.compared and set(measurement.grades.values()) - {Grade.OK}:
+    was_compared = any(ruling.check is Check.ITEMS for ruling in rulings)
+    if worst.status is Status.HELD and was_compared and set(measurement.grades.values()) - {Grade.OK}:
         return "pass, no worse than the baseline"
     return "no baseline" if worst.check is Check.BASELINE else _WORDS[worst.status]
 

@@ -47,7 +47,7 @@ def _wrong(result: PresetResult, verbose: bool) -> list[str]:
 
 
 def _changed(result: PresetResult, verbose: bool) -> list[str]:
-    changes = _cut([f"  {change}" for change in result.changes], MOST_CHANGES, verbose)
+    changes = _cut([f"  {change}" for change in sentences.changes(result)], MOST_CHANGES, verbose)
     return [*(["changed since the baseline:", *changes] if changes else []), *sentences.trade(result)]
 
 

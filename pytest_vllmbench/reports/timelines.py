@@ -39,7 +39,7 @@ def timelines(lines: Iterable[dict[str, Any]], first: str = "") -> dict[str, dic
             starts.setdefault(key, line["started"])
             continue
         counts[key] += 1
-        request = _request(line, phase, starts[key]) | {"number": counts[key]}
+        request: Request = _request(line, phase, starts[key]) | {"number": counts[key]}
         ranked: Ranked = (request["failed"], request["ended"] - request["sent"], counts[key], request)
         heapq.heappush(kept[key], ranked)
         if len(kept[key]) > MOST_REQUESTS:

@@ -38,7 +38,7 @@ def test_a_tag_in_the_content_fails_where_a_parser_should_have_taken_it(bench):
 
 def test_a_launched_parser_that_takes_nothing_out_fails(project):
     project.suite("def test_thinking(vllm_bench):\n    vllm_bench.thinking()")
-    project.run(wrong="tags").assert_outcomes(skipped=1)
+    assert (project.run(wrong="tags").ret, project.latest.cases[0].unused) == (0, True)
     project.preset(server={"reasoning-parser": "qwen3"})
     assert (project.run().ret, project.run(wrong="tags").ret) == (0, 1)
     asked = [entry["body"] for entry in project.requests if "12 + 30" in str(entry)]

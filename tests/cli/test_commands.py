@@ -75,7 +75,7 @@ def test_preflight_finds_what_would_stop_a_boot(project, cli, serve):
         1,
         ["GPUs", "launcher", "model"],
     )
-    project.preset(launch={"url": serve(env={"VLLM_API_KEY": "open-sesame"})})
+    project.preset(launch={"url": serve(env={"VLLM_API_KEY": "open-sesame"})}, env=None)
     assert "HTTP 401" in cli("preflight", "p")[1]
     assert cli("preflight", "p", "--set", "client.api_key=open-sesame")[0] == 0
     assert project.boots == []
@@ -116,5 +116,5 @@ def test_bad_input_is_one_line_with_status_2(project, cli, args):
 
 def test_the_commands_are_pinned():
     assert " ".join(parser()._subparsers._group_actions[0].choices) == (
-        "init preset preflight up down record ab sweep bisect plan log promote report export comment compare history import schema"
+        "init pytest preset preflight up down record ab sweep bisect plan accept log promote report export comment compare history import schema"
     )

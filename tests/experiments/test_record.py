@@ -107,8 +107,12 @@ def test_each_boot_is_shown_a_disturbed_one_is_taken_again_and_it_ends_with_what
     project.preset(launch={"command": ["sh", "-c", noisy_once, "--"]})
     result = project.cli("record", "p", "--boots=2", *ONLY_SPEED)
     assert "disturbed, so another is taken: test_suite.py::test_speed: decode_tps varies by" in said(result)
-    assert (len(project.boots), speeds(project), said(result).count("spread  baseline")) == (3, [500, 500], 3)
-    result.stdout.fnmatch_lines(["What the gate will see:", "speed *decode_tps * 2 *%", "recorded *"])
+    assert (len(project.boots), speeds(project), said(result).count("\nspeed: decode_tps")) == (
+        3,
+        [500, 500],
+        3,
+    )
+    result.stdout.fnmatch_lines(["What the gate will see*", "| speed | decode_tps * 2 |*% |", "recorded *"])
 
 
 def test_a_machine_that_is_always_noisy_costs_two_spare_boots_and_is_said_to_be(project):
@@ -123,7 +127,9 @@ def test_the_advised_command_accepts_this_very_run_when_pasted(project):
     changed = {"tpot": 0.004, "log": f"it's {os.environ['HOME']}/x"}
     failed = project.run(*args, **changed)
     assert (failed.ret, project.paste(failed).ret) == (1, 0)
-    assert (project.run(*args, **changed).ret, project.latest.changes) == (0, [])
+    project.run(*args, **changed).stdout.fnmatch_lines(
+        ["  env.SCRIPT_TPOT: * (for 1 of 2 tests)", "p: pass.*"]
+    )
 
 
 def test_boots_are_counted_for_each_entry(project):

@@ -42,7 +42,7 @@ def test_a_gain_that_breaks_a_threshold_or_an_own_number_is_a_regression(project
     ("command", "line"),
     [
         ("ab p --set K=2 --max-boots=4", "fast-but-invalid: *drift: top1_agreement is*"),
-        ("sweep p --vary K=2 --max-boots=4", "env.K=2 * fast-but-invalid *drift: top1_agreement*"),
+        ("sweep p --vary K=2 --max-boots=4", "| env.K=2 * fast-but-invalid *drift: top1_agreement*"),
         ("bisect p --over K=0,1,2,3", "first bad: env.K=2 (last good: env.K=1)"),
     ],
     ids=["ab", "sweep", "bisect"],

@@ -29,11 +29,11 @@ def test_a_killed_sweep_resumes_and_an_invalid_point_never_wins(project, cli):
     assert said(result).count("kept from the earlier try") == 2
     result.stdout.fnmatch_lines(
         [
-            "env.K=3 (as it is) *500 * base",
-            "env.K=2 *250 * 1  regression *clear loser*",
-            "env.K=4 *625 *10 * [*] * win *",
-            "env.K=5 * fast-but-invalid *",
-            "env.K=6 * unstable *KV cache too small*",
+            "| env.K=3 (as it is) *500 * base *",
+            "| env.K=2 *250 | -50.0% * regression *clear loser*",
+            "| env.K=4 *625 | +25.0% |* 10 | yes * win *",
+            "| env.K=5 * fast-but-invalid *",
+            "| env.K=6 * unstable *KV cache too small*",
             "win: env.K=4: decode_tps 500 -> 625*",
         ]
     )

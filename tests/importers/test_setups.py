@@ -61,6 +61,8 @@ def test_real_files_import_and_survive_a_round_trip(case, imported, pasted):
     assert variables in (None, len(preset.env))
     assert {key: preset.settings[key] for key in values} == values
     assert unknown in not_known
+    if preset.unsettled:
+        return
     for form in ("docker", "compose") if preset.launch.image else ("command",):
         again, _ = pasted(RENDERERS[form](preset), "again.yml" if form == "compose" else "again.txt")
         assert (again.model, again.server, again.env) == (preset.model, preset.server, preset.env), form

@@ -124,7 +124,8 @@ def test_a_path_that_cannot_be_tried_is_named_and_is_unchecked_if_the_baseline_h
 def test_each_check_can_be_turned_off(project):
     project.suite(AUDIT + DRIFT + "def test_agent(vllm_bench):\n    vllm_bench.agent()")
     project.preset(quality={"audit": False, "drift": False, "agent": False})
-    project.run().assert_outcomes(skipped=3)
+    project.run().assert_outcomes(skipped=0)
+    assert [(case.outcome, case.unused) for case in project.latest.cases] == [("skipped", True)] * 3
     assert len(project.requests) == 1  # the readiness probe
 
 

@@ -42,7 +42,7 @@ def test_own_numbers_get_a_baseline_thresholds_history_and_reports(project, cli)
     assert "gsm8k" in cli("history")[1]
     assert 'vllmbench_own{machine="box",part="gsm8k"' in cli("export", "--format=prometheus")[1]
     assert [row["unit"] for row in json.loads(cli("export", "--format=action-smaller")[1])] == ["ms"]
-    assert (cli("report")[0], "<td>gsm8k</td>" in (project.store.folder / "report.html").read_text()) == (
+    assert (cli("report")[0], ">gsm8k</td>" in (project.store.folder / "report.html").read_text()) == (
         0,
         True,
     )

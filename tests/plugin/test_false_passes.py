@@ -251,7 +251,7 @@ def test_a_placeholder_key_rewrites_no_name_or_status(project, monkeypatch, key)
     project.record(presets=["ollama-box"])
     result = project.run(presets=["ollama-box"], tpot=0.004)
     assert result.outlines[-1].startswith("ollama-box: regression. Undo the change")
-    assert "`vllmbench record ollama-box " in result.outlines[-1]
+    assert "`vllmbench ab ollama-box " in result.outlines[-1]
 
 
 def test_a_preset_that_a_conftest_overrides_under_another_name_is_gated(project):
@@ -430,11 +430,11 @@ def test_a_large_set_of_checks_is_judged_by_its_flips_and_the_table_agrees(proje
 
     project.record(missed=missing(range(8)))
     for wrong, row, status in [
-        (range(10), "pass", 0),
-        (range(6, 16), "pass", 0),
+        (range(10), "pass, no worse than the baseline", 0),
+        (range(6, 16), "pass, no worse than the baseline", 0),
         (range(20), "regression", 1),
     ]:
-        result = project.run(missed=missing(wrong))
+        result = project.run("-v", missed=missing(wrong))
         result.stdout.fnmatch_lines([f"own *check_pass_rate * {row}"])
         assert result.ret == status
     result.stdout.fnmatch_lines(["*12 went wrong and 0 came right*", "*asked 'Say: w8', wanted exact: 'w8'"])

@@ -25,8 +25,8 @@ def test_the_shipped_suites_record_and_pass(project):
     server = SPECULATION | {"enable-auto-tool-choice": True}
     project.preset(server=server, workload=workload, quality={"checks": ["checks.jsonl"]})
     project.record()
-    result = project.run("-rs", "--vllmbench-json=out.json", "--junitxml=junit.xml")
-    result.assert_outcomes(passed=27, skipped=7)
+    result = project.run("-rs", "-v", "--vllmbench-json=out.json", "--junitxml=junit.xml")
+    result.assert_outcomes(passed=27, skipped=1)
     result.stdout.fnmatch_lines(["*needs 8280 tokens of context, and the server's limit is 4096*"])
     result.stdout.fnmatch_lines(
         [
@@ -97,7 +97,7 @@ def test_a_faster_server_that_collapses_is_invalid_and_is_never_recorded(project
     project.record()
     before, broken = project.baseline(), {"tpot": 0.002 / 1.12, "collapse_over": 1000}
     for mode in ([], ["--vllmbench-update"]):
-        result = project.run(*mode, **broken)
+        result = project.run(*mode, "-v", **broken)
         result.stdout.fnmatch_lines(["fast-but-invalid: collapsed: 1024 tokens at 50%: 'B!!!!*"])
         result.stdout.fnmatch_lines(["*decode_tps *5[56]?* tok/s * void"])
         assert (result.ret, project.latest.verdict) == (1, "fast-but-invalid")

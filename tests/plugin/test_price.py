@@ -57,8 +57,8 @@ def test_a_sweep_shows_the_front_of_speed_against_price(priced):
     rules = [[{"K": k}, {"tpot": tpot, "lossy": lossy}] for k, (tpot, lossy) in points.items()]
     priced.preset(script={"rules": rules, **QUIET}, gate={"max_kl": 0.1}, env={"K": "1"})
     result = priced.cli("sweep", "p", "--vary", "K=2,3,4,5", "--max-boots=4")
-    rows = dict(re.findall(r"(?m)^env\.K=(\d) (.*)", said(result)))
-    assert [k for k in points if " * " in rows[k]] == ["2", "4"], said(result)
+    rows = dict(re.findall(r"(?m)^\| env\.K=(\d) (.*)", said(result)))
+    assert [k for k in points if "| yes " in rows[k]] == ["2", "4"], said(result)
     assert "fast-but-invalid" in rows["5"]
     result.stdout.fnmatch_lines(["win: env.K=4: *for a KL of*"])
 

@@ -104,7 +104,7 @@ def test_compare_works_on_stored_runs(project, cli):
     status, output = cli("compare", "previous", third)
     assert (
         status,
-        "decode_tps went from " in output,
+        "worse than the baseline:" in output,
         "SCRIPT_TPOT: 0.002 -> 0.003" in output,
     ) == (1, True, True)
 

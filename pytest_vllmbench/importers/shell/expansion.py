@@ -104,7 +104,7 @@ class Expander:
             return marks.unknown(text)
         output = self._capture(text[1:-1].removeprefix("(" if text[0] == "$" else ""))
         return (
-            marks.unknown(f"{text}, which would have to be run")
+            marks.unknown(f"{text[:50]}, which would have to be run")
             if marks.reasons(output)
             else output.rstrip("\n")
         )
