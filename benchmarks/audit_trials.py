@@ -40,6 +40,7 @@ SPECULATING: dict[str, dict[str, Any]] = {
     "plain": {"server": {"speculative-config": None}},
     "draft": {"model": LARGE, "server": DRAFTED},
 }
+AUDITED = {"extends": ["smollm2-cpu"], "quality": {"audit": {"depth": 2048}}}
 HEALTHY = {
     f"{dtype}-{name}": keys | {"server": keys["server"] | {"dtype": dtype}}
     for dtype in ("float32", "bfloat16")
@@ -100,12 +101,12 @@ def planted(trial: Trial, *names: str) -> None:
     for fault in names or FAULTS.split():
         (trial.folder / "fault").write_text(fault)
         env = {"PYTHONPATH": str(HERE / "planted"), "PLANTED_FAULT": str(trial.folder / "fault")}
-        show(fault, trial.run({"extends": ["smollm2-cpu"], "env": env}, "-k", "audit"))
+        show(fault, trial.run({**AUDITED, "env": env}, "-k", "audit"))
 
 
 def healthy(trial: Trial, *names: str) -> None:
     for name in names or HEALTHY:
-        show(name, trial.run({"extends": ["smollm2-cpu"], **HEALTHY[name]}, "-k", "audit"))
+        show(name, trial.run({**AUDITED, **HEALTHY[name]}, "-k", "audit"))
 
 
 def price(trial: Trial) -> None:

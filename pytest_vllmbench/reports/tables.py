@@ -72,7 +72,7 @@ def percent(change: float) -> str:
     return f"{round(change, 3) or 0:+.1%}"
 
 
-def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling]) -> str:
+def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling], has_baseline: bool) -> str:
     """From the worst ruling on this metric, or else on its measurement or test."""
     own = [ruling for ruling in rulings if ruling.metric == metric]
     whole = [r for r in rulings if not r.metric and (measurement.quality or r.check is Check.BASELINE)]
@@ -89,9 +89,9 @@ def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling]) -
         )
     if worst.status is Status.BROKEN and worst.check is not Check.BASELINE:
         return "missed" if worst.check is Check.THRESHOLD else "regression" if worst.compared else "failed"
-    was_compared = any(ruling.check is Check.ITEMS for ruling in rulings)
-    if worst.status is Status.HELD and was_compared and set(measurement.grades.values()) - {Grade.OK}:
-        return "pass, no worse than the baseline"
+    if worst.status is Status.HELD and set(measurement.grades.values()) - {Grade.OK}:
+        unjudged = "not gated, as none was right in the baseline" if has_baseline else "pass, as no floor is missed"
+        return "pass, no worse than the baseline" if worst.compared else unjudged
     return "no baseline" if worst.check is Check.BASELINE else _WORDS[worst.status]
 
 
@@ -116,7 +116,7 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
             ):
                 continue
             found = None if void else measurement.comparisons.get(metric)
-            verdict = "void" if void else _verdict(measurement, metric, rulings)
+            verdict = "void" if void else _verdict(measurement, metric, rulings, bool(result.baseline_boots))
             if everything or metric in _BRIEF or measurement.kind == OWN or verdict not in ("", "void"):
                 spread = variation(summary.rounds)
                 yield Row(

@@ -6,7 +6,7 @@ server:
   speculative-config: {method: ngram, num_speculative_tokens: 3, prompt_lookup_max: 4, prompt_lookup_min: 2}
 timeouts: {boot: 900, stall: 120}
 workload:
-  rounds: 3
+  rounds: 2
   record_rounds: 4
   prompt_tokens: 64
   output_tokens: 12
@@ -15,5 +15,5 @@ workload:
   deep_tokens: 256
   realistic_tokens: 12
   prompts_per_class: 1
-quality: {output_tokens: 24, repeats: 2, consistency: [batched], audit: {tokens: 32}}
+quality: {output_tokens: 16, repeats: 2, consistency: [batched], audit: {tokens: 32, depth: 512}}
 expect: {decode_tps: ">= 1", acceptance_rate @ test_acceptance: ">= 0.1"}

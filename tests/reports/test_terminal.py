@@ -49,8 +49,11 @@ def test_marks_of_one_kind_fold_and_name_their_tests():
 
 
 def test_a_rate_of_zero_that_passes_says_why():
-    (row,) = tables.metric_rows(gated(run(graded("00")), run(graded("00"))), False)
-    assert (row.value, row.verdict) == ("0", "pass, no worse than the baseline")
+    rows = [next(tables.metric_rows(gated(run(graded(marks)), run(graded(marks))), False)) for marks in ("00", "10")]
+    assert [(row.value, row.verdict) for row in rows] == [
+        ("0", "not gated, as none was right in the baseline"),
+        ("0.5", "pass, no worse than the baseline"),
+    ]
 
 
 def test_the_shipped_suites_end_in_twenty_lines_and_only_a_real_skip_is_one(project):
