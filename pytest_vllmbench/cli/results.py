@@ -30,7 +30,11 @@ def report(arguments: Arguments) -> None:
     """Make one self-contained HTML report of a run with its history, or of an A/B or a sweep."""
     project, problems, name = find_project(), list[str](), arguments.run_name
     folders = (Path(name), project.store.folder / "experiments" / name)
-    if own := [path for folder in folders if (path := folder / html.EXPERIMENT_FILE).is_file() and not (folder / "result.json").exists()]:
+    if own := [
+        path
+        for folder in folders
+        if (path := folder / html.EXPERIMENT_FILE).is_file() and not (folder / "result.json").exists()
+    ]:
         page = read_text(own[0], STORED_LIMIT)
     else:
         run = project.store.load(name)

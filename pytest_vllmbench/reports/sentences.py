@@ -11,6 +11,7 @@ from .coverage import uncovered
 from .tables import short
 
 MOST_NAMED = 6
+ROUNDING = 1e-6  # a KL under this is no price
 SEES = "a loss of that size fails 95 of 100 runs like this one, and a smaller one may fail too"
 
 
@@ -94,7 +95,7 @@ def trade(result: PresetResult) -> list[str]:
             parts = f" ({ruling.comparison.note})" if ruling.comparison.note else ""
             gains.append((ruling.comparison.change, f"{ruling.metric} in {short(ruling.key)}{parts}"))
     if not gains or result.decision.wrong_answers:
-        return [f"price: {price}"] if price and price.kl else []
+        return [f"price: {price}"] if price and price.kl > ROUNDING else []
     listed = ", ".join(f"{change:+.0%} {where}" for change, where in sorted(gains, reverse=True)[:MOST_NAMED])
     return [f"gain: {listed} {f'for {price}' if price else 'at a price that no drift() measured'}"]
 

@@ -90,7 +90,9 @@ def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling], h
     if worst.status is Status.BROKEN and worst.check is not Check.BASELINE:
         return "missed" if worst.check is Check.THRESHOLD else "regression" if worst.compared else "failed"
     if worst.status is Status.HELD and set(measurement.grades.values()) - {Grade.OK}:
-        unjudged = "not gated, as none was right in the baseline" if has_baseline else "pass, as no floor is missed"
+        unjudged = (
+            "not gated, as none was right in the baseline" if has_baseline else "pass, as no floor is missed"
+        )
         return "pass, no worse than the baseline" if worst.compared else unjudged
     return "no baseline" if worst.check is Check.BASELINE else _WORDS[worst.status]
 

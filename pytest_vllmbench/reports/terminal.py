@@ -122,7 +122,9 @@ def summary(result: PresetResult, verbose: bool = False) -> list[Line]:
         *_toned([sentences.coverage(result), *result.judged_by]),
     ]
     if (failures := sentences.failures(result)) and len(lines) > WITHIN_SIGHT:
-        lines.append(Line(f"worst: {failures[0]}", "red"))
+        worst = failures[0]
+        cause = f"; {sentences.likely_cause(result, worst)}" if worst.check is Check.METRIC else ""
+        lines.append(Line(f"worst: {worst}{cause}", "red"))
     return [*_toned(_every_number(result) if verbose else ()), *lines]
 
 

@@ -88,16 +88,16 @@ def test_in_a_container_a_fault_planted_in_its_decode_path_is_caught_with_no_bas
     if os.geteuid() == 0:  # only root can start a dockerd
         use_engine("docker")
     cli("init")
-    (pytester.path / "fault").write_text("lost_writes")
+    for name in ("examples/lost-writes.yaml", "examples/lost-writes.txt"):  # as the README runs it
+        write_files(pytester.path, {name: (ROOT / name).read_text()})
     settings = [
         *(in_docker(pytester) if os.geteuid() == 0 else ()),
         f"env.PYTHONPATH={ROOT / 'benchmarks' / 'planted'}",
-        f"env.PLANTED_FAULT={pytester.path / 'fault'}",
-        "quality.audit.paths=[alone]",
+        f"env.PLANTED_FAULT={pytester.path / 'examples' / 'lost-writes.txt'}",
     ]
     changes = [f"--vllmbench-set={setting}" for setting in settings]
     result = pytester.runpytest_subprocess(
-        "suites/", "--preset=smollm2-cpu", "-k", "test_audit", *changes, timeout=900
+        "suites/", "--preset=examples/lost-writes.yaml", "-k", "test_audit", *changes, timeout=900
     )
     result.stdout.fnmatch_lines(
         ["fast-but-invalid: audit: wrong alone: its KL from*", "  first bad token*>>>*<<<*"]

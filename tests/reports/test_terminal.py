@@ -40,6 +40,7 @@ def test_the_worst_comes_first_then_changes_then_gaps_and_healthy_rows_fold():
     assert lines[2].text.split()[2:7] == ["49.7", "ms", "99.8", "ms", "+101.1%"]
     assert lines[4] == ("likely cause: the one change to the setup, version: 1 -> 2", "red")
     assert (len(lines) < 16, lines[-1].text[:40]) == (True, "worst: t::test_1: regression: ttft_ms we")
+    assert lines[-1].text.endswith(lines[4].text)
     assert len(terminal.summary(result, verbose=True)) > 50 + len(lines)
 
 
@@ -49,7 +50,10 @@ def test_marks_of_one_kind_fold_and_name_their_tests():
 
 
 def test_a_rate_of_zero_that_passes_says_why():
-    rows = [next(tables.metric_rows(gated(run(graded(marks)), run(graded(marks))), False)) for marks in ("00", "10")]
+    rows = [
+        next(tables.metric_rows(gated(run(graded(marks)), run(graded(marks))), False))
+        for marks in ("00", "10")
+    ]
     assert [(row.value, row.verdict) for row in rows] == [
         ("0", "not gated, as none was right in the baseline"),
         ("0.5", "pass, no worse than the baseline"),
