@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+TOLD_BEFORE = " (the rest is under its first failure)"
+
 
 class VllmbenchError(Exception):
     """The base of all our errors."""

@@ -59,12 +59,16 @@ def _end(trials: Trials, page: html.ExperimentPage, tables: str) -> None:
 
 
 def end_ab(trials: Trials, a: Arm, b: Arm, goal: Goal, outcome: Outcome) -> None:
-    rows = ab_rows(outcome.boots, goal.metric)
+    rows, lines = ab_rows(outcome.boots, goal.metric), [f"A: {a}", f"B: {b}"]
+    if outcome.verdict is Verdict.INCONCLUSIVE and len(outcome.boots) >= goal.max_boots:
+        lines.append(
+            "All of --max-boots was spent. A verdict needs more confidence than a 95% interval gives."
+        )
     page = html.ExperimentPage(
         "A/B",
         outcome.verdict,
         outcome.reason,
-        [f"A: {a}", f"B: {b}"],
+        lines,
         {"Each test": rows},
         _boot_chart(outcome.boots, goal),
         outcome.boots[:2],

@@ -16,7 +16,7 @@ from ..bench.base import References
 from ..bench.bench import Bench
 from ..bench.notebook import Notebook
 from ..bench.server import Server
-from ..errors import InputError, NotApplicable, ServerLost, Unused, VllmbenchError
+from ..errors import TOLD_BEFORE, InputError, NotApplicable, ServerLost, Unused, VllmbenchError
 from ..files import append_whole, write_atomically
 from ..gate.baseline import of_machine
 from ..gate.reference import Reference
@@ -155,7 +155,7 @@ class Runner:
         attempt.preset = with_gate_markers(attempt.item, preset)
         if cause := deployment.lost:
             if cause in self._explained and "\n" in cause:
-                cause = cause.partition("\n")[0] + " (the rest is under its first failure)"
+                cause = cause.partition("\n")[0] + TOLD_BEFORE
             self._explained.add(deployment.lost)
             raise Failed(Cause.UNSTABLE, scrub(f"{attempt.name} cannot be used: {cause}")) from None
         if boot_settings(preset) != boot_settings(deployment.preset):

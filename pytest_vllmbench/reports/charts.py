@@ -43,7 +43,7 @@ def changes(result: PresetResult) -> list[Chart]:
     ]
     rows.sort(key=lambda row: ("regression", "inconclusive", "pass").index(str(row["verdict"])))
     return (
-        [{"kind": "changes", "title": "Change against the baseline, with 95% intervals", "rows": rows}]
+        [{"kind": "changes", "title": "Each gated number, with its 95% interval", "rows": rows}]
         if rows
         else []
     )

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from ..errors import TOLD_BEFORE
 from ..gate.baseline import ENOUGH_BOOTS
 from ..records.findings import Code, Level
 from ..records.results import PresetResult, Ruling
-from ..records.verdicts import Check, Status
+from ..records.verdicts import Cause, Check, Status
 from .coverage import uncovered
 from .tables import short
 
@@ -123,18 +124,24 @@ def doubts(result: PresetResult) -> list[str]:
     return lines
 
 
+def _gist(ruling: Ruling) -> str:
+    """A lost server is told in full to its first test, and in one line to the others."""
+    is_lost = ruling.cause is Cause.UNSTABLE
+    return ruling.reason.partition("\n")[0].removesuffix(TOLD_BEFORE) if is_lost else ruling.reason
+
+
 def failures(result: PresetResult) -> list[Ruling]:
     """The broken rulings, worst first. A reason that several tests share is given once."""
     first: dict[str, Ruling] = {}
     for ruling in result.decision.failures:
         if ruling.status is Status.BROKEN:
-            first.setdefault(ruling.reason, ruling)
+            first.setdefault(_gist(ruling), ruling)
     return list(first.values())
 
 
 def sharing(result: PresetResult, ruling: Ruling) -> str:
     """The other tests that failed for the same reason."""
-    others = [r.key for r in result.rulings if r.reason == ruling.reason and r.key not in ("", ruling.key)]
+    others = [r.key for r in result.rulings if _gist(r) == _gist(ruling) and r.key not in ("", ruling.key)]
     return f" (also {named(others)})" if others else ""
 
 

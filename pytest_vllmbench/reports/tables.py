@@ -81,6 +81,8 @@ def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling], h
         worst.check is Check.BASELINE and not (own or measurement.quality or is_headline(measurement, metric))
     ):
         return ""
+    if not own and worst.status is Status.HELD and any(r.status is Status.BROKEN for r in rulings):
+        return ""  # it is no pass, and what failed has a row of its own
     if worst.changes:
         return f"{len(worst.changes)} of {worst.compared} changed"
     if worst.status is Status.HELD and measurement.outputs:

@@ -162,3 +162,8 @@ def test_an_entry_by_hand_warns_like_ours(project, cli):
         in warning
     )
     assert "30% slower" in warning
+
+
+def test_a_server_that_did_not_boot_is_told_once(project):
+    (line,) = (line for line in ending(project.run(boot="crash")) if line.startswith("failed: "))
+    assert line.endswith("(also outputs, speed)")
