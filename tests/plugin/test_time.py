@@ -38,7 +38,7 @@ def test_a_stall_on_every_twentieth_step_fails_although_the_text_changed(project
     project.record()
     assert (project.run(text="other").ret, project.latest.verdict) == (0, "pass")
     project.run(text="other", stall_every=20).stdout.fnmatch_lines(
-        ["likely cause: *(steps *% slower, acceptance unchanged)"]
+        ["likely cause: *(steps *% slower, acceptance unchanged)*"]
     )
 
 
