@@ -91,7 +91,7 @@ class Display:
     def _go_live(self) -> None:
         config, reporter = self._config, self._reporter
         others_print = config.getoption("verbose") > 0 or config.getoption("capture") == "no"
-        if not (reporter and reporter.isatty()) or others_print or config.getoption("usepdb", False):
+        if not (reporter and sys.stdout.isatty()) or others_print or config.getoption("usepdb", False):
             return
         from rich.console import Console
         from rich.live import Live
