@@ -13,6 +13,7 @@ from support import ROOT, SHARED, USERS_ENV, said, shared, write_files
 from pytest_vllmbench.importers.setups.detect import import_file
 from pytest_vllmbench.presets.flags import flatten
 from pytest_vllmbench.presets.library import Library
+from pytest_vllmbench.presets.schema import UNKNOWN
 from pytest_vllmbench.records.store import Store
 from pytest_vllmbench.servers.environment import ensure_environment
 
@@ -119,6 +120,7 @@ def test_vllms_own_parser_reads_our_arguments_as_the_files_meant(tmp_path):
     )
     library = Library(tmp_path / "p")
     flags = [pair for name in library.names() for pair in library.load(name).server.items()]
+    flags = [(flag, value) for flag, value in flags if value != UNKNOWN]
     environment = ensure_environment(Library(ROOT / "suites" / "presets").load("smollm2-cpu").launch, print)
     done = subprocess.run(
         [environment / "bin" / "python", "-c", PARSE],
