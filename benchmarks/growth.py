@@ -31,7 +31,8 @@ def test_number(vllm_bench, number):
 """
 ROWS = """
 def test_rows(vllm_bench):
-    vllm_bench.realistic(prompts="rows.jsonl", output_tokens=1, concurrency=64, rounds=1)
+    run = vllm_bench.realistic(prompts="rows.jsonl", output_tokens=1, concurrency=64)
+    assert len(run.replies) == {size}
 """
 
 
@@ -56,7 +57,7 @@ def measure(suite: str, size: int) -> tuple[float, float, str]:
         "launch": {"command": [sys.executable, "-S", "-c", SERVER, str(TESTS), "serve"]},
         "env": {"SCRIPT_EXACT": "true"},
         "hardware": {"gpus": 0},
-        "workload": {"warmup": 0},
+        "workload": {"warmup": 0, "rounds": 1},
     }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
