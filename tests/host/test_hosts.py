@@ -92,6 +92,19 @@ def test_only_its_own_gpu_stays_locked(vllm_bench):
     assert (project.boots[0]["gpus"], project.baseline()["machine"]["facts"]["power_limit_w"]) == ("1", "250")
 
 
+@pytest.mark.parametrize(("after", "free"), [([], [uuid(1)]), (["true"], [])])
+def test_a_gpu_that_before_emptied_stays_locked_if_after_will_fill_it(project, host, after, free):
+    host.install(RTX_3090 | FULL, RTX_3090 | FULL)
+    project.preset(before=[f"printf '24576 316 0' > {host.nvml}/{n}/memory" for n in (0, 1)], after=after)
+    project.suite(f"""
+from pytest_vllmbench.host.locks import Lease
+
+def test_locks(vllm_server):
+    assert Lease({[uuid(0), uuid(1)]}).devices == {free}
+""")
+    project.run().assert_outcomes(passed=1)
+
+
 def test_a_variable_alone_is_no_gpu(project, host, cli, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     assert "it needs 1, and NVIDIA's driver is not loaded" in cli("preflight", "p")[1]

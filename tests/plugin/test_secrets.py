@@ -5,6 +5,9 @@ import gzip
 import pytest
 from support import said
 
+from pytest_vllmbench import Preset, redact
+from pytest_vllmbench.presets.secrets import remember_secrets
+
 SECRET = "plum-4f9c2e7ab1d04c55b6e8-quince-7731aa02-pear"
 SUITE = """
 def test_speed(vllm_bench):
@@ -50,3 +53,12 @@ def test_it_is_kept_out(project, serve, place):
     for text in [*map(said, runs), *texts]:
         assert SECRET[:9] not in text
         assert SECRET[-9:] not in text
+
+
+def test_what_shapes_the_answer_is_no_secret(monkeypatch):
+    monkeypatch.setenv("EFFORT", "medium")
+    monkeypatch.setenv("TENANT", SECRET)
+    schema = {"properties": {"key": {"type": "string"}}}
+    body = {"guided_json": schema, "reasoning_effort": "${EFFORT}", "user": "${TENANT}"}
+    remember_secrets(Preset(client={"extra_body": body}))
+    assert redact.scrub(f"string medium {SECRET}") == "string medium [redacted]"

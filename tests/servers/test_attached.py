@@ -25,15 +25,13 @@ def pid_of(url):
     return min(listeners(int(url.split(":")[2][:-3])))
 
 
-def test_another_users_server_has_its_flags_its_sensors_and_its_lock(project, serve, host, monkeypatch):
+@pytest.fixture
+def as_a_stranger(project):
+    """Runs the speed test with no right to look into the server's process."""
     if os.geteuid():
         pytest.skip("only root can give up the right to look into its own processes")
-    monkeypatch.delenv("VLLMBENCH_MACHINE")
-    url = serve(FLAGS, exact=True)
-    host.install(RTX_3090, RTX_3090 | {"pids": pid_of(url)})
-    project.preset(launch={"url": url}, server=FLAGS, env=None, timeouts={"lock": 0.1})
 
-    def as_a_stranger(*args):
+    def run(*args):
         unprivileged = [program("setpriv"), "--bounding-set=-all", "--inh-caps=-all"]
         return said(
             project.pytester.run(
@@ -41,6 +39,28 @@ def test_another_users_server_has_its_flags_its_sensors_and_its_lock(project, se
             )
         )
 
+    return run
+
+
+def test_another_users_server_on_an_unknown_gpu_locks_all_and_senses_none(
+    project, serve, host, as_a_stranger
+):
+    host.install(RTX_3090, RTX_3090)
+    project.preset(launch={"url": serve(FLAGS, exact=True)}, server=FLAGS, env=None, timeouts={"lock": 0.1})
+    assert "cannot be told which GPU the server is on" in as_a_stranger()
+    (speed,) = project.latest.measurements()
+    assert ("decode_tps" in speed.metrics, "power_w" in speed.metrics) == (True, False)
+    lease([uuid(1)], 1, "another preset", 1, print)
+    assert "held by another preset" in as_a_stranger()
+
+
+def test_another_users_server_has_its_flags_its_sensors_and_its_lock(
+    project, serve, host, monkeypatch, as_a_stranger
+):
+    monkeypatch.delenv("VLLMBENCH_MACHINE")
+    url = serve(FLAGS, exact=True)
+    host.install(RTX_3090, RTX_3090 | {"pids": pid_of(url)})
+    project.preset(launch={"url": url}, server=FLAGS, env=None, timeouts={"lock": 0.1})
     assert "is another user's, so its variables cannot be read" in as_a_stranger()
     machine, (speed,) = project.latest.machine, project.latest.measurements()
     assert (machine.names, project.latest.identity["server.enforce-eager"]) == (
