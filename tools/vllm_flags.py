@@ -54,21 +54,18 @@ def describe() -> dict[str, dict[str, str]]:
     return {"flags": dict(sorted(flags.items())), "short": dict(sorted(short.items()))}
 
 
+def unpack_release(release: str, folder: Path) -> None:
+    """Puts the Python and JSON files of the makers' wheel into `folder`."""
+    download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:"]
+    subprocess.run([*download, "-d", folder, f"vllm=={release}"], check=True)
+    with zipfile.ZipFile(path := next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith((".py", ".json"))])
+    path.unlink()
+
+
 def _of_release(release: str, python: Path) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        download = [
-            "pip",
-            "download",
-            "-q",
-            "--no-deps",
-            "--only-binary=:all:",
-            "-d",
-            folder,
-            f"vllm=={release}",
-        ]
-        subprocess.run([sys.executable, "-m", *download], check=True)
-        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith((".py", ".json"))])
+        unpack_release(release, Path(folder))
         env = os.environ | {"PYTHONPATH": folder, "VLLM_NO_USAGE_STATS": "1"}
         return json.loads(subprocess.check_output([python, __file__, "describe"], env=env).splitlines()[-1])
 

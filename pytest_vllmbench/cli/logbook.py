@@ -53,13 +53,11 @@ def _add(arguments: Arguments) -> None:
         raise InputError(
             f"--set: {a.name} has those values already; name the preset that the change was tried on"
         )
-    say(
-        _entry_text(
-            logbook.add_by_hand(
-                project, a, b, arguments.verdict, arguments.note, arguments.date, arguments.vllm
-            )
-        )
+    entry = logbook.entry_by_hand(
+        project, a, b, arguments.verdict, arguments.note, arguments.date, arguments.vllm
     )
+    logbook.append(project, entry, warn)
+    say(_entry_text(entry))
     if not arguments.set:
         warn("warning: with no --set, this entry can be found, but will warn of nothing")
 

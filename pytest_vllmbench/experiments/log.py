@@ -1,8 +1,11 @@
 """The log of experiments: baselines/experiments.jsonl, a line for each."""
 
 import os
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ..presets.flags import as_text
 from ..presets.schema import Preset
@@ -56,43 +59,44 @@ def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
     return found
 
 
-def add_by_hand(
-    project: Project, a: Preset, b: Preset, verdict: str, note: str, day: date | None, version: str
+def _entry(
+    project: Project, kind: str, a: Preset, b: Preset, version: str, verdict: str, note: str
 ) -> Experiment:
-    """It stands on the stack that the preset has now, but for the `version` of vLLM where that is given."""
-    entry = Experiment(
-        FORMAT,
-        id=new_id(),
-        time=f"{day}T00:00:00+00:00" if day else now(),
-        kind=BY_HAND,
-        preset=a.name,
-        change=change_between(a, b),
-        stack=stack_of(a, project.root) | ({LIVE_VERSION: version} if version else {}),
-        verdict=verdict,
-        note=scrub(note),
-    )
-    append_lines(log_path(project), [entry])
-    return entry
-
-
-def write_entry(
-    trials: Trials, kind: str, a: Preset, b: Preset, metric: str, outcome: Outcome, note: str
-) -> None:
-    project = trials.project
-    entry = Experiment(
+    """It stands on the stack that the preset has now, and on the `version` of vLLM where that is known."""
+    return Experiment(
         FORMAT,
         id=new_id(),
         time=now(),
         kind=kind,
         preset=a.name,
         change=change_between(a, b),
-        stack=stack_of(a, project.root) | ({LIVE_VERSION: outcome.version} if outcome.version else {}),
-        verdict=outcome.verdict,
+        stack=stack_of(a, project.root) | ({LIVE_VERSION: version} if version else {}),
+        verdict=verdict,
+        note=scrub(note),
+    )
+
+
+def entry_by_hand(
+    project: Project, a: Preset, b: Preset, verdict: str, note: str, day: date | None, version: str
+) -> Experiment:
+    entry = _entry(project, BY_HAND, a, b, version, verdict, note)
+    return replace(entry, time=f"{day}T00:00:00+00:00") if day else entry
+
+
+def append(project: Project, entry: Experiment, warn: Callable[[str], None]) -> None:
+    if warning := append_lines(log_path(project), [entry]):
+        warn(f"warning: {warning}")
+
+
+def write_entry(
+    trials: Trials, kind: str, a: Preset, b: Preset, metric: str, outcome: Outcome, note: str
+) -> None:
+    project = trials.project
+    entry = replace(
+        _entry(project, kind, a, b, outcome.version, outcome.verdict, note),
         reason=scrub(outcome.reason),
         metric=metric,
         numbers={name: float(f"{value:.5g}") for name, value in outcome.numbers.items()},
         evidence=scrub(os.path.relpath(trials.evidence, project.root)),
-        note=scrub(note),
     )
-    if warning := append_lines(log_path(project), [entry]):
-        trials.say(f"warning: {warning}")
+    append(project, entry, trials.say)

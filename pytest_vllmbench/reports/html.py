@@ -62,8 +62,7 @@ def _section(
 ) -> dict[str, Any]:
     own = [entry for entry in history if (entry.preset, entry.machine) == (result.name, result.machine.name)]
     series = series_of(without_trials(own, run.id), (*HEADLINE, "tokens_per_joule"), own=True)
-    failures = sentences.failures(result)
-    slower = [ruling for ruling in failures if ruling.check is Check.METRIC and ruling.comparison]
+    failures, slower = sentences.failures(result), sentences.slowdowns(result)
     timed = (found.key for found in result.measurements() if not found.quality)
     prices = [(tables.short(r.key), r.price) for r in result.rulings if r.price]
     return {
@@ -72,7 +71,7 @@ def _section(
         "coverage": sentences.coverage(result),
         "regressions": tables.regression_rows(result, slower),
         "cause": sentences.likely_cause(result, slower[0]) if slower else "",
-        "failures": [(r, sentences.sharing(result, r)) for r in failures if r not in slower],
+        "failures": [failure for failure in failures if not sentences.is_tabled(failure.ruling)],
         "changes": sentences.changes(result),
         "doubts": sentences.doubts(result),
         "rows": tables.grouped(tables.metric_rows(result, run.mode == "import")),
@@ -91,7 +90,7 @@ def _section(
             "speed": charts.speed(result),
             "resources": charts.resources(result),
             "timelines": timelines(
-                store.requests(run.id, result.name), failures[0].key if failures else next(timed, "")
+                store.requests(run.id, result.name), failures[0].ruling.key if failures else next(timed, "")
             ),
             "histories": charts.histories(series, run.id),
         },

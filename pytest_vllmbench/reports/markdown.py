@@ -68,7 +68,7 @@ def _details(result: PresetResult) -> list[str]:
         parts += [f"**Changed output** for: {text(change.prompt[:100])}", block(change.where)]
     if result.changes:
         parts += ["**Changed since the baseline**", block("\n".join(result.changes))]
-    for ruling in (ruling for ruling in sentences.failures(result) if not ruling.changes):
+    for ruling in (ruling for ruling, _ in sentences.failures(result) if not ruling.changes):
         parts += [f"**Failed:** {text(ruling.key or 'the run')}", block(ruling.reason[:2000])]
     if notes := [*sentences.trade(result), *sentences.doubts(result), *sentences.remarks(result)]:
         parts.append("\n".join(f"- {text(note)}" for note in notes))

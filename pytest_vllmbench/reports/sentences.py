@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ..errors import TOLD_BEFORE
 from ..gate.baseline import ENOUGH_BOOTS
+from ..gate.decision import is_slowdown
 from ..records.findings import Code, Level
 from ..records.results import PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status
@@ -101,14 +103,17 @@ def trade(result: PresetResult) -> list[str]:
     return [f"gain: {listed} {f'for {price}' if price else 'at a price that no drift() measured'}"]
 
 
-def doubts(result: PresetResult) -> list[str]:
-    """What was not checked, came to no answer, or only warns."""
+def inconclusive(result: PresetResult) -> list[str]:
+    return [f"inconclusive: {ruling}" for ruling in result.decision.that_are(Status.UNSURE) if ruling.reason]
+
+
+def caveats(result: PresetResult) -> list[str]:
+    """What was not checked, or only warns."""
     decision = result.decision
     unchecked = [
         ruling for ruling in decision.that_are(Status.UNCHECKED) if ruling.check is not Check.BASELINE
     ]
     lines = [f"warning: {ruling.reason}" for ruling in decision.that_are(Status.HELD) if ruling.reason]
-    lines += [f"inconclusive: {ruling}" for ruling in decision.that_are(Status.UNSURE) if ruling.reason]
     lines += [f"not checked: {ruling}" for ruling in unchecked if ruling.check is not Check.BUDGET]
     if late := [ruling for ruling in unchecked if ruling.check is Check.BUDGET]:
         lines.append(f"not checked: {', '.join(short(ruling.key) for ruling in late)}: {late[0].reason}")
@@ -124,25 +129,43 @@ def doubts(result: PresetResult) -> list[str]:
     return lines
 
 
+def doubts(result: PresetResult) -> list[str]:
+    return [*inconclusive(result), *caveats(result)]
+
+
 def _gist(ruling: Ruling) -> str:
     """A lost server is told in full to its first test, and in one line to the others."""
     is_lost = ruling.cause is Cause.UNSTABLE
     return ruling.reason.partition("\n")[0].removesuffix(TOLD_BEFORE) if is_lost else ruling.reason
 
 
-def failures(result: PresetResult) -> list[Ruling]:
+class Failure(NamedTuple):
+    ruling: Ruling
+    also: str  # names the other tests that failed for the same reason
+
+
+def failures(result: PresetResult) -> list[Failure]:
     """The broken rulings, worst first. A reason that several tests share is given once."""
-    first: dict[str, Ruling] = {}
+    first, keys = dict[str, Ruling](), defaultdict[str, list[str]](list)
     for ruling in result.decision.failures:
         if ruling.status is Status.BROKEN:
             first.setdefault(_gist(ruling), ruling)
-    return list(first.values())
+    for ruling in result.rulings:
+        keys[_gist(ruling)].append(ruling.key)
+    found = []
+    for gist, ruling in first.items():
+        others = [key for key in keys[gist] if key not in ("", ruling.key)]
+        found.append(Failure(ruling, f" (also {named(others)})" if others else ""))
+    return found
 
 
-def sharing(result: PresetResult, ruling: Ruling) -> str:
-    """The other tests that failed for the same reason."""
-    others = [r.key for r in result.rulings if _gist(r) == _gist(ruling) and r.key not in ("", ruling.key)]
-    return f" (also {named(others)})" if others else ""
+def slowdowns(result: PresetResult) -> list[Ruling]:
+    """The failures that a table of numbers shows, worst first."""
+    return [ruling for ruling in result.decision.failures if is_tabled(ruling)]
+
+
+def is_tabled(ruling: Ruling) -> bool:
+    return is_slowdown(ruling) and ruling.comparison is not None
 
 
 def coverage(result: PresetResult) -> str:

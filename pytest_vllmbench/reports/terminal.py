@@ -31,13 +31,10 @@ def _cut(lines: list[str], most: int, verbose: bool) -> list[str]:
 
 
 def _wrong(result: PresetResult, verbose: bool) -> list[str]:
-    failures, lines = sentences.failures(result), list[str]()
-    slower = [ruling for ruling in failures if ruling.check is Check.METRIC and ruling.comparison]
-    for ruling in failures:
-        if ruling not in slower:
-            lines.append(
-                f"{'failed' if ruling.key else 'error'}: {ruling}{sentences.sharing(result, ruling)}"
-            )
+    slower, lines = sentences.slowdowns(result), list[str]()
+    for ruling, also in sentences.failures(result):
+        if not sentences.is_tabled(ruling):
+            lines.append(f"{'failed' if ruling.key else 'error'}: {ruling}{also}")
             lines += _cut(ruling.reason.split("\n")[1:], 4 if ruling.key else MOST_FAILURES, verbose)
         elif ruling is slower[0]:
             rows = aligned(tables.regression_rows(result, slower), right=(2, 3, 4))
@@ -52,9 +49,7 @@ def _changed(result: PresetResult, verbose: bool) -> list[str]:
 
 
 def _doubts(result: PresetResult, verbose: bool) -> list[str]:
-    lines = sentences.doubts(result)
-    unsure = [line for line in lines if line.startswith("inconclusive: ")]
-    return [*_cut(unsure, MOST_UNSURE, verbose), *(line for line in lines if line not in unsure)]
+    return [*_cut(sentences.inconclusive(result), MOST_UNSURE, verbose), *sentences.caveats(result)]
 
 
 def _figures(measurement: Measurement) -> str:
@@ -122,8 +117,8 @@ def summary(result: PresetResult, verbose: bool = False) -> list[Line]:
         *_toned([sentences.coverage(result), *result.judged_by]),
     ]
     if (failures := sentences.failures(result)) and len(lines) > WITHIN_SIGHT:
-        worst = failures[0]
-        cause = f"; {sentences.likely_cause(result, worst)}" if worst.check is Check.METRIC else ""
+        worst = failures[0].ruling
+        cause = f"; {sentences.likely_cause(result, worst)}" if sentences.is_tabled(worst) else ""
         lines.append(Line(f"worst: {worst}{cause}", "red"))
     return [*_toned(_every_number(result) if verbose else ()), *lines]
 

@@ -3,11 +3,10 @@
 import json
 import os
 import subprocess
-import sys
-import zipfile
 
 import pytest
 from support import ROOT, TESTS, USERS_ENV, journal_entries, said
+from vllm_flags import unpack_release
 
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.servers.environment import ensure_environment
@@ -55,28 +54,8 @@ def in_vllm(monkeypatch):
     return run
 
 
-def source_of(release, folder):
-    """The Python files of the makers' wheel. They run on the CPU build's own dependencies."""
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "-q",
-        "--no-deps",
-        "--only-binary=:all:",
-        "-d",
-        folder,
-    ]
-    subprocess.run([*command, f"vllm=={release}"], check=True, env=USERS_ENV, capture_output=True)
-    with zipfile.ZipFile(path := next(folder.glob("*.whl"))) as wheel:
-        wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".py")])
-    path.unlink()
-    return str(folder)
-
-
 @pytest.mark.parametrize("release", ["0.11.0", "0.32.0", "0.35.0"])
-def test_every_body_that_we_send_is_valid(project, in_vllm, release, tmp_path):
+def test_every_body_that_we_send_is_valid(project, in_vllm, release, tmp_path, monkeypatch):
     project.use_shipped_suites()
     project.suite(OWN_TRAFFIC, "test_own.py")
     bodies = {}
@@ -102,7 +81,11 @@ def test_every_body_that_we_send_is_valid(project, in_vllm, release, tmp_path):
         "rerank",
     }
     refused = {"model": "m", "messages": [], "chat_template_kwargs": {}, "skip_special_tokens": False}
-    env = {} if release == "0.32.0" else {"PYTHONPATH": source_of(release, tmp_path / "source")}
+    monkeypatch.setenv("HOME", USERS_ENV["HOME"])  # pip's settings and cache
+    env = {}
+    if release != "0.32.0":  # the makers' files run on the CPU build's own dependencies
+        unpack_release(release, tmp_path / "source")
+        env["PYTHONPATH"] = str(tmp_path / "source")
     given = [*bodies.values(), ["chat/completions", refused, True]]
     version, complaints = json.loads(in_vllm([TESTS / "real" / "validate_bodies.py"], given, **env)[-1])
     assert version.startswith(release)

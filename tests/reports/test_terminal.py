@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from builders import case, gated, graded, rounds, run, timed
 from msgspec.structs import replace
-from support import SPECULATION, SUITE, said
+from support import SPECULATION, SUITE, said, write_files
 
 from pytest_vllmbench.experiments.sweep import beats
 from pytest_vllmbench.records.findings import Code
@@ -162,6 +162,22 @@ def test_an_entry_by_hand_warns_like_ours(project, cli):
         in warning
     )
     assert "30% slower" in warning
+
+
+def test_an_entry_by_hand_after_a_torn_line_says_so(project, cli):
+    write_files(project.path, {"baselines/experiments.jsonl": '{"format": 2, "id'})
+    status, text = cli(
+        "log", "add", "p", "--set", "enforce-eager=true", "--verdict", "regression", "--note", "slow"
+    )
+    assert status == 0 and "its last line was unfinished" in text
+
+
+def test_two_tests_that_slowed_alike_each_have_their_row():
+    fast, slow = (
+        [timed(f"t::test_{at}", decode_tps=speed) for at in "ab"] for speed in (rounds(100), rounds(50))
+    )
+    rows = [line.text.split()[:2] for line in terminal.summary(gated(run(*slow), *[run(*fast)] * 5))]
+    assert rows[2:4] == [["a", "decode_tps"], ["b", "decode_tps"]]
 
 
 def test_a_server_that_did_not_boot_is_told_once(project):
