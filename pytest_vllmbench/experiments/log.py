@@ -60,7 +60,7 @@ def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
 
 
 def _entry(
-    project: Project, kind: str, a: Preset, b: Preset, version: str, verdict: str, note: str
+    project: Project, kind: str, a: Preset, b: Preset, version: str | None, verdict: str, note: str
 ) -> Experiment:
     """It stands on the stack that the preset has now, and on the `version` of vLLM where that is known."""
     return Experiment(

@@ -23,7 +23,7 @@ WEIGHT_OF_THE_PLAN = 10.0  # seconds; the pace of the first short test says litt
 
 
 class Display:
-    """On a terminal, one live line takes the place of pytest's dots. Elsewhere a plain line comes now and then.
+    """Progress in place of pytest's dots: one live line on a terminal, and elsewhere a plain line now and then.
 
     It draws only between rounds, and has no thread, which would disturb the timed loop.
     """
@@ -31,6 +31,7 @@ class Display:
     def __init__(self, config: pytest.Config, planner: Planner, recording: bool) -> None:
         self._config, self._planner, self._recording = config, planner, recording
         self._live: Live | None = None
+        self._hides_dots = False
         self._plan: dict[pytest.Item, tuple[int, float]] = {}  # each test's number and seconds
         self._test = ""
         self._began: float | None = None  # when the running test's body did
@@ -88,17 +89,19 @@ class Display:
             )
         self._shown = time.monotonic()
 
-    def _go_live(self) -> None:
+    def _take_over(self) -> None:
         config, reporter = self._config, self._reporter
         others_print = config.getoption("verbose") > 0 or config.getoption("capture") == "no"
-        if not (reporter and sys.stdout.isatty()) or others_print or config.getoption("usepdb", False):
+        if not reporter or others_print or config.getoption("usepdb", False):
+            return
+        self._hides_dots, reporter.showfspath = True, False
+        if not sys.stdout.isatty():
             return
         from rich.console import Console
         from rich.live import Live
 
         console = Console(markup=False, highlight=False, emoji=False, no_color=not reporter.hasmarkup)
         if console.is_interactive:
-            reporter.showfspath = False
             self._live = Live(
                 console=console,
                 auto_refresh=False,
@@ -123,7 +126,7 @@ class Display:
             self._plan[item] = number, cost.seconds + cost.more_seconds * self._recording if cost else 0.0
         self._to_come = sum(seconds for _, seconds in self._plan.values())
         if ours:  # xdist's controller has none
-            self._go_live()
+            self._take_over()
         try:
             return (yield)
         finally:
@@ -157,7 +160,7 @@ class Display:
                 self._planned, self._taken = self._planned + self._own, self._taken + time.monotonic() - began
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._live and report.failed:
+        if self._hides_dots and report.failed:
             self._write(f"failed: {report.nodeid}", "red")
 
     @pytest.hookimpl(wrapper=True)
@@ -166,4 +169,4 @@ class Display:
         category, letter, word = yield
         if getattr(report, "vllmbench_unused", False):
             return "", "", "UNUSED"
-        return category, "" if self._live else letter, word
+        return category, "" if self._hides_dots else letter, word

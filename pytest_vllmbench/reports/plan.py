@@ -10,7 +10,8 @@ _SOURCES = {False: "baseline", True: "guess"}
 def forecast(plan: Schedule, recording: bool) -> str:
     tests = spoken(plan.seconds(recording=recording) - plan.boot_seconds)
     boot = f" after a boot of {spoken(plan.boot_seconds)}" if plan.boot_seconds else ""
-    source = "partly a guess" if not all(cell.guessed for cell in plan.cells) else "a guess for a 27B model"
+    is_new = all(cell.guessed for cell in plan.cells)
+    source = "no baseline has timed them, so this assumes a 27B model" if is_new else "partly a guess"
     unknown = sum(cell.cost is None for cell in plan.cells)
     more = f", without {unknown} whose time is not known" if unknown else ""
     return f"the tests should take {tests}{boot}{more} ({source if plan.guessed else 'as in the baseline'})"

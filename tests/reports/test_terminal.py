@@ -80,6 +80,7 @@ def test_with_no_terminal_plain_lines_give_the_test_the_round_and_the_time_left(
     output = said(project.run())
     assert re.search(r"(?m)^vllmbench: p: test 3 of 3: speed, round 2; about \d+ s left$", output)
     assert "\x1b" not in output
+    assert not re.search(r"(?m)^(suites/test_suite.py |\.+$)", output)  # pytest's dots, between our lines
 
 
 def test_a_terminal_gets_one_live_line_and_colour(project):
