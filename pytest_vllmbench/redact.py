@@ -5,7 +5,8 @@ Free text is scrubbed where it enters a record. Keys and statuses never are: the
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MASK = "[redacted]"
@@ -101,6 +102,16 @@ def without_home(text: str, stand_in: str = "~") -> str:
     if len(home) > 1 and home in text:
         return re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", stand_in, text)
     return text
+
+
+def pastable(words: Sequence[str]) -> str:
+    """A command for the shell, with no secret and no home path in it."""
+
+    def quoted(word: str) -> str:
+        text = shlex.quote(scrub(word, homes=False))
+        return without_home(text, """'"$HOME"'""" if text.startswith("'") else '"$HOME"')
+
+    return " ".join(map(quoted, words))
 
 
 def scrub_data(data: Any, homes: bool = True) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -218,3 +219,12 @@ class Project:
 
 def said(result):
     return f"{result.stdout}\n{result.stderr}"
+
+
+def run_line(command):
+    """A command line as a user would paste it."""
+    name, *words = shlex.split(command)
+    if name not in ("pytest", "vllmbench"):
+        done = subprocess.run(command, shell=True, capture_output=True, text=True)
+        return pytest.RunResult(done.returncode, done.stdout.splitlines(), [], 0)
+    return run_module("pytest" if name == "pytest" else "pytest_vllmbench.cli", *words, timeout=240)

@@ -80,7 +80,7 @@ class QualityBench(BenchBase):
         """The pass rate that the user asked for, or 0."""
         quality, expected = self._quality, parse_expectations(self._preset.expect)
         floors = {"recall": quality.required_recall, "check_pass_rate": quality.min_pass_rate}
-        limits = [wanted.limit for wanted in expected if wanted.metric == metric and ">" in wanted.operator]
+        limits = [wanted.limit() for wanted in expected if wanted.metric == metric and ">" in wanted.operator]
         return max([floors.get(metric, quality.required_pass_rate), *limits])
 
     def _tally(

@@ -48,6 +48,7 @@ class References:
     baselines: Mapping[str, Baseline] = field(default_factory=dict)  # and theirs, on this machine
     recording: bool = False
     has_time: Callable[[float], bool] = lambda seconds: True
+    sized_by: Baseline | None = None  # where there is no `own`
 
 
 class Overrides(TypedDict, total=False):

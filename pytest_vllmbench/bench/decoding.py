@@ -115,7 +115,8 @@ class DecodingBench(SpeedBench):
     def _recorded_size(self, name: str) -> int | None:
         """The baseline's, so that a change of the server's limits is compared like any other flag."""
         own = self._references.own
-        entry = own.baseline.entries.get(self._notebook.next_key) if own else None
+        baseline = own.baseline if own else self._references.sized_by
+        entry = baseline.entries.get(self._notebook.next_key) if baseline else None
         return entry.workload.get(name) if entry else None
 
     def _forced(self, prompts: list[Prompt]) -> Plan:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from .. import __version__, redact
 from ..errors import VllmbenchError
 from . import accepting, experiments, logbook, presets, results, servers, starter
-from .common import warn
+from .common import drop_output, warn
 
 
 def parser() -> argparse.ArgumentParser:
@@ -39,11 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         warn(f"error: {error}")
         return 2
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        drop_output(sys.stdout)
         return 0
     except OSError as error:
         warn(f"error: {error}")
         return 2
     except KeyboardInterrupt:
-        warn("interrupted; finished boots are kept, and the same command resumes")
+        resumes = "; finished boots are kept, and the same command resumes"
+        warn("interrupted" + resumes * hasattr(arguments, "fresh"))
         return 130

@@ -19,11 +19,7 @@ def accept(arguments: Arguments) -> None:
     if arguments.boots is not None and arguments.boots < 0:
         raise InputError("--boots: must be 0 or more")
     project = find_project(arguments.pytest_args)
-    gate_runs = [
-        entry.run
-        for entry in project.store.recent_history()
-        if entry.verdict not in ("measured", "recorded", "imported")
-    ]
+    gate_runs = [entry.run for entry in project.store.recent_history() if entry.is_gate_run]
     run = project.store.load(arguments.run_name or next(reversed(gate_runs), "latest"))
     names = [result.name for result in run.presets]
     if arguments.preset not in (None, *names):

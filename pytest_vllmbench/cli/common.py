@@ -2,10 +2,11 @@
 
 import argparse
 import configparser
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ..errors import InputError
 from ..experiments.project import Project
@@ -50,12 +51,24 @@ def add_set(parser: argparse.ArgumentParser, purpose: str = "override a dotted p
     )
 
 
+def drop_output(stream: TextIO) -> None:
+    """For when its reader has left, as `head` does."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _print(text: str, stream: TextIO) -> None:
+    try:
+        print(printable(scrub(text, homes=False)), file=stream, flush=True)
+    except BrokenPipeError:  # the work goes on, and the exit code is still its verdict
+        drop_output(stream)
+
+
 def say(text: str = "") -> None:
-    print(printable(scrub(text, homes=False)), flush=True)
+    _print(text, sys.stdout)
 
 
 def warn(text: str) -> None:
-    print(printable(scrub(text, homes=False)), file=sys.stderr, flush=True)
+    _print(text, sys.stderr)
 
 
 def warn_all(problems: Iterable[str]) -> None:

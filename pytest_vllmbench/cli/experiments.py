@@ -361,9 +361,9 @@ def register(commands: Commands) -> None:
         parser.add_argument(
             "--max-boots",
             type=int,
-            default=16,
+            default=Goal.max_boots,
             metavar="N",
-            help="the budget of an A/B, in fours (default: 16)",
+            help="the budget of an A/B, in fours (default: %(default)s)",
         )
     for parser in (recorder, comparer, sweeper, bisector):
         parser.add_argument("--dry-run", action="store_true", help="print the plan, and boot nothing")

@@ -47,7 +47,7 @@ def _add(arguments: Arguments) -> None:
     names = [*arguments.words[1:], *filter(None, [arguments.preset])]
     if arguments.words[:1] != ["add"] or len(names) != 1 or not (arguments.verdict and arguments.note):
         raise InputError(f"write an entry as: {_ADDING}")
-    project = find_project()
+    project = find_project(arguments.pytest_args)
     a, b = Arm(names[0]).preset(project), Arm(names[0], settings(arguments.set)).preset(project)
     if arguments.set and not logbook.change_between(a, b):
         raise InputError(
@@ -70,7 +70,7 @@ def log(arguments: Arguments) -> None:
     problems: list[str] = []
     entries = [
         entry
-        for entry in logbook.read_log(find_project(), problems)
+        for entry in logbook.read_log(find_project(arguments.pytest_args), problems)
         if arguments.verdict in (None, entry.verdict)
         and arguments.preset in (None, entry.preset)
         and all(word.lower() in msgspec.json.encode(entry).decode().lower() for word in arguments.words)
@@ -86,7 +86,7 @@ def log(arguments: Arguments) -> None:
 
 def promote(arguments: Arguments) -> int:
     """Move a preset up one tier, if the evidence is there."""
-    project = find_project()
+    project = find_project(arguments.pytest_args)
     preset = project.library.load(arguments.name)
     tier = promotion.next_tier(preset)
     if missing := promotion.missing_evidence(project, preset, tier):

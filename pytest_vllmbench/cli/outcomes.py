@@ -11,6 +11,7 @@ from ..experiments.scores import scores
 from ..experiments.sweep import Point, Sweep
 from ..experiments.trials import Trials
 from ..files import write_atomically
+from ..presets.schema import Gate
 from ..records.results import Measurement
 from ..records.verdicts import Verdict
 from ..reports import charts, html
@@ -42,8 +43,8 @@ def ab_rows(boots: Boots, metric: str) -> list[list[str]]:
     return rows if rows[1:] else []
 
 
-def _boot_chart(boots: Boots, goal: Goal) -> list[charts.Chart]:
-    if not (boots and (found := scores(boots, goal.metric, goal.tests))):
+def _boot_chart(boots: Boots, goal: Goal, gate: Gate) -> list[charts.Chart]:
+    if not (boots and (found := scores(boots, goal.metric, goal.tests, gate))):
         return []
     points = {id(boot): (at + 1, found.value([at])) for at, boot in enumerate(boots)}
     arms = {name: [points[id(boot)] for boot in arm(boots, name == "B")] for name in "AB"}
@@ -70,7 +71,7 @@ def end_ab(trials: Trials, a: Arm, b: Arm, goal: Goal, outcome: Outcome) -> None
         outcome.reason,
         lines,
         {"Each test": rows},
-        _boot_chart(outcome.boots, goal),
+        _boot_chart(outcome.boots, goal, a.preset(trials.project).gate),
         outcome.boots[:2],
     )
     _end(trials, page, pasteable(rows, right=range(1, 7)) if rows else "")
@@ -127,7 +128,10 @@ def end_sweep(trials: Trials, search: Sweep, goal: Goal, challenger: Point | Non
         reason,
         [f"base: {search.base.arm}", front],
         {"Each point": rows, "The best point, B, against the base, A": ab_rows(boots, goal.metric)},
-        [*charts.by_point(goal.metric, search.lower_is_better, values), *_boot_chart(boots, goal)],
+        [
+            *charts.by_point(goal.metric, search.lower_is_better, values),
+            *_boot_chart(boots, goal, search.base.arm.preset(trials.project).gate),
+        ],
         [point.boots[0] for point in search.points if point.boots][:1],
     )
     _end(trials, page, pasteable(rows, right=(1, 2, 3)))

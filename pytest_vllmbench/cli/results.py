@@ -16,7 +16,7 @@ from ..presets.reference import described_schema, key_reference
 from ..presets.schema import Preset
 from ..records.catalog import HEADLINE
 from ..records.results import RunResult
-from ..records.store import STORED_LIMIT
+from ..records.store import STORED_LIMIT, Store
 from ..records.verdicts import Verdict
 from ..reports import exports, github, html, terminal
 from ..reports.history import run_rows, series_of, trend_rows, without_trials
@@ -28,7 +28,7 @@ _RUN_HELP = "a run's id, a result JSON, `latest` or `previous`"
 
 def report(arguments: Arguments) -> None:
     """Make one self-contained HTML report of a run with its history, or of an A/B or a sweep."""
-    project, problems, name = find_project(), list[str](), arguments.run_name
+    project, problems, name = find_project(arguments.pytest_args), list[str](), arguments.run_name
     folders = (Path(name), project.store.folder / "experiments" / name)
     if own := [
         path
@@ -37,15 +37,16 @@ def report(arguments: Arguments) -> None:
     ]:
         page = read_text(own[0], STORED_LIMIT)
     else:
-        run = project.store.load(name)
-        page = html.render(run, project.store, project.store.history(problems), read_log(project, problems))
+        runs = Path(name).absolute().parent  # a run's folder may lie in another store
+        store = Store(runs.parent) if Path(name).is_dir() and runs.name == "runs" else project.store
+        page = html.render(store.load(name), store, store.history(problems), read_log(project, problems))
     warn_all(problems)
     emit(page, arguments.output or project.store.folder / "report.html")
 
 
 def compare(arguments: Arguments) -> int:
     """Compare two stored runs by the gate's own decision. Exits with 1 if that fails, or if nothing compares."""
-    project, policy = find_project(), Policy.of_gate(os.environ, arguments.strict)
+    project, policy = find_project(arguments.pytest_args), Policy.of_gate(os.environ, arguments.strict)
     old, new = (project.store.load(name) for name in (arguments.old, arguments.new))
     earlier = {result.name: result for result in old.presets}
     alone: set[str] = set()
@@ -78,7 +79,9 @@ def history(arguments: Arguments) -> None:
     """Show metrics over past runs, and point out shifts and slow slides."""
     problems: list[str] = []
     entries = [
-        entry for entry in find_project().store.history(problems) if arguments.preset in (None, entry.preset)
+        entry
+        for entry in find_project(arguments.pytest_args).store.history(problems)
+        if arguments.preset in (None, entry.preset)
     ]
     warn_all(problems)
     if not entries:
@@ -98,7 +101,7 @@ def history(arguments: Arguments) -> None:
 
 def export(arguments: Arguments) -> None:
     """Write a run in another tool's format, or push it to a Pushgateway."""
-    run = find_project().store.load(arguments.run_name)
+    run = find_project(arguments.pytest_args).store.load(arguments.run_name)
     if arguments.push:
         exports.push(run, arguments.push)
     elif arguments.format:
@@ -109,7 +112,7 @@ def export(arguments: Arguments) -> None:
 
 def import_results(arguments: Arguments) -> int:
     """Bring results of vllm bench serve, llama-benchy, guidellm, mjolnir or chat-c1-v1 into the history."""
-    store, status = find_project().store, 0
+    store, status = find_project(arguments.pytest_args).store, 0
     known = {entry.run for entry in store.history([])}
     for path in arguments.files:
         try:
@@ -132,7 +135,7 @@ def import_results(arguments: Arguments) -> int:
 
 def comment(arguments: Arguments) -> None:
     """Under GitHub Actions, put a run's summary on the pull request, in place of the last one."""
-    say(github.post_comment(find_project().store.load(arguments.run_name)))
+    say(github.post_comment(find_project(arguments.pytest_args).store.load(arguments.run_name)))
 
 
 def schema(arguments: Arguments) -> None:

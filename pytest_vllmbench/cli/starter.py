@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from ..files import write_atomically
+from ..redact import pastable
 from .common import Arguments, Commands, command, pytest_settings, say
 
 _PACKAGE = Path(__file__).parent.parent
@@ -45,7 +46,8 @@ def init(arguments: Arguments) -> None:
     option = (
         "--preset" if b"vllmbench_preset" in (folder / "conftest.py").read_bytes() else "--vllmbench-preset"
     )
-    say(f"\nNext: pytest suites/ {option} smollm2-cpu")
+    there = "" if folder.resolve() == Path.cwd() else f"{pastable(['cd', str(folder)])} && "
+    say(f"\nNext: {there}pytest suites/ {option} smollm2-cpu")
     if arguments.github:
         say(
             "In the workflows, set your presets, your runner's labels, and where pytest-vllmbench installs from."

@@ -32,7 +32,7 @@ def raise_file_limit(connections: int) -> None:
         if 0 <= hard < wanted:
             raise InvalidMeasurement(
                 f"{connections} streams need {wanted} open files, and the hard limit is {hard}; "
-                "raise it with `ulimit -Hn`, or set client.processes"
+                "have root raise `nofile` in /etc/security/limits.conf, or set client.processes"
             )
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 

@@ -8,10 +8,7 @@ from msgspec.structs import replace
 
 from ..errors import InputError
 from ..gate import abba
-from ..gate.baseline import find_baseline
-from ..gate.drift import drift_in
 from ..gate.evidence import Scope
-from ..gate.reference import Reference
 from ..presets.schema import Preset
 from ..records.catalog import PARTS, about_drafts
 from ..records.results import PresetResult
@@ -50,9 +47,8 @@ class Goal:
 
 
 def known_of(project: Project, preset: Preset, boot: PresetResult) -> Known | None:
-    baseline = find_baseline(project.baselines, boot.machine, preset.name)
-    history = drift_in(project.store.recent_history(), preset.name).get(boot.machine.name)
-    return Known(Reference(baseline, boot.machine, history), preset.gate) if baseline else None
+    reference = project.reference(preset.name, boot.machine)
+    return Known(reference, preset.gate) if reference else None
 
 
 def _guards(boots: Boots, goal: Goal, preset: Preset, known: Known | None) -> list[tuple[Contrast, float]]:
@@ -73,7 +69,7 @@ def _guards(boots: Boots, goal: Goal, preset: Preset, known: Known | None) -> li
             (Contrast(shared, found, known), gate.tolerances.get(name, max(gate.tolerance, goal.margin)))
             for name in names
             for kind in (False, True)
-            if (found := scores(shared, name, drift=gate.drift, synthetic=kind))
+            if (found := scores(shared, name, gate=gate, synthetic=kind))
         ]
     return guards
 
@@ -106,7 +102,7 @@ def _may_end_early(
 
 def _look(boots: Boots, goal: Goal, a: Preset, b: Preset, known: Known | None) -> tuple[Outcome, bool]:
     """The outcome of two boots or of whole ABBA blocks, and whether more boots could change it."""
-    if (found := scores(boots, goal.metric, goal.tests, a.gate.drift)) is None:
+    if (found := scores(boots, goal.metric, goal.tests, a.gate)) is None:
         reason = f"no test has a valid {goal.metric} for one workload in every boot"
         return Outcome(Verdict.INCONCLUSIVE, reason), False
     control, others = Control(arm(boots, False), a), arm(boots, True)

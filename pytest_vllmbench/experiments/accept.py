@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 from ..errors import InputError
 from ..gate import accepting, recording
-from ..gate.baseline import Baseline, find_baseline
+from ..gate.baseline import Baseline
 from ..gate.conclusion import decision_on
 from ..gate.decision import Policy
-from ..gate.reference import Reference
 from ..presets.schema import Preset
 from ..progress import Say
 from ..records.raw import digest
@@ -24,7 +23,7 @@ from ..records.results import (
 )
 from ..records.store import append_lines, new_id, now
 from ..records.verdicts import Status
-from ..redact import MASK, scrub
+from ..redact import MASK, pastable, scrub
 from .log import log_path
 from .project import Arm, Project
 from .record import take_boots
@@ -64,12 +63,19 @@ def _require_same_server(run: PresetResult, boot: PresetResult) -> None:
             f"the run was on {run.machine.name}, and this is {boot.machine.name}; "
             "accept it there, or take the run as it is with --boots 0"
         )
-    if changes := identity_changes(configured(run.identity), configured(boot.identity)):
-        raise InputError(f"the server has changed since that run ({'; '.join(changes)}); run the tests again")
+    for case in (case for case in boot.cases if case.measurements):  # a test may have a server of its own
+        if changes := identity_changes(configured(run.identity_of(case)), configured(boot.identity_of(case))):
+            raise InputError(
+                f"the server has changed since that run ({'; '.join(changes)}); run the tests again"
+            )
 
 
-def _judged(boot: PresetResult, baseline: Baseline, preset: Preset) -> Decision:
-    return decision_on(boot, preset, Reference(baseline, boot.machine), Policy())
+def _record_command(arm: Arm, result: PresetResult, *options: str) -> str:
+    settings = [word for setting in arm.overrides for word in ("--set", setting)]
+    for_pytest = _at_home(result.invocation.pytest_args if result.invocation else ())
+    return pastable(
+        ["vllmbench", "record", arm.name, *settings, *options, *(["--", *for_pytest] if for_pytest else ())]
+    )
 
 
 def _require_mere_changes(name: str, reasons: Sequence[object]) -> None:
@@ -122,22 +128,26 @@ class Acceptance:
             )
         _require_mere_changes(result.name, accepting.obstacles(result.decision))
         self.arm, self._preset = _same_arm(project, result, settings)
-        baseline = find_baseline(project.baselines, result.machine, result.name)
-        if baseline is None or result.machine.changes_since(baseline.machine):
+        reference = project.reference(result.name, result.machine)
+        if reference is None or result.machine.changes_since(reference.baseline.machine):
             raise InputError(
-                f"{result.name}: has no baseline of this machine; run `vllmbench record {self.arm.name}`"
+                f"{result.name}: has no baseline of this machine; run `{_record_command(self.arm, result)}`"
             )
+        self._reference, baseline = reference, reference.baseline
         if baseline.machine.facts.get("client") != result.machine.facts.get("client"):
             raise InputError(
                 f"{result.name}: its baseline does not say which machine it is from; "
-                f"run `vllmbench record {self.arm.name} --prune`"
+                f"run `{_record_command(self.arm, result, '--prune')}`"
             )
         _require_mere_changes(result.name, accepting.lost_answers(baseline, result))
         self._baseline, valid = baseline, {found.key for found in result.trusted()}
         # The baseline may have moved on since the run, and what it holds already needs no boot.
-        self._decision = _judged(result, baseline, self._preset)
+        self._decision = self._judged(result)
         self.keys = [key for key in accepting.changed_keys(self._decision) if key in valid]
         self._own = [] if result.kept else [result]
+
+    def _judged(self, boot: PresetResult) -> Decision:
+        return decision_on(boot, self._preset, self._reference, Policy())
 
     @property
     def new_boots(self) -> int:
@@ -146,7 +156,7 @@ class Acceptance:
     def pytest_args(self) -> list[str]:
         tests, invocation = set(map(owner_of, self.keys)), self._result.invocation
         others = [f"--deselect={case.nodeid}" for case in self._result.cases if case.key not in tests]
-        return [*_at_home(invocation.pytest_args if invocation else ()), *others]
+        return [*_at_home(invocation.pytest_args if invocation else ()), *others, "--vllmbench-keep-sizes"]
 
     def carry_out(
         self,
@@ -166,7 +176,7 @@ class Acceptance:
                     f"a new boot is {boot.verdict}, so nothing was accepted; see {trials.evidence}"
                 )
             _require_same_server(self._result, boot)
-        fresh = [_judged(boot, self._baseline, self._preset) for boot in boots]
+        fresh = [self._judged(boot) for boot in boots]
         for boot, decision in zip(boots, fresh, strict=True):
             _require_mere_changes(
                 f"{boot.name}, on a new boot",

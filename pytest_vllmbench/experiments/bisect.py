@@ -96,7 +96,7 @@ class Symptom:
         if broken := Control([], preset).fault(self._good, preset):
             raise InputError(f"the good end fails too: {broken.reason}")
         self._control, result = Control([self._good], preset), trials.boot(bad, control=self._good)
-        found = scores([self._good, result], goal.metric, goal.tests, preset.gate.drift)
+        found = scores([self._good, result], goal.metric, goal.tests, preset.gate)
         if broken := self._control.fault(result, preset):
             self.outcome = broken
         elif found and found.costs[1] - found.costs[0] > max(CLEAR * found.noise, log(1 + goal.margin)):
@@ -123,7 +123,7 @@ class Symptom:
                 if (r.key, r.metric) == (loss.key, loss.metric)
             )
             return next((r.comparison.change / _change(loss) for r in same if r.comparison), None)
-        found = scores([self._good, result], self._goal.metric, self._goal.tests)
+        found = scores([self._good, result], self._goal.metric, self._goal.tests, self._preset.gate)
         return (found.costs[1] - found.costs[0]) / self._gap if found else None
 
     def _is_slow(self, arm: Arm, first: PresetResult) -> Answer:

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..gate.baseline import find_baseline
+from ..gate.drift import drift_in
+from ..gate.reference import Reference
 from ..presets.library import Library
 from ..presets.schema import Preset
+from ..records.results import Machine
 from ..records.store import Store
 
 
@@ -16,6 +20,12 @@ class Project:
     library: Library
     baselines: Path
     store: Store
+
+    def reference(self, preset: str, machine: Machine) -> Reference | None:
+        """The preset's baseline as the gate sees it, with the drift that the history shows."""
+        baseline = find_baseline(self.baselines, machine, preset)
+        history = drift_in(self.store.recent_history(), preset).get(machine.name)
+        return Reference(baseline, machine, history) if baseline else None
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,15 @@
 """Moving a preset up a tier, on evidence alone."""
 
+import os
 import re
 from contextlib import suppress
 from typing import get_args
 
 from ..errors import InputError
 from ..files import read_text, write_atomically
-from ..gate.baseline import ENOUGH_BOOTS, find_baseline
+from ..gate.baseline import ENOUGH_BOOTS
 from ..gate.conclusion import decision_on
 from ..gate.decision import Policy
-from ..gate.drift import drift_in
-from ..gate.reference import Reference
 from ..presets.layer import is_native
 from ..presets.lint import unpinned
 from ..presets.schema import Preset, Tier
@@ -18,6 +17,7 @@ from ..presets.yamlfile import FILE_LIMIT, read_mapping
 from ..records.raw import digest
 from ..records.results import PresetResult, RunResult
 from ..records.verdicts import Check, Status, Verdict
+from ..redact import pastable
 from .project import Project
 
 TIERS: tuple[str, ...] = get_args(Tier)
@@ -49,9 +49,15 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
             "a pin: production needs launch.image or launch.requirements, so that the server can be made again"
         )
     if not (found := _deciding_run(project, preset)):
+        gate_run = [
+            "pytest",
+            os.path.relpath(project.library.folder.parent),
+            "--vllmbench-preset",
+            preset.name,
+        ]
         return [
             *missing,
-            f"a run of the full suites with these settings: `pytest suites/ --vllmbench-preset {preset.name}`",
+            f"a run of the full suites with these settings: `{pastable(gate_run)}`",
         ]
     run, result = found
     if not any(measurement.quality for measurement in result.trusted()):
@@ -60,7 +66,8 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
         "output_tps" in measurement.metrics and not measurement.synthetic for measurement in result.trusted()
     ):
         missing.append("a valid speed test on real prompts")
-    baseline = find_baseline(project.baselines, result.machine, preset.name)
+    reference = project.reference(preset.name, result.machine)
+    baseline = reference.baseline if reference else None
     entries, needed = baseline.entries if baseline else {}, BOOTS_NEEDED[tier]
     key, boots = min(
         ((key, entry.boots) for key, entry in entries.items()), key=lambda pair: pair[1], default=("", 0)
@@ -70,8 +77,6 @@ def missing_evidence(project: Project, preset: Preset, tier: str) -> list[str]:
         missing.append(
             f"{needed} recorded boot(s), and there are {boots}{where}: `vllmbench record {preset.name}`"
         )
-    history = drift_in(project.store.recent_history(), preset.name).get(result.machine.name)
-    reference = Reference(baseline, result.machine, history) if baseline else None
     changes = [
         c
         for case in result.cases
@@ -100,7 +105,8 @@ def set_tier(project: Project, name: str, tier: str) -> None:
     text = read_text(path, FILE_LIMIT)
     if is_native(read_mapping(path)) or re.search(r"(?m)\A(\s*(#.*|---)\n)*\s*\{", text):
         raise InputError(
-            f"{path}: a `tier:` line cannot be added here; promote a preset made by `vllmbench preset new --from`"
+            f"{path}: a `tier:` line cannot be added here; "
+            f"promote the preset that `vllmbench preset new {name}-{tier} --from {name}` makes"
         )
     edited, count = re.subn(r"""(?mi)^(tier\s*:\s*)["']?\w+["']?""", rf"\g<1>{tier}", text)
     write_atomically(path, edited if count else f"{text.rstrip()}\ntier: {tier}\n")

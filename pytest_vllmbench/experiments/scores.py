@@ -6,8 +6,11 @@ from math import exp, sqrt
 from statistics import fmean
 
 from ..gate import rule
+from ..presets.schema import Gate
 from ..records.catalog import kind_of
 from ..records.results import Measurement, PresetResult, Summary
+
+DEFAULT_GATE = Gate()
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def scores(
     boots: Sequence[PresetResult],
     metric: str,
     tests: str = "",
-    drift: float = 0.01,
+    gate: Gate = DEFAULT_GATE,
     synthetic: bool | None = None,
     keys: Collection[str] | None = None,
 ) -> Scores | None:
@@ -52,7 +55,8 @@ def scores(
         synthetic = all(measurement.synthetic for measurement in shared)
     if not (chosen := [measurement for measurement in shared if measurement.synthetic == synthetic]):
         return None
-    lower = chosen[0].lower_is_better(metric)
+    stated = gate.directions.get(metric)
+    lower = stated == "lower" if stated else chosen[0].lower_is_better(metric)
     summaries = [[found[measurement.key][1] for measurement in chosen] for found in usable]
     costs = [fmean(rule.costs([summary.value for summary in boot], lower)) for boot in summaries]
     every = [summary for boot in summaries for summary in boot]
@@ -61,7 +65,8 @@ def scores(
     own = [(s.error / s.value) ** 2 for s in every if metric in chosen[0].metrics]
     sampling, within = 2 * fmean(own or [0.0]) / len(chosen), jitter**2 / len(every[0].rounds)
     noise = sqrt(
-        2 * (max(rule.assumed_drift(kind_of(metric), drift), rule.DRIFT_PER_SPREAD * jitter) ** 2 + within)
+        2
+        * (max(rule.assumed_drift(kind_of(metric), gate.drift), rule.DRIFT_PER_SPREAD * jitter) ** 2 + within)
         + sampling
     )
     return Scores(

@@ -121,7 +121,7 @@ class Sweep:
         point.outcome = broken
         # Scored beside the base, so that both rest on the same tests.
         both, goal = [self.base.boots[0], *point.boots], self._goal
-        if found := scores(both, goal.metric, goal.tests, self._gate.drift):
+        if found := scores(both, goal.metric, goal.tests, self._gate):
             point.cost, point.value = (
                 fmean(found.costs[1:]) - found.costs[0],
                 found.value(range(1, len(both))),

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
+from itertools import pairwise
 from math import inf
 from pathlib import Path
 from typing import TypeVar
@@ -26,7 +27,7 @@ from ..gate.baseline import Baseline
 from ..presets.schema import Preset
 from ..progress import Say
 from ..records.raw import digest
-from ..records.results import Case, Identity, PresetResult, configured, identity_changes
+from ..records.results import Boot, Case, Identity, PresetResult, configured, identity_changes
 from ..records.schedule import Schedule, spoken
 from ..records.store import new_id, readable_json
 from ..redact import scrub
@@ -36,6 +37,21 @@ from .project import Arm, Project
 
 KEPT_FOR = timedelta(hours=24)
 _SET_PARENT_DEATH_SIGNAL = 1
+_WITH_A_VALUE = [
+    "-c",
+    "-k",
+    "-m",
+    "-p",
+    "--config-file",
+    "--rootdir",
+    "--confcutdir",
+    "--ignore",
+    "--ignore-glob",
+    "--deselect",
+    "--basetemp",
+    "--junitxml",
+    "--junit-xml",
+]
 T = TypeVar("T")
 
 
@@ -51,8 +67,14 @@ class _KeptBootsAreStale(Exception):
     """A fresh boot is not the server that the kept ones measured."""
 
 
-def _setup_of(result: PresetResult) -> Identity:
-    return configured(result.identity) | {"machine": result.machine.name, **result.machine.facts}
+def _setup_of(result: PresetResult, server: Boot) -> Identity:
+    return configured(server.identity) | {"machine": result.machine.name, **result.machine.facts}
+
+
+def _names_tests(pytest_args: Sequence[str]) -> bool:
+    """A path that is the value of an option names none."""
+    words = (word for before, word in pairwise(["", *pytest_args]) if before not in _WITH_A_VALUE)
+    return any(Path(word.partition("::")[0]).exists() for word in words)
 
 
 def _end_with_parent() -> None:
@@ -113,8 +135,7 @@ class Trials:
         self.project, self.say = project, say
         self._budget, self._end = budget, time.monotonic() + budget
         suites = project.library.folder.parent
-        names_tests = any(Path(argument.partition("::")[0]).exists() for argument in pytest_args)
-        self._args = [*([] if names_tests else [str(suites)]), *pytest_args]
+        self._args = [*([] if _names_tests(pytest_args) else [str(suites)]), *pytest_args]
         sources = _sources([project.root / "conftest.py", *(Path(a.partition("::")[0]) for a in self._args)])
         name = digest([plan, self._args, sources, socket.gethostname()])
         self.folder = project.store.folder / "experiments" / f"unfinished-{name}"
@@ -128,9 +149,8 @@ class Trials:
             shutil.rmtree(self.folder, ignore_errors=True)
         self.boots = 0
         self._taken: Counter[str] = Counter()
-        self._setups: dict[
-            str, tuple[Identity, bool]
-        ] = {}  # each arm's first, and whether that boot was kept
+        # The first of each arm and variant, and whether that boot was kept.
+        self._setups: dict[tuple[str, str], tuple[Identity, bool]] = {}
         self._unvouched: tuple[Arm, str] | None = None
         self._vouched = False
         self._whole: dict[str, PresetResult] = {}  # each arm's first boot, in which every test ran
@@ -202,17 +222,18 @@ class Trials:
             self.afford(1)
         self.boots += 1
         self.say(f"{head} (kept from the earlier try)" if kept else head + self._estimate())
-        result = kept or self._run(arm, rounds, control, path, [case.nodeid for case in carried])
-        result = _with_carried(result, carried, self._whole.setdefault(key, result))
+        own = kept or self._run(arm, rounds, control, path, [case.nodeid for case in carried])
+        result = _with_carried(own, carried, self._whole.setdefault(key, own))
         self._arms.append((preset, result))
         for side in (side for side in self._arms if side[1] is control):
             if same := _overridden(side, (preset, result)):
                 raise InputError(
                     f"{arm}: both arms served the same {', '.join(same)}; a hook, a fixture or vllm_set overrides it"
                 )
-        if result.identity:
-            first, first_was_kept = self._setups.setdefault(key, (_setup_of(result), bool(kept)))
-            if changes := "; ".join(identity_changes(first, _setup_of(result))):
+        for server in (server for server in own.servers if server.identity):
+            setup = _setup_of(own, server)
+            first, first_was_kept = self._setups.setdefault((key, server.variant), (setup, bool(kept)))
+            if changes := "; ".join(identity_changes(first, setup)):
                 if kept or first_was_kept:
                     raise _KeptBootsAreStale(changes)
                 raise InputError(f"{arm} changed between its boots ({changes}); run the command again")

@@ -7,6 +7,7 @@ from ..records import catalog
 from ..records.results import Decision, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 from .accepting import is_gain
+from .comparison import IMPLAUSIBLE_GAIN
 
 _AFTER = {
     Cause.UNSTABLE: "Fix the cause quoted for {test}, or look for it in the server's log.",
@@ -35,7 +36,7 @@ class Recording:
     record: str
     prune: str
     borrowed: bool = False  # the baseline is another preset's, so recording it accepts nothing
-    ab: Callable[[Sequence[str]], str] | None = None  # the A/B whose control has these settings besides
+    ab: Callable[[Sequence[str], str], str] | None = None  # by its control's further settings, and its metric
     accept: str | None = None  # takes in just what changed
 
 
@@ -50,7 +51,8 @@ class Circumstances:
     can_accept: bool = False  # nothing else in the run stands in the way
 
 
-def _after_a_slowdown(test: str, accept: str, commands: Recording, known: Circumstances) -> str:
+def _after_a_slowdown(ruling: Ruling, accept: str, commands: Recording, known: Circumstances) -> str:
+    test = ruling.key
     if known.same_setup:
         return (
             "Nothing in the setup differs from the baseline's, so the machine may have moved: "
@@ -58,7 +60,7 @@ def _after_a_slowdown(test: str, accept: str, commands: Recording, known: Circum
         )
     undo = _AFTER[Cause.REGRESSION].format(test=test, accept=accept)
     if known.restoring and commands.ab:
-        return f"{undo} To rule out the machine, try it against the baseline's own setup: `{commands.ab(known.restoring)}`."
+        return f"{undo} To rule out the machine, try it against the baseline's own setup: `{commands.ab(known.restoring, ruling.metric)}`."
     return undo
 
 
@@ -67,6 +69,11 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
         return f"Answers are wrong in {ruling.key}, so no speed here counts: fix the cause named above."
     if ruling.check is Check.BUDGET:
         return "What the budget left out was not checked: give the run more time."
+    if ruling.comparison and ruling.comparison.note == IMPLAUSIBLE_GAIN and not commands.borrowed:
+        return (
+            f"{ruling.metric} is over twice as good in {ruling.key}: check that the server does all the work, "
+            f"and if it does, record it with `{commands.record}`."
+        )
     if (
         known.busy_host
         and ruling.cause is not Cause.QUALITY
@@ -82,7 +89,7 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     if commands.accept and known.can_accept:
         accept = f"with `{commands.accept}`"
     if ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC and _is_a_timing(ruling.metric):
-        return _after_a_slowdown(ruling.key, accept, commands, known)
+        return _after_a_slowdown(ruling, accept, commands, known)
     text = _AFTER.get(
         ruling.cause, "See the failure of {test} above." if ruling.key else "Fix the cause above."
     )

@@ -18,6 +18,9 @@ def is_named(metric: str, gate: Gate) -> bool:
     return metric in (gate.metrics or ()) or metric in gate.tolerances
 
 
+IMPLAUSIBLE_GAIN = "implausible gain: check that the work was really done"
+
+
 def is_gated(metric: str, kind: str, gate: Gate) -> bool:
     if metric in catalog.PARTS and is_named("decode_tps", gate):
         return True
@@ -90,7 +93,7 @@ def compare(
         recorded, scale.costs(now.rounds), noise, tolerance_of(metric, gate), sampling, excused
     )
     low, high = sorted(scale.change(found.worse + side * 1.96 * found.error) for side in (-1, 1))
-    note = "implausible gain: check that the work was really done" if found.implausible else ""
+    note = IMPLAUSIBLE_GAIN if found.implausible else ""
     return Comparison(
         found.verdict,
         scale.value(recorded.centre),

@@ -115,7 +115,7 @@ def _circumstances(
         configured(recorded) == configured(now),
         restoring(recorded, now, preset),
         busy,
-        not obstacles(decision),
+        not obstacles(decision) and not result.interrupted,
     )
 
 

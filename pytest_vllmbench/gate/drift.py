@@ -17,12 +17,7 @@ History = Mapping[Kind, Seen]
 
 def _is_a_calm_boot(entry: HistoryEntry) -> bool:
     """A run that failed must not teach the gate to pass the next one, and a recording is in the baseline."""
-    return not (
-        entry.verdict.fails
-        or entry.kept
-        or entry.busy_host
-        or entry.verdict in ("measured", "recorded", "imported")
-    )
+    return entry.is_gate_run and not (entry.verdict.fails or entry.kept or entry.busy_host)
 
 
 def _seen(series: list[list[float]]) -> Seen:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 
 from ..errors import InputError
 from ..files import locked, write_atomically
@@ -10,9 +9,9 @@ from ..presets.schema import Gate, Preset
 from ..records.results import FORMAT, Machine, PresetResult, configured, identity_changes, owner_of
 from ..records.store import readable_json
 from ..records.verdicts import Grade
-from . import outputs, rule
+from . import outputs
 from .baseline import ENOUGH_BOOTS, Baseline, Entry, baseline_path, find_baseline
-from .comparison import is_gated, lower_is_better
+from .comparison import Scale, is_gated, lower_is_better
 from .evidence import Scope
 
 
@@ -20,9 +19,15 @@ class Unrecordable(InputError):
     """These boots will never make a baseline, however often it is tried."""
 
 
+def _level(metric: str, entry: Entry, gate: Gate) -> float:
+    """The figure that the gate shows for it."""
+    scale = Scale.of(metric, entry, gate)
+    return scale.value(scale.recorded(metric, entry).centre)
+
+
 def _what_it_gives_up(key: str, old: Entry, new: Entry, gate: Gate) -> Iterator[str]:
     for metric in (name for name in new.metrics if name in old.metrics and is_gated(name, new.kind, gate)):
-        before, after = (fmean(map(rule.typical, entry.metrics[metric])) for entry in (old, new))
+        before, after = (_level(metric, entry, gate) for entry in (old, new))
         worse = after - before if lower_is_better(metric, new, gate) else before - after
         if old.workload == new.workload and worse > min(gate.tolerance, 0.03) * abs(before):
             yield f"this lowers the baseline: {key} {metric} goes from {before:.4g} to {after:.4g}"
@@ -47,7 +52,7 @@ def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
     if differences:
         raise Unrecordable(
             f"{path}: this boot differs from the recorded ones ({'; '.join(dict.fromkeys(differences))}), "
-            "so it was not added; record anew with --vllmbench-update"
+            "so it was not added; record the whole baseline anew, on one setup"
         )
     baseline.add_boot(result)
 
@@ -62,7 +67,8 @@ def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate, machine: M
         if kept:
             raise Unrecordable(
                 f"{path}: is from another machine ({'; '.join(moved)}), and this run would replace only part "
-                "of it; run all the tests with --vllmbench-prune, or name this machine with --vllmbench-machine"
+                "of it; run all the tests with --vllmbench-prune, or record's --prune, "
+                "or give this machine a name of its own in VLLMBENCH_MACHINE"
             )
         yield f"this replaces a baseline from another machine ({'; '.join(moved)})"
         return

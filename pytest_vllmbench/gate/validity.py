@@ -1,4 +1,4 @@
-"""Whether a number can be trusted. docs/gate.md has the table of what each finding does."""
+"""Whether a number can be trusted. docs/verdicts.md has the table of what each finding does."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean, median, stdev

@@ -100,6 +100,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="with --vllmbench-measure: the baseline whose text to score",
     )
     add(
+        "--vllmbench-keep-sizes",
+        action="store_true",
+        help="with --vllmbench-measure: size the tests as the baseline did, whatever the server's limits are now",
+    )
+    add(
         "--vllmbench-base",
         metavar="FOLDER",
         help="on a pull request: the base branch's baselines, which judge it unless it has the label accept-baseline",

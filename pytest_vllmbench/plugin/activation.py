@@ -117,12 +117,13 @@ def _controller(config: pytest.Config) -> Controller:
     presets |= {name: found.preset for name, found in selected.items()}
     mode, against = _mode(config), config.getoption("vllmbench_against")
     if against and (mode != "measure" or not os.path.exists(against)):
-        raise InputError("--vllmbench-against needs --vllmbench-measure, and the path of a baseline")
+        raise InputError("--vllmbench-against needs --vllmbench-measure=rounds, and the path of a baseline")
     if config.getoption("vllmbench_prune") and mode not in ("update", "extend"):
-        raise InputError("--vllmbench-prune needs --vllmbench-update")
+        raise InputError("--vllmbench-prune needs --vllmbench-update; with record, give it --prune")
     if (budget := config.getoption("vllmbench_budget")) is not None and mode in ("update", "extend"):
+        record = next(iter(selected.values())).commands.record
         raise InputError(
-            "--vllmbench-budget would leave holes in a baseline; use `vllmbench record --budget`"
+            f"--vllmbench-budget would leave holes in a baseline; use `{record}`, which has a --budget of its own"
         )
     for setting, folder in [
         ("results", store.folder),
@@ -156,6 +157,7 @@ def _controller(config: pytest.Config) -> Controller:
         ssh=ssh_targets(library.hosts()),
         histories={name: drift_in(earlier, name) for name in selected},
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
+        keeps_sizes=config.getoption("vllmbench_keep_sizes"),
     )
     return Controller(config, orders, selected, library.hosts(), store, baselines, request)
 

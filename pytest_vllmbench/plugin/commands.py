@@ -2,15 +2,15 @@
 
 import argparse
 import os
-import shlex
 from collections.abc import Sequence
 
 import pytest
 
 from ..gate.advice import Recording
 from ..presets.schema import Preset
+from ..records.catalog import PARTS
 from ..records.results import Invocation
-from ..redact import MASK, scrub, without_home
+from ..redact import MASK, pastable, scrub, without_home
 
 # Ours, and those that only change how pytest reports or repeats.
 _DROPPED = (
@@ -22,16 +22,6 @@ _DROPPED_SWITCHES = (
     "--lf --last-failed --ff --sw --stepwise --pdb --verbose --quiet -v -q -x -s -l"
 )
 _DEFAULT_FOLDERS = ("vllmbench_baselines=baselines", "vllmbench_results=.vllmbench")
-
-
-def pastable(words: Sequence[str]) -> str:
-    """With no secret and no home path in it."""
-
-    def quoted(word: str) -> str:
-        text = shlex.quote(scrub(word, homes=False))
-        return without_home(text, """'"$HOME"'""" if text.startswith("'") else '"$HOME"')
-
-    return " ".join(map(quoted, words))
 
 
 def _pytest_arguments(config: pytest.Config, suites: str) -> list[str]:
@@ -54,9 +44,7 @@ def _pytest_arguments(config: pytest.Config, suites: str) -> list[str]:
         if setting not in _DEFAULT_FOLDERS and not setting.startswith(f"vllmbench_baselines={scratch}")
     ]
     here = config.invocation_params.dir
-    paths = [
-        word for word in rest if not word.startswith("-") and os.path.exists(here / word.partition("::")[0])
-    ]
+    paths = [word for word in rest if word in config.getoption("file_or_dir")]
     if not paths and (config.getini("testpaths") or not any((config.rootpath / suites).glob("test_*.py"))):
         paths = [
             os.path.relpath(config.rootpath / path, here) for path in config.getini("testpaths") or [here]
@@ -85,12 +73,15 @@ def recording(config: pytest.Config, given_name: str, preset: Preset, suites: st
         *(["--", *places] if places else []),
     ]
 
-    def ab(restoring: Sequence[str]) -> str:
+    def ab(restoring: Sequence[str], metric: str) -> str:
         arms = [
             *(("--set-a", setting) for setting in [*settings, *restoring]),
             *(("--set", s) for s in settings),
         ]
-        return pastable(["vllmbench", "ab", given_name, *(word for pair in arms for word in pair), *tail])
+        goal = [] if metric in ("decode_tps", *PARTS) else ["--metric", metric]
+        return pastable(
+            ["vllmbench", "ab", given_name, *(word for pair in arms for word in pair), *goal, *tail]
+        )
 
     return Recording(
         pastable([*head, *tail]),

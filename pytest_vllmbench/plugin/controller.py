@@ -25,9 +25,8 @@ from ..records.raw import digest
 from ..records.results import FORMAT, Case, Decision, Invocation, PresetResult, RunResult
 from ..records.store import RAW_FILE, Store, now, preset_folder
 from ..records.verdicts import Cause
-from ..redact import scrub
+from ..redact import pastable, scrub
 from . import COLLECTOR, collection, placement, publishing
-from .commands import pastable
 from .gathering import Gathered
 from .messages import Census, WorkerInput, WorkerUpdate
 from .pull_request import PullRequest

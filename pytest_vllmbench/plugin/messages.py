@@ -42,6 +42,7 @@ class WorkerInput(Struct):
     ]  # the drift that earlier runs show, by preset and machine
     budget: float | None  # in seconds
     ssh: dict[str, str]  # how to reach each host that the worker is not on
+    keeps_sizes: bool  # though it is not judged by the baseline
     controller: int | None = None
 
     @property

@@ -12,9 +12,8 @@ from ..files import write_atomically
 from ..records.results import RunResult
 from ..records.store import Store, readable_json
 from ..records.verdicts import Verdict
-from ..redact import printable, scrub
+from ..redact import pastable, printable, scrub
 from ..reports import terminal
-from .commands import pastable
 
 
 def _on_github(run: RunResult) -> bool:

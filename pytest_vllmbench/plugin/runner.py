@@ -113,6 +113,7 @@ class Runner:
             others,
             self._orders.full_rounds,
             self._budget.has_spare,
+            others.get(attempt.name) if self._orders.keeps_sizes else None,
         )
         quality = attempt.item.get_closest_marker("vllm_quality") is not None
         attempt.notebook = Notebook(

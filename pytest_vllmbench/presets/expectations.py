@@ -20,13 +20,18 @@ class Expectation:
     metric: str
     tests: str
     operator: str
-    limit: float
+    number: float
+    percent: bool
 
     def covers(self, key: str) -> bool:
         return self.tests in key or fnmatchcase(key, f"*{self.tests}*")
 
-    def holds(self, value: float) -> bool:
-        return bool(_OPERATORS[self.operator](value, self.limit))
+    def limit(self, unit: str = "") -> float:
+        """80% is 0.8, unless the metric itself runs to 100."""
+        return self.number / 100 if self.percent and unit != "%" else self.number
+
+    def holds(self, value: float, unit: str) -> bool:
+        return bool(_OPERATORS[self.operator](value, self.limit(unit)))
 
 
 def parse_expectations(section: Mapping[str, object]) -> list[Expectation]:
@@ -40,6 +45,7 @@ def parse_expectations(section: Mapping[str, object]) -> list[Expectation]:
                 raise ValueError(
                     f"{name}: '{conditions}' is not a threshold; write it as \">= 50\", in quotes"
                 )
-            limit = float(match[2]) / (100 if match[3] else 1)
-            expectations.append(Expectation(name, check_metric(metric), tests, match[1], limit))
+            expectations.append(
+                Expectation(name, check_metric(metric), tests, match[1], float(match[2]), bool(match[3]))
+            )
     return expectations

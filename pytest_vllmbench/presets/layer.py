@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ..errors import InputError, suggest
+from ..redact import MASK, pastable
 from .flags import as_text, merge, nest, normalise, words_of
 from .foreign import foreign_format
 from .schema import Preset, Section
@@ -78,7 +79,9 @@ def sidecar(path: Path, native: bool) -> Path | None:
 def read_layer(path: Path) -> dict[str, Any]:
     data = read_mapping(path)
     if name := foreign_format(data) if is_native(data) else None:
-        raise InputError(f"{path}: is {name}, and no preset; try `vllmbench preset import`")
+        raise InputError(
+            f"{path}: is {name}, and no preset; try `{pastable(['vllmbench', 'preset', 'import', str(path)])}`"
+        )
     native = is_native(data)
     layer = canonical({"server": data} if native else data, str(path))
     if env_file := sidecar(path, native):
@@ -98,6 +101,8 @@ def override_layer(setting: str) -> dict[str, Any]:
     where = f"--set {key}"
     if not equals or not key:
         raise InputError(f"--set {setting}: write it as KEY=VALUE, such as server.max-num-seqs=8")
+    if MASK in text:  # as in a command that we printed
+        raise InputError(f"{where}: write the secret itself in place of {MASK}")
     path = key_path(key)
     verbatim = (path[0] in ("env", "expect") and len(path) > 1) or path[-1].endswith(("revision", "python"))
     value = text if verbatim and text != "null" else parse_yaml(text, where)

@@ -17,6 +17,10 @@ KINDS = ("exact", "contains", "regex", "schema", "judge", "check")
 CHECK_KEYS = (*KINDS, "json_schema")
 JUDGE_BUDGET = 1024
 Accepts = Callable[[str], object]
+_GRADE_WORD = re.compile(r"\b(PASS|FAIL)\b")
+_GRADE = re.compile(
+    r"(?m)(?:^|[.:!])[^\w.:!\n]*(PASS|FAIL)\b"
+)  # it opens a sentence: "does not pass" is none
 
 
 def _judged(judge: Callable[[], Session], prompt: Prompt, rubric: str) -> Accepts:
@@ -26,8 +30,8 @@ def _judged(judge: Callable[[], Session], prompt: Prompt, rubric: str) -> Accept
         task = f"Grade the answer in this JSON by its rubric. Reply with one word, PASS or FAIL.\n\n{case}"
         session = judge()
         said = answer_of(session.ask([session.request(Prompt.of(task), JUDGE_BUDGET)])[0])
-        grades = set(re.findall(r"\b(PASS|FAIL)\b", said.upper()))
-        if len(grades) != 1:
+        words, grades = (set(pattern.findall(said.upper())) for pattern in (_GRADE_WORD, _GRADE))
+        if len(words) != 1 or not grades:
             raise InvalidMeasurement(f"the judge gave neither PASS nor FAIL: {said[:100]!r}")
         return grades == {"PASS"}
 

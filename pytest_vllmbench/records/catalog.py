@@ -34,7 +34,7 @@ METRICS = {
     "input_tps": _up("tok/s", "Prompt tokens / wall time, on a server that embeds or reranks"),
     "e2e_tps": _up("tok/s", "Sum of output tokens / sum of request times", "chat-c1-v1 `e2e_tps`; Genesis `wall_TPS`"),
     "prefill_tps": _up("tok/s", "Sum of uncached prompt tokens / sum of times from send to first token", "chat-c1-v1 `prefill_tps`"),
-    "first100_tps": _up("tok/s", "99 / (time of token 100 - time of token 1); median of the class medians", "b70 headline rate"),
+    "first100_tps": _up("tok/s", "99 / (time of token 100 - time of token 1); median of the class medians"),
     "request_rps": _up("req/s", "Requests / wall time", "vllm bench `request_throughput`"),
     "ttft_ms": _down("ms", "Arrival to the first output on any channel, reasoning included", "vllm bench `ttft`; llama-benchy `e2e_ttft`"),
     "first_answer_ms": _down("ms", "Arrival to the first output that is not reasoning", "guidellm `time_to_first_output_token_ms`"),

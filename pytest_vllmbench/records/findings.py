@@ -1,4 +1,4 @@
-"""What can be wrong with a measurement. docs/gate.md has the table of what each finding does."""
+"""What can be wrong with a measurement. docs/verdicts.md has the table of what each finding does."""
 
 from msgspec import Struct
 

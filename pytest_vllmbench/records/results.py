@@ -441,6 +441,16 @@ class HistoryEntry(Struct, omit_defaults=True):
     kept: bool = False  # its server was one that `vllmbench up` kept
     busy_host: bool = False
     overridden: bool = False  # it was a gate run with --vllmbench-set
+    trial: bool = False  # it was a boot of an experiment, or of `record`
+
+    @property
+    def is_trial(self) -> bool:
+        """An older line tells only by its verdict."""
+        return self.trial or self.verdict is Verdict.MEASURED
+
+    @property
+    def is_gate_run(self) -> bool:
+        return not self.is_trial and self.verdict not in (Verdict.RECORDED, Verdict.IMPORTED)
 
 
 class Experiment(Struct, omit_defaults=True):

@@ -142,6 +142,7 @@ def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:
         result.kept,
         any(measurement.has(Code.BUSY_HOST) for measurement in trusted),
         run.mode == "gate" and bool(result.invocation and result.invocation.settings),
+        run.mode == "measure",
     )
 
 

@@ -98,7 +98,7 @@ class Series:
 
 def without_trials(entries: Sequence[HistoryEntry], keep: str = "") -> list[HistoryEntry]:
     """Settings that only an experiment or a passing --set tried are no step in a preset's history."""
-    usual = [entry for entry in entries if entry.verdict is not Verdict.MEASURED and not entry.overridden]
+    usual = [entry for entry in entries if not entry.is_trial and not entry.overridden]
     days = Counter(settings for settings, _ in {(e.settings, e.time[:10]) for e in entries if e.overridden})
     in_use = {entry.settings for entry in usual} | {
         found for found, count in days.items() if count >= DAYS_IN_USE

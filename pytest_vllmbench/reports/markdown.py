@@ -60,6 +60,15 @@ def pasteable(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
     return out.getvalue().strip()
 
 
+def _advice(advice: str) -> str:
+    """Its commands are code, so that they can be copied. Nothing inside a code span is markup or a mention."""
+    pieces = re.split(r" (`(?:vllmbench|pytest) [^`\n]+`)", advice)
+    return "".join(
+        f" {printable(piece)}" if at % 2 else " " * piece.startswith(" ") + text(piece)
+        for at, piece in enumerate(pieces)
+    )
+
+
 def _details(result: PresetResult) -> list[str]:
     rows, parts = list(tables.metric_rows(result, False)), [f"### {text(result.name)}"]
     if regressions := [row for row in rows if row.verdict in ("regression", "missed")]:
@@ -83,7 +92,7 @@ def _details(result: PresetResult) -> list[str]:
 def summary(run: RunResult, limit: int) -> str:
     """Verdicts first. Past `limit` bytes, whole parts are left out, so no fence stays open."""
     parts = [
-        f"## {_MARKS[colour(result.verdict)]} {text(result.name)}: {result.verdict}\n\n{text(result.advice)}"
+        f"## {_MARKS[colour(result.verdict)]} {text(result.name)}: {result.verdict}\n\n{_advice(result.advice)}"
         + "".join(f"\n\n{text(line)}" for line in result.judged_by)
         for result in run.presets
     ]

@@ -27,7 +27,7 @@ def colour(verdict: Verdict) -> str:
 def _cut(lines: list[str], most: int, verbose: bool) -> list[str]:
     if verbose or len(lines) <= most + 1:
         return lines
-    return [*lines[:most], f"  and {len(lines) - most} more lines, which -v and the report show"]
+    return [*lines[:most], f"  and {len(lines) - most} more lines, which the report and pytest -v show"]
 
 
 def _wrong(result: PresetResult, verbose: bool) -> list[str]:
@@ -78,9 +78,9 @@ def _held(result: PresetResult) -> Iterator[str]:
     if held and not result.decision.wrong_answers:
         low, high = (pick(found.detectable for found in held) for pick in (min, max))
         sees = f"{low:.0%}" if round(low, 2) == round(high, 2) else f"{low:.0%} to {high:.0%}"
-        yield f"held: {len(held)} number(s), in which a loss of {sees} would very likely have failed; -v shows each"
+        yield f"held: {len(held)} number(s), in which a loss of {sees} would very likely have failed; pytest -v shows each"
     elif timed[MOST_FIGURES:]:
-        yield f"{len(timed) - MOST_FIGURES} more test(s) were timed; -v shows each number"
+        yield f"{len(timed) - MOST_FIGURES} more test(s) were timed; pytest -v shows each number"
 
 
 def _every_number(result: PresetResult) -> list[str]:

@@ -10,6 +10,7 @@ from ..host.machine import local_machine, remote_machine
 from ..host.remote import Remote
 from ..presets.schema import Preset
 from ..records.results import Machine
+from ..redact import pastable
 from . import live
 from .checkout import source_identity
 from .connection import Connection, api_url
@@ -19,7 +20,7 @@ from .resources import Resources
 
 
 def _check_declared(
-    preset: Preset, connection: Connection, setup: live.LiveSetup
+    preset: Preset, connection: Connection, setup: live.LiveSetup, ssh: str | None
 ) -> tuple[live.LiveSetup, list[str]]:
     """The setup with what the server itself reports, and the declared keys that could not be seen."""
     card = connection.card
@@ -28,10 +29,17 @@ def _check_declared(
     served = None if preset.model == card["id"] else card.get("root") or card["id"]
     differing, unseen = live.mismatches(preset, setup, served, reported)
     if rows := differing + live.undeclared(preset, setup):
+        snapshot = [
+            "vllmbench",
+            "preset",
+            "snapshot",
+            connection.session.endpoint.url,
+            *(["--ssh", ssh] if ssh else ()),
+        ]
         raise ServerError(
             f"the server at {connection.session.endpoint.url} is not the one that the preset declares:\n"
             f"{live.mismatch_table(rows)}\n"
-            "restart it as declared, or update the preset with `vllmbench preset snapshot`"
+            f"restart it as declared, or update the preset from what `{pastable(snapshot)}` prints"
         )
     return setup if setup.whole else known, unseen
 
@@ -52,7 +60,9 @@ def connect(preset: Preset, found: Found, resources: Resources) -> tuple[Connect
     connection = Connection(preset)
     resources.cleanup.callback(connection.close)
     connection.wait_until_ready(resources.say)
-    setup, unseen = _check_declared(preset, connection, found.setup)
+    setup, unseen = _check_declared(
+        preset, connection, found.setup, resources.site.ssh.get(preset.host or "")
+    )
     if unseen:
         resources.notes.append(f"declared, and not visible on the attached server: {', '.join(unseen)}")
     if setup.pid and setup.env is None:

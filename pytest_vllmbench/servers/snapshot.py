@@ -110,7 +110,8 @@ def _take_url(draft: Draft, url: str, ssh: str | None) -> None:
             "server": reported_flags(listing[0], scrape.cache_config),
         }
         draft.note(
-            "its command line cannot be seen from here, so only a few flags are listed; try --ssh HOST"
+            "its command line cannot be seen from here, so only a few flags are listed"
+            + ("" if ssh else "; try --ssh HOST")
         )
     draft.data["launch"] = {"url": api_url(url)}
     if ssh and is_loopback(url):

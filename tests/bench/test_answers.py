@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from support import journal_entries
 
@@ -134,3 +136,17 @@ def test_a_hosted_endpoint_answers_canaries_and_skips_what_needs_a_tokenizer(ben
     assert hosted.canaries().canary_pass_rate == 1
     with pytest.raises(NotApplicable, match="no /tokenize"):
         hosted.needle(300)
+
+
+def test_a_judge_s_grade_is_no_word_in_the_middle_of_a_sentence(serve, attach, tmp_path):
+    judge = Preset(launch={"url": serve(live=str(live := tmp_path / "live.json"))})
+    served = attach(serve(), {"judge": judge}, quality={"judge": "judge"})
+
+    def rate(reply):
+        live.write_text(json.dumps({"grade": reply}))
+        return served.checks([{"prompt": "Say: Rome", "judge": "It is Paris"}]).check_pass_rate
+
+    assert [rate(reply) for reply in ("**Pass**", "It names Rome. Verdict: FAIL", "Right\nPASS")] == [1, 0, 1]
+    for reply in ("The answer does not pass.", "It does not FAIL", "PASS or FAIL? Hard to say"):
+        with pytest.raises(InvalidMeasurement, match="neither PASS nor FAIL"):
+            rate(reply)

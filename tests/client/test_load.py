@@ -47,7 +47,7 @@ def test_2048_streams_are_held_at_once_under_a_low_file_limit(serve, cleanup):
 
 def test_a_hard_file_limit_is_named(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (1024, 1024))
-    with pytest.raises(InvalidMeasurement, match="ulimit -Hn"):
+    with pytest.raises(InvalidMeasurement, match="raise `nofile`"):
         load.raise_file_limit(1024)
 
 

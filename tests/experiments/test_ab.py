@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from support import QUIET, SPECULATION, said
+from support import QUIET, SPECULATION, SUITE, said, write_files
 
 from pytest_vllmbench.experiments.ab import EXIT_CODES
 
@@ -119,3 +119,23 @@ def test_a_budget_ends_an_ab_with_what_it_saw(project):
             "inconclusive: the budget of 24 s had no room for more than ? boot(s); so far: decode_tps*95% interval*"
         ]
     )
+
+
+def test_the_preset_says_which_way_is_better_and_a_timed_test_may_have_its_own_server(project):
+    project.suite(
+        SUITE.replace("def test_speed", "@pytest.mark.vllm_set({'server.max-num-seqs': 4})\ndef test_speed")
+    )
+    project.preset(gate={"directions": {"ttft_ms": "higher"}})
+    result = project.cli("ab", "p", "--set=SCRIPT_TTFT=0.007", "--metric=ttft_ms", "--max-boots=4")
+    assert result.outlines[-1].startswith("regression: ttft_ms"), said(result)
+
+
+def test_a_path_that_is_an_option_s_value_names_no_tests(project):
+    write_files(project.path, {"suites/test_more.py": "", "tests/test_unit.py": "import absent"})
+    assert project.cli("plan", "p", "--", "--ignore", "suites/test_more.py").ret == 0
+
+
+def test_a_reader_that_leaves_early_changes_no_verdict(project):
+    with project.start("pytest_vllmbench.cli", "ab", "p", "--set=SCRIPT_BOOT=crash", *SPEED) as process:
+        process.stdout.close()
+    assert process.returncode == EXIT_CODES["unstable"]

@@ -5,6 +5,9 @@ import json
 import pytest
 from support import SUITE, said
 
+from pytest_vllmbench.experiments.ab import EXIT_CODES
+from pytest_vllmbench.reports.history import without_trials
+
 OUTPUTS, SPEED, OTHER = (f"test_suite.py::test_{name}" for name in ("outputs", "speed", "other"))
 
 
@@ -116,3 +119,40 @@ def test_a_new_workload_does_not_excuse_a_lost_answer(project, cli):
     project.baseline_path().write_text(json.dumps(baseline))
     project.run(wrong="needle")
     assert "no longer passes" in cli("accept")[1]
+
+
+def test_a_loss_that_only_the_history_makes_clear_can_be_accepted(project, recorded, cli):
+    project.run("-k", "speed")
+    lines = project.store.folder / "history.jsonl"
+    lines.write_text(lines.read_text() * 21)
+    assert project.run("-k", "speed", ttft=0.0106).ret == 1
+    assert f"new boot(s): {SPEED}" in cli("accept", "--dry-run")[1]
+
+
+def test_a_loss_at_full_load_is_confirmed_with_the_streams_of_the_baseline(project):
+    project.suite("def test_full(vllm_bench): vllm_bench.cover('full')")
+    project.preset(server={"max-num-seqs": 2}, workload={"full_streams": None})
+    project.record()
+    assert project.run("--vllmbench-set=server.max-num-seqs=4", tpot=0.003).ret == 1
+    assert "this lowers the baseline" in said(project.cli("accept", "--boots", "1"))
+    (entry,) = project.baseline()["entries"].values()
+    assert entry["workload"]["concurrency"] == 2
+
+
+def test_a_test_with_a_server_of_its_own_can_be_accepted(project):
+    project.suite(
+        SUITE.replace("def test_speed", "@pytest.mark.vllm_set({'server.max-num-seqs': 4})\ndef test_speed")
+    )
+    project.record()
+    assert project.run(tpot=0.003).ret == 1
+    assert "this lowers the baseline" in said(project.cli("accept", "--boots", "1"))
+
+
+def test_an_experiment_s_failed_boot_is_no_run_of_the_gate(project, recorded, cli):
+    project.run(text="other")
+    gate_run = project.store.load("latest").id
+    assert (
+        project.cli("ab", "p", "--set=SCRIPT_BOOT=crash", "--", "-k", "speed").ret == EXIT_CODES["unstable"]
+    )
+    assert f"from run {gate_run}" in cli("accept", "--dry-run")[1]
+    assert "unstable" not in {entry.verdict for entry in without_trials(project.store.history([]))}

@@ -603,3 +603,13 @@ def test_rules_and_changes_add_up_over_tests_that_differ():
     ]
     assert result.changes == ["version: 1 -> unset", "x: unset -> 2", "y: unset -> 2"]
     assert next(result.measurements()).uncompared == ""
+
+
+@pytest.mark.parametrize(
+    ("unit", "value", "status"),
+    [("%", 12, "broken"), ("%", 85, "held"), ("", 0.85, "held"), ("", 0.12, "broken")],
+)
+def test_a_threshold_in_percent_follows_the_unit_of_the_number(unit, value, status):
+    (number := own("acc", value)).workload["unit"] = unit
+    (ruling,) = (r for r in gated(run(number), expect={"acc": ">= 80%"}).rulings if r.check == "threshold")
+    assert ruling.status == status

@@ -143,13 +143,13 @@ def test_a_boot_of_another_setup_workload_or_machine_is_not_added(record):
         record(run(timed(workload={"c": 2}), OTHER, identity={"version": "2"}, machine=moved), extend=True)
     assert str(error.value).endswith(
         "p.json: this boot differs from the recorded ones (gpu: NVIDIA H100 NVL -> A; version: 1 -> 2; "
-        "the workload of t::speed), so it was not added; record anew with --vllmbench-update"
+        "the workload of t::speed), so it was not added; record the whole baseline anew, on one setup"
     )
     with pytest.raises(InputError) as error:
         record(run(FAST, machine=moved))
     assert str(error.value).endswith(
         "p.json: is from another machine (gpu: NVIDIA H100 NVL -> A), and this run would replace only part of it; "
-        "run all the tests with --vllmbench-prune, or name this machine with --vllmbench-machine"
+        "run all the tests with --vllmbench-prune, or record's --prune, or give this machine a name of its own in VLLMBENCH_MACHINE"
     )
     assert (
         record(run(FAST, OTHER, machine=moved))[1][0]

@@ -63,7 +63,8 @@ def answer(prompt, prompt_tokens, length, script, remembered):
     if "What is the secret code" in prompt:
         return pieces(_codes(prompt, script, remembered))
     if prompt.startswith("Grade the answer"):
-        return ["PASS" if "Paris" in json.loads(prompt.partition("\n\n")[2])["answer"] else "FAIL"]
+        is_right = "Paris" in json.loads(prompt.partition("\n\n")[2])["answer"]
+        return pieces(script.grade or ("PASS" if is_right else "FAIL"))
     if prompt.startswith(("Repeat exactly: ", "Say: ")):
         phrase = prompt.partition(": ")[2]
         return pieces("Rather not." if phrase in script.missed.split(",") else phrase)

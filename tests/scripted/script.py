@@ -29,6 +29,7 @@ class Script:
         "usual"  # seeds the answers; "boot" and "request" make them waver, and "flipped" takes runners-up
     )
     says: str = ""  # every free answer, in place of the model's
+    grade: str = ""  # what it replies as a judge
     collapse_over: int = 10**9  # prompts longer than this get B!!!!
     believes: bool = False  # its prefill finds the words that it `says` the likeliest
     ties: float = 0.0  # the share of places where the best two tokens are all but even

@@ -38,7 +38,8 @@ class ThresholdHolds(Obligation):
 
     def _on(self, measurement: Measurement) -> Ruling | None:
         wanted, key, found = self.wanted, measurement.key, measurement.summary(self.wanted.metric)
-        expects = f"the preset expects {wanted.operator} {wanted.limit:g}"
+        unit = measurement.unit(wanted.metric)
+        expects = f"the preset expects {wanted.operator} {wanted.limit(unit):g}"
         if found is None:
             entry = self.reference.entry_for(measurement) if self.reference else None
             lost = entry and entry.values(wanted.metric) and not measurement.void
@@ -50,7 +51,7 @@ class ThresholdHolds(Obligation):
             return self.unchecked(
                 f"{reason}, but that number is void ({why})", key, wanted.metric, Cause.INVALID
             )
-        if wanted.holds(found.value):
+        if wanted.holds(found.value, unit):
             return self.held(key, wanted.metric)
         return self.broken(
             Cause.QUALITY if measurement.quality else Cause.THRESHOLD, reason, key, wanted.metric
