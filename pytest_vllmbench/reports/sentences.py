@@ -140,6 +140,8 @@ def _gist(ruling: Ruling) -> str:
 
 
 class Failure(NamedTuple):
+    """One line of a summary: a broken ruling, which stands for all that have its reason."""
+
     ruling: Ruling
     also: str  # names the other tests that failed for the same reason
 
