@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 import yaml
-from support import ROOT, SPECULATION, said, write_files
+from support import ROOT, SPECULATION, run_line, said, write_files
 
 from pytest_vllmbench.cli import parser
 from pytest_vllmbench.experiments.ab import EXIT_CODES
@@ -62,8 +62,8 @@ def test_the_yaml_examples_load_and_every_command_parses_and_the_offline_ones_ru
             ["new"],
             ["render"],
         ):
-            status, output = cli(*words, *["--dry-run"] * hasattr(parsed, "dry_run"))
-            assert status == 0, (words, output)
+            result = run_line(shlex.join(["vllmbench", *words, *["--dry-run"] * hasattr(parsed, "dry_run")]))
+            assert result.ret == 0, (words, said(result))
 
 
 def test_the_tables_match_the_code():
