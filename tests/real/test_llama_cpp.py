@@ -68,10 +68,8 @@ def model(tmp_path):
     for name, weights in tensors(fetch("model.safetensors")):
         if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbours, and not halves
             weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=[".weight"]),
-            weights.astype("f2" if weights.ndim == 2 else "f4"),
-        )
+        # conda-forge's build converts 16-bit floats in software, which is several times slower.
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.astype("f4"))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -85,7 +83,13 @@ def test_the_shipped_suites_pass(model, pytester, cli):
         "engine": "llama.cpp",
         "model": str(model),
         "launch": {"command": [program("llama-server")]},
-        "server": {"ctx-size": 2048, "parallel": 2, "threads": 2},
+        "server": {
+            "ctx-size": 2048,
+            "parallel": 2,
+            "threads": 2,
+            "cache-type-k": "f32",
+            "cache-type-v": "f32",
+        },
         "hardware": {"gpus": 0},
         "workload": {
             "rounds": 1,
