@@ -42,7 +42,7 @@ class AuditBench(QualityBench):
             Paths(self._session, self._scorer, audit_sizes(self._deployment, self._preset)),
         )
         for path in (path for path in PATHS if path in asked):
-            self._notebook.begin(f"audit {path}")
+            self._notebook.begin(f"path '{path}'")
             try:
                 self._require_safe(path)
                 measurement.paths[path] = [getattr(ways, path)(False)]
