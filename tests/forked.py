@@ -3,13 +3,16 @@
 import atexit
 import ctypes
 import functools
+import gc
 import multiprocessing
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from multiprocessing import forkserver
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +20,10 @@ from unittest import mock
 
 import pytest
 
+from pytest_vllmbench import redact
 from pytest_vllmbench.experiments import trials
+from pytest_vllmbench.host import sampler
+from pytest_vllmbench.servers import watchdog
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["warm"])
@@ -69,6 +75,56 @@ def _run_forked(command, **_):
     return subprocess.CompletedProcess(command, boot.returncode, output, "")
 
 
+class _ForkedHelper:
+    """Stands in for the Popen of the watchdog or the sampler. `Project.start` and `attach` leave the real one."""
+
+    def __init__(self, command, stdin, stdout, pass_fds=(), **_):
+        reader, writer = os.pipe() if stdin == subprocess.PIPE else (os.dup(stdin), None)
+        answers, answerer = (
+            os.pipe() if stdout == subprocess.PIPE else (None, os.open(os.devnull, os.O_WRONLY))
+        )
+        self.pid, self._ended = os.fork(), False
+        if not self.pid:
+            try:
+                _become_a_new_process(reader, answerer, pass_fds)
+                _run(command[2], command[3:])
+            finally:
+                os._exit(0)
+        os.close(reader)
+        os.close(answerer)
+        self.stdin, self.stdout = writer and os.fdopen(writer, "w"), answers and os.fdopen(answers)
+
+    def poll(self, options=os.WNOHANG):
+        self._ended = self._ended or bool(os.waitpid(self.pid, options)[0])
+        return 0 if self._ended else None
+
+    def wait(self):
+        self.poll(0)
+
+    def kill(self):
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+    def communicate(self, timeout):
+        self.wait()
+        self.stdout.close()
+        self.stdin.close()
+
+
+def _become_a_new_process(stdin, stdout, kept):
+    """Drops what an exec would have: a lock or a secret from the parent would hide a fault."""
+    os.setsid()
+    atexit._clear()
+    gc.freeze()  # or the parent's dead files would close numbers that are in use again
+    redact._secrets.clear()
+    for number, source in enumerate([stdin, stdout, os.open(os.devnull, os.O_WRONLY)]):
+        os.dup2(source, number)
+    for number in {int(name) for name in os.listdir("/proc/self/fd")} - {0, 1, 2, *kept}:
+        with suppress(OSError):
+            os.close(number)
+    sys.stdin, sys.stdout, sys.stderr = os.fdopen(0), os.fdopen(1, "w"), os.fdopen(2, "w")
+
+
 def _child(module, args, folder, env, outputs):
     os.chdir(folder)
     os.environ.clear()
@@ -79,6 +135,10 @@ def _child(module, args, folder, env, outputs):
         os.dup2(os.open(path, os.O_WRONLY), number)
     sys.path.insert(0, folder)
     trials.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": _ForkedBoot, "run": _run_forked})
+    if not library:  # NVML's state would be shared with the fork
+        sampler.subprocess = watchdog.subprocess = SimpleNamespace(
+            **vars(subprocess) | {"Popen": _ForkedHelper}
+        )
     _run(module, args)
 
 
