@@ -121,10 +121,16 @@ def test_the_next_run_removes_leftovers_that_are_provably_ours(project, backgrou
             sys.executable, "-c", "import time; time.sleep(300)", env=os.environ | ownership.marked_env(mark)
         )
 
-    realm, pid, _, tail = (mark := ownership.new_mark()).split(":")
+    # In this host's own realm, the run of another test could end the leftover first.
+    _, pid, birth, tail = ownership.new_mark().split(":")
+    realm = f"realm-{tail}"
+    project.suite(
+        f"from pytest_vllmbench.servers import ownership\nownership._realm = lambda: {realm!r}\n",
+        "conftest.py",
+    )
     leftover, living, foreign = (
         sleeper(f"{realm}:{pid}:0:{tail}"),
-        sleeper(mark),
+        sleeper(f"{realm}:{pid}:{birth}:{tail}"),
         sleeper(f"elsewhere:{pid}:0:{tail}"),
     )
     project.run("-k", "speed").stdout.fnmatch_lines(
