@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from statistics import geometric_mean
 
-from ..errors import VllmbenchError
+from ..errors import InputError, VllmbenchError
 from ..gate.baseline import find_baseline
 from ..gate.rule import typical
 from ..host.allocation import likely_machine
@@ -40,6 +40,17 @@ def _recorded(project: Project, preset: Preset, metric: str) -> dict[str, float]
     }
 
 
+def _lowest_first(presets: list[Preset], metric: str) -> bool:
+    usual = "lower" if lower_is_better(metric) else "higher"
+    said_by = {preset.gate.directions.get(metric, usual): preset.name for preset in presets}
+    if len(said_by) > 1:
+        raise InputError(
+            f"gate.directions: {said_by['lower']} says that lower is better for {metric}, and "
+            f"{said_by['higher']} says higher; make them agree, or rank by another --metric"
+        )
+    return "lower" in said_by
+
+
 def ranking(
     project: Project, presets: list[Preset], metric: str, number: Callable[[float], str]
 ) -> list[list[str]]:
@@ -69,7 +80,8 @@ def ranking(
         {preset.name: preset.tier for preset in presets},
         "" if shared else " (on workloads that differ)",
     )
-    ranked = sorted(values, key=values.__getitem__, reverse=not lower_is_better(metric))
+    lowest_first = _lowest_first([preset for preset in presets if preset.name in values], metric)
+    ranked = sorted(values, key=values.__getitem__, reverse=not lowest_first)
     rows = [
         [str(place), name, tiers[name], number(values[name]) + caveat] for place, name in enumerate(ranked, 1)
     ]

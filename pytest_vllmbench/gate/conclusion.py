@@ -73,6 +73,7 @@ def _annotated(
             (r.compared for r in rulings if r.check not in (Check.METRIC, Check.CACHE)), default=0
         ),
         uncompared=next(iter(reasons), "void" if measurement.void else ""),
+        directions={name: way for name, way in preset.gate.directions.items() if measurement.summary(name)},
     )
 
 

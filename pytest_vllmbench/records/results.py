@@ -199,6 +199,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True):
     output_changes: list[OutputChange] = []
     compared_cases: int = 0
     uncompared: str = ""
+    directions: dict[str, str] = {}  # what `gate.directions` said of its metrics
 
     @property
     def void(self) -> bool:
@@ -223,7 +224,8 @@ class Measurement(Struct, frozen=True, omit_defaults=True):
         return None if value is None else Summary(value, [value], error=errors.get(statistic, 0.0))
 
     def lower_is_better(self, metric: str) -> bool:
-        return self.workload["better"] == "lower" if self.kind == OWN else lower_is_better(metric)
+        stated = self.directions.get(metric) or (self.workload["better"] if self.kind == OWN else None)
+        return stated == "lower" if stated else lower_is_better(metric)
 
     def unit(self, metric: str) -> str:
         return str(self.workload["unit"] if self.kind == OWN else getattr(definition(metric), "unit", ""))
@@ -442,6 +444,7 @@ class HistoryEntry(Struct, omit_defaults=True):
     busy_host: bool = False
     overridden: bool = False  # it was a gate run with --vllmbench-set
     trial: bool = False  # it was a boot of an experiment, or of `record`
+    directions: dict[str, str] = {}  # the preset's `gate.directions`
 
     @property
     def is_trial(self) -> bool:

@@ -143,6 +143,7 @@ def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:
         any(measurement.has(Code.BUSY_HOST) for measurement in trusted),
         run.mode == "gate" and bool(result.invocation and result.invocation.settings),
         run.mode == "measure",
+        {name: way for m in trusted for name, way in m.directions.items()},
     )
 
 

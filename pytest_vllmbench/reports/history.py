@@ -62,6 +62,8 @@ class Series:
         if self._identity and identity and identity is not self._identity and identity != self._identity:
             self.changes[len(self.values)] = identity_changes(self._identity, identity)
         self._identity = identity or self._identity
+        stated = entry.directions.get(self.metric) or entry.own.get(self.metric)
+        self.lower_is_better = stated == "lower" if stated else lower_is_better(self.metric)
         self.runs.append(entry.run)
         self.times.append(entry.time)
         self.values.append(value)
@@ -138,8 +140,7 @@ def series_of(
             ):
                 place = (entry.preset, entry.machine, key, metric)
                 if place not in found or found[place][0] != workload:
-                    lower = entry.own[metric] == "lower" if metric in entry.own else lower_is_better(metric)
-                    found[place] = workload, Series(*place, lower)
+                    found[place] = workload, Series(*place, lower_is_better(metric))
                 found[place][1].add(entry, values[metric], last)
     return [series for _, series in found.values()]
 

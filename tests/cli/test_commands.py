@@ -1,10 +1,12 @@
 import json
+import re
 import sys
 
 import pytest
 from support import QUIET, ROOT, write_files
 
 from pytest_vllmbench.cli import parser
+from pytest_vllmbench.reports import charts
 
 
 def test_init_writes_our_own_files_and_replaces_nothing(pytester, cli):
@@ -91,6 +93,22 @@ def test_recommend_ranks_what_fits_by_what_was_recorded(project, cli):
     ]
     assert lines[1:3] == ["1 fast experimental 1,000", "2 p experimental 500"]
     assert ("does not fit" in lines[3], "no decode_tps is recorded" in lines[4]) == (True, True)
+    turned = {"hardware": {"gpus": 0}, "gate": {"directions": {"decode_tps": "lower"}}}
+    project.preset("p", **turned)
+    assert "p says that lower is better for decode_tps, and fast says higher" in cli("preset", "recommend")[1]
+    project.preset("fast", **turned)
+    assert [line.split()[1] for line in cli("preset", "recommend")[1].splitlines()[1:3]] == ["p", "fast"]
+
+
+def test_the_presets_directions_hold_in_the_chart_the_history_and_the_exports(project, cli):
+    project.record("-k", "speed")
+    project.preset(gate={"directions": {"ttft_ms": "higher"}})
+    project.run("-k", "speed")
+    (chart,) = charts.changes(project.latest)
+    assert [row["worse"] for row in chart["rows"] if row["name"].endswith(" ttft_ms")] == ["left"]
+    assert re.search(r"ttft_ms .* higher ", cli("history", "--metric", "ttft_ms")[1])
+    bigger, smaller = (cli("export", f"--format=action-{which}")[1] for which in ("bigger", "smaller"))
+    assert (' ttft_ms"' in bigger, ' ttft_ms"' in smaller) == (True, False)
 
 
 @pytest.mark.parametrize(
