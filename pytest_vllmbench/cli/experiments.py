@@ -15,7 +15,7 @@ from ..experiments.record import take_boots
 from ..experiments.sweep import PIP_VLLM, Point, Sweep, axis, points_of, settings
 from ..experiments.trials import OutOfTime, Trials
 from ..gate import abba, recording
-from ..gate.baseline import ENOUGH_BOOTS, read_baselines
+from ..gate.baseline import ENOUGH_BOOTS, of_machine, read_baselines
 from ..presets.changes import require_delivery
 from ..records import catalog
 from ..records.results import PresetResult
@@ -151,7 +151,7 @@ def record(arguments: Arguments) -> int:
     """
     project, arm = find_project(arguments.pytest_args), Arm(arguments.name, settings(arguments.set))
     preset, trials = arm.preset(project), _trials(project, arguments, [arm])
-    read_baselines(project.baselines, preset.name)  # a damaged file should not cost five boots
+    recorded = read_baselines(project.baselines, preset.name)  # a damaged file should not cost five boots
     if arguments.boots < 1:
         raise InputError("--boots: must be at least 1")
     if not _announce(
@@ -159,10 +159,14 @@ def record(arguments: Arguments) -> int:
     ):
         return 0
 
-    def show(result: PresetResult) -> None:
+    def review(result: PresetResult) -> None:
         say(terminal.summary_text(result) + "\n")
+        old = of_machine(recorded, result.machine)
+        recording.rehearse(
+            project.baselines, old, result, preset, extend=arguments.extend, prune=arguments.prune
+        )
 
-    boots = trials.run(lambda: take_boots(trials, arm, arguments.boots, show))
+    boots = trials.run(lambda: take_boots(trials, arm, arguments.boots, review))
     if boots[0].verdict.fails:
         trials.finish()
         say(f"{preset.name}: {boots[0].verdict}. Nothing was recorded; see {trials.evidence}")

@@ -58,14 +58,14 @@ def _with_faults(boots: Sequence[PresetResult], gate: Gate) -> list[tuple[Preset
 
 
 def take_boots(
-    trials: Trials, arm: Arm, count: int, show: Callable[[PresetResult], None]
+    trials: Trials, arm: Arm, count: int, review: Callable[[PresetResult], None]
 ) -> list[PresetResult]:
     """The `count` calmest boots, or as many as the budget allows, or the one that failed."""
     gate, boots, told = arm.preset(trials.project).gate, list[PresetResult](), set[int]()
     trials.planned = count
     while len(boots) < trials.planned:
         try:
-            show(result := trials.boot(arm, "full"))
+            review(result := trials.boot(arm, "full"))
         except OutOfTime as why:
             if not boots:
                 raise

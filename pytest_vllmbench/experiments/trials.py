@@ -154,6 +154,7 @@ class Trials:
         self._unvouched: tuple[Arm, str] | None = None
         self._vouched = False
         self._whole: dict[str, PresetResult] = {}  # each arm's first boot, in which every test ran
+        self._timed_by: dict[Arm, Path] = {}  # and the file of that boot
         self._arms: list[tuple[Preset, PresetResult]] = []
 
     def run(self, experiment: Callable[[], T]) -> T:
@@ -223,6 +224,7 @@ class Trials:
         self.boots += 1
         self.say(f"{head} (kept from the earlier try)" if kept else head + self._estimate())
         own = kept or self._run(arm, rounds, control, path, [case.nodeid for case in carried])
+        self._timed_by.setdefault(arm, path)
         result = _with_carried(own, carried, self._whole.setdefault(key, own))
         self._arms.append((preset, result))
         for side in (side for side in self._arms if side[1] is control):
@@ -280,6 +282,8 @@ class Trials:
         self.folder.mkdir(parents=True, exist_ok=True)
         command = [*self._pytest(arm), f"--vllmbench-measure={rounds}", f"--vllmbench-json={path}"]
         command += [f"--deselect={test}" for test in left_out]
+        if arm in self._timed_by:
+            command.append(f"--vllmbench-times={self._timed_by[arm]}")
         if self._end < inf:
             command.append(f"--vllmbench-budget={max(1.0, self._end - time.monotonic()):.0f}s")
         if control:

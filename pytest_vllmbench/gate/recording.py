@@ -1,6 +1,7 @@
 """Writing baselines. Nothing calls this unless the user asked to record."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 from ..errors import InputError
@@ -84,6 +85,60 @@ def _unmeasured(old: Baseline, boots: Sequence[PresetResult], preset: Preset) ->
     return [key for key in old.entries if key not in measured and scope.covers(owner_of(key))]
 
 
+def _updated(
+    path: Path,
+    old: Baseline | None,
+    boots: Sequence[PresetResult],
+    preset: Preset,
+    *,
+    extend: bool,
+    prune: bool,
+) -> tuple[Baseline, list[str]]:
+    """The baseline as it would be with these boots, and notes on that. It uses up `old`, and writes nothing."""
+    first = boots[0]
+    notes = [
+        f"{m.key} is void, so it was left out" for result in boots for m in result.measurements() if m.void
+    ]
+    for key in _unmeasured(old, boots, preset) if old else ():
+        if old and prune:
+            del old.entries[key]
+            notes.append(f"dropped {key}, which is no longer measured")
+        else:
+            notes.append(
+                f"kept {key}, which was not measured; --vllmbench-prune, or record's --prune, drops it"
+            )
+    if old and prune:
+        scope = Scope.of(first, preset)
+        old.passed = [test for test in old.passed if not scope.covers(test)]
+        old.costs = {test: cost for test, cost in old.costs.items() if not scope.covers(test)}
+    new = old if old and extend else Baseline.empty(first)
+    for result in boots:
+        _add_boot(path, new, result)
+    if old and not extend:
+        notes += _carry_over(path, old, new, preset.gate, first.machine)
+    for key, entry in new.entries.items():
+        if unstable := sum(bool(output.unstable) for output in entry.outputs.values()):
+            notes.append(
+                f"{key}: {unstable} of {len(entry.outputs)} prompts are never stable, and are not gated"
+            )
+        if entry.boots < new.boots:
+            notes.append(f"the entry of {key} has only {entry.boots} boot(s)")
+    new.machine = Baseline.empty(first).machine
+    new.format, new.entries = FORMAT, dict(sorted(new.entries.items()))
+    new.stacks = {entry.stack: new.stacks.get(entry.stack, {}) for entry in new.entries.values()}
+    new.provisional = new.boots < ENOUGH_BOOTS
+    return new, notes
+
+
+def rehearse(
+    folder: Path, old: Baseline | None, boot: PresetResult, preset: Preset, *, extend: bool, prune: bool
+) -> None:
+    """Raises after one boot what `record` would raise after all. A flawed boot tells nothing of the next."""
+    if not boot.verdict.fails and boot.trusted() and not any(m.void for m in boot.measurements()):
+        path = baseline_path(folder, boot.machine.name, boot.name)
+        _updated(path, deepcopy(old), [boot], preset, extend=extend, prune=prune)
+
+
 def record(
     folder: Path, boots: Sequence[PresetResult], preset: Preset, *, extend: bool, prune: bool
 ) -> tuple[Baseline, list[str]]:
@@ -93,40 +148,10 @@ def record(
         raise Unrecordable(f"nothing was recorded for {first.name}, because the run is {result.verdict}")
     if not any(result.trusted() for result in boots):
         raise Unrecordable(f"nothing was recorded for {first.name}, because nothing valid was measured")
-    notes = [
-        f"{m.key} is void, so it was left out" for result in boots for m in result.measurements() if m.void
-    ]
     path = baseline_path(folder, first.machine.name, first.name)
     with locked(path.parent):
         old = find_baseline(folder, first.machine, first.name)
-        for key in _unmeasured(old, boots, preset) if old else ():
-            if old and prune:
-                del old.entries[key]
-                notes.append(f"dropped {key}, which is no longer measured")
-            else:
-                notes.append(
-                    f"kept {key}, which was not measured; --vllmbench-prune, or record's --prune, drops it"
-                )
-        if old and prune:
-            scope = Scope.of(first, preset)
-            old.passed = [test for test in old.passed if not scope.covers(test)]
-            old.costs = {test: cost for test, cost in old.costs.items() if not scope.covers(test)}
-        new = old if old and extend else Baseline.empty(first)
-        for result in boots:
-            _add_boot(path, new, result)
-        if old and not extend:
-            notes += _carry_over(path, old, new, preset.gate, first.machine)
-        for key, entry in new.entries.items():
-            if unstable := sum(bool(output.unstable) for output in entry.outputs.values()):
-                notes.append(
-                    f"{key}: {unstable} of {len(entry.outputs)} prompts are never stable, and are not gated"
-                )
-            if entry.boots < new.boots:
-                notes.append(f"the entry of {key} has only {entry.boots} boot(s)")
-        new.machine = Baseline.empty(first).machine
-        new.format, new.entries = FORMAT, dict(sorted(new.entries.items()))
-        new.stacks = {entry.stack: new.stacks.get(entry.stack, {}) for entry in new.entries.values()}
-        new.provisional = new.boots < ENOUGH_BOOTS
+        new, notes = _updated(path, old, boots, preset, extend=extend, prune=prune)
         write_atomically(path, readable_json(new))
     grade = f"provisional: {new.boots} of {ENOUGH_BOOTS} boots" if new.provisional else f"{new.boots} boots"
     return new, [*dict.fromkeys(notes), f"recorded {path} ({grade})"]

@@ -83,6 +83,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="PATH",
         help="write each test's expected cost here, as `vllmbench plan` does",
     )
+    add(
+        "--vllmbench-times",
+        metavar="RUN",
+        help="expect each test to take what it took in this earlier run, as an experiment's later boots do",
+    )
     add("--vllmbench-json", metavar="PATH", help="also write the result JSON here")
     add(
         "--vllmbench-machine",

@@ -136,6 +136,7 @@ def _controller(config: pytest.Config) -> Controller:
             raise InputError(f"{error}; name another folder with -o vllmbench_{setting}=FOLDER") from None
     request = PullRequest.of(config, baselines, mode)
     earlier = store.recent_history() if mode == "gate" else []
+    timed = config.getoption("vllmbench_times")
     orders = WorkerInput(
         run_id=run_id,
         mode=mode,
@@ -158,6 +159,10 @@ def _controller(config: pytest.Config) -> Controller:
         histories={name: drift_in(earlier, name) for name in selected},
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
         keeps_sizes=config.getoption("vllmbench_keep_sizes"),
+        costs={
+            result.name: {case.key: case.cost for case in result.cases if case.cost}
+            for result in (store.load(timed).presets if timed else ())
+        },
     )
     return Controller(config, orders, selected, library.hosts(), store, baselines, request)
 

@@ -15,11 +15,11 @@ from ..redact import MASK, pastable, scrub, without_home
 # Ours, and those that only change how pytest reports or repeats.
 _DROPPED = (
     "--preset --vllmbench-preset --vllmbench-set --vllmbench-json --vllmbench-measure --vllmbench-against "
-    "--vllmbench-budget --vllmbench-plan --vllmbench-base --junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
+    "--vllmbench-budget --vllmbench-plan --vllmbench-times --vllmbench-base --junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
 )
 _DROPPED_SWITCHES = (
     "--vllmbench-update --vllmbench-extend --vllmbench-prune --vllmbench-strict --vllmbench-only-baselines "
-    "--lf --last-failed --ff --sw --stepwise --pdb --verbose --quiet -v -q -x -s -l"
+    "--vllmbench-keep-sizes --lf --last-failed --ff --sw --stepwise --pdb --verbose --quiet -v -q -x -s -l"
 )
 _DEFAULT_FOLDERS = ("vllmbench_baselines=baselines", "vllmbench_results=.vllmbench")
 

@@ -13,7 +13,7 @@ from ..gate.decision import Policy
 from ..gate.reference import Reference
 from ..gate.rule import Seen
 from ..records.catalog import Kind
-from ..records.results import Case, Machine, Mode, PresetResult
+from ..records.results import Case, Cost, Machine, Mode, PresetResult
 from .selection import Selection
 
 # By preset and test: whether it is to run, or the user left it out, or something else did.
@@ -43,6 +43,7 @@ class WorkerInput(Struct):
     budget: float | None  # in seconds
     ssh: dict[str, str]  # how to reach each host that the worker is not on
     keeps_sizes: bool  # though it is not judged by the baseline
+    costs: dict[str, dict[str, Cost]]  # by preset and test: what it took in the run of --vllmbench-times
     controller: int | None = None
 
     @property

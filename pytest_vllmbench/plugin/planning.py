@@ -1,4 +1,4 @@
-"""What each test is expected to take: as in the baseline, or by a guess from its code, which is not run."""
+"""What each test is expected to take: as in an earlier run or the baseline, or by a guess from its code, which is not run."""
 
 import ast
 import inspect
@@ -95,8 +95,9 @@ class Planner:
     def cell(self, item: pytest.Item) -> Cell:
         name, key = collection.preset_of(item) or "", self._collector.key(item)
         baseline, quality = self._baseline(name), item.get_closest_marker("vllm_quality") is not None
-        if baseline and key in baseline.costs:
-            return Cell(key, baseline.costs[key], False, quality)
+        for taken in (self._orders.costs.get(name, {}), baseline.costs if baseline else {}):
+            if key in taken:
+                return Cell(key, taken[key], False, quality)
         preset, speeds = self._collector.variant(item).preset, self.speeds.get(name, Speeds())
         costs = [_guess(call, preset, speeds) for call in calls_in(item)]
         known = [structs.astuple(cost) for cost in costs if cost]

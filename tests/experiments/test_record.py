@@ -149,3 +149,43 @@ def test_an_evenly_slow_boot_is_noticed_and_taken_again(project):
     )
     (entry,) = project.baseline()["entries"].values()
     assert (len(project.boots), max(map(max, entry["metrics"]["step_ms"])) < 2.1) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("extend", "refusal"),
+    [((), "is from another machine"), (("--extend",), "differs from the recorded ones")],
+)
+def test_boots_that_could_never_be_recorded_stop_at_the_first(project, extend, refusal):
+    project.record()
+    baseline = project.baseline()
+    baseline["machine"]["facts"]["gpu"] = "H100"
+    project.baseline_path().write_text(json.dumps(baseline))
+    result = project.cli("record", "p", *extend, *ONLY_SPEED)
+    assert (result.ret, refusal in said(result), len(project.boots)) == (2, True, 1 + 1)
+    assert project.baseline() == baseline
+
+
+def test_a_void_first_boot_does_not_stop_the_replacing_of_another_machines_baseline(project):
+    project.suite(
+        "def test_speed(vllm_bench): vllm_bench.throughput()\ndef test_own(vllm_bench): vllm_bench.outputs()"
+    )
+    project.record()
+    baseline = project.baseline()
+    baseline["machine"]["facts"]["gpu"] = "H100"
+    project.baseline_path().write_text(json.dumps(baseline))
+    void_once = f'[ -e calm ] || export SCRIPT_FAULT=foreign; touch calm; exec {project.vllm} serve "$@"'
+    project.preset(launch={"command": ["sh", "-c", void_once, "--"]})
+    result = project.cli("record", "p", "--boots=1")
+    assert (result.ret, "this boot was disturbed" in said(result)) == (0, True)
+    assert "gpu" not in project.baseline()["machine"]["facts"]
+
+
+def test_later_boots_tell_the_time_left_by_what_the_first_took(project):
+    project.suite(
+        "import pytest_vllmbench.plugin.display as d\nd.PLAIN_INTERVAL = 0\n"
+        "def test_speed(vllm_bench): vllm_bench.throughput(output_tokens=2000)"
+    )
+    project.preset(script={"tpot": 0.0001})
+    _, first, second = said(project.cli("record", "p", "--boots=2")).split(" of up to 2: ")
+    assert "min left" in first  # the guess is for a large model
+    assert ("speed, round" in second, "min left" in second.partition("\n")[2]) == (True, False)
