@@ -198,6 +198,12 @@ class Project:
     def latest(self):
         return self.store.load("latest").presets[0]
 
+    def move_baseline_to_an_h100(self):
+        baseline = self.baseline()
+        baseline["machine"]["facts"]["gpu"] = "H100"
+        self.baseline_path().write_text(json.dumps(baseline))
+        return baseline
+
     def baseline_path(self, name="p"):
         return self.path / "baselines" / "box" / f"{name}.json"
 

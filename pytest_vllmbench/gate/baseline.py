@@ -122,7 +122,7 @@ class Baseline(Struct, omit_defaults=True):
                     entry.add_boot(measurement)
         plain = {case.key for case in result.cases if case.outcome == "passed" and not case.measurements}
         self.passed = sorted({*self.passed, *plain})
-        self.costs |= {case.key: case.cost for case in result.cases if case.cost}
+        self.costs |= result.costs
         self.boot_seconds = max((boot.seconds for boot in result.servers), default=0.0)
         self.provisional = self.boots < ENOUGH_BOOTS
 

@@ -38,7 +38,7 @@ def tolerance_of(metric: str, gate: Gate) -> float:
 
 def lower_is_better(metric: str, entry: Entry, gate: Gate) -> bool:
     stated = gate.directions.get(metric) or (entry.workload["better"] if entry.kind == OWN else None)
-    return stated == "lower" if stated else catalog.lower_is_better(metric)
+    return catalog.lower_is_better(metric, stated)
 
 
 @dataclass(frozen=True)

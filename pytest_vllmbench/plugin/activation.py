@@ -159,10 +159,7 @@ def _controller(config: pytest.Config) -> Controller:
         histories={name: drift_in(earlier, name) for name in selected},
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
         keeps_sizes=config.getoption("vllmbench_keep_sizes"),
-        costs={
-            result.name: {case.key: case.cost for case in result.cases if case.cost}
-            for result in (store.load(timed).presets if timed else ())
-        },
+        costs={result.name: result.costs for result in store.load(timed).presets} if timed else {},
     )
     return Controller(config, orders, selected, library.hosts(), store, baselines, request)
 

@@ -141,7 +141,10 @@ def definition(name: str) -> Definition | None:
     return METRICS.get(name.partition(".")[0])
 
 
-def lower_is_better(name: str) -> bool:
+def lower_is_better(name: str, stated: str | None = None) -> bool:
+    """A direction that the user stated, `lower` or `higher`, comes before the table's."""
+    if stated:
+        return stated == "lower"
     found = definition(name)
     # Imported figures are not in the table, and their tools name latencies in these ways.
     return found.better == "lower" if found else name.endswith(("_ms", "ttfr", "ttft", "est_ppt", "latency"))

@@ -225,7 +225,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True):
 
     def lower_is_better(self, metric: str) -> bool:
         stated = self.directions.get(metric) or (self.workload["better"] if self.kind == OWN else None)
-        return stated == "lower" if stated else lower_is_better(metric)
+        return lower_is_better(metric, stated)
 
     def unit(self, metric: str) -> str:
         return str(self.workload["unit"] if self.kind == OWN else getattr(definition(metric), "unit", ""))
@@ -398,6 +398,10 @@ class PresetResult(Struct, frozen=True, omit_defaults=True):
     @property
     def kept(self) -> bool:
         return any(boot.kept for boot in self.servers)
+
+    @property
+    def costs(self) -> dict[str, Cost]:
+        return {case.key: case.cost for case in self.cases if case.cost}
 
     def measurements(self) -> Iterator[Measurement]:
         for case in self.cases:

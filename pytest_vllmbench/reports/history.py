@@ -63,7 +63,7 @@ class Series:
             self.changes[len(self.values)] = identity_changes(self._identity, identity)
         self._identity = identity or self._identity
         stated = entry.directions.get(self.metric) or entry.own.get(self.metric)
-        self.lower_is_better = stated == "lower" if stated else lower_is_better(self.metric)
+        self.lower_is_better = lower_is_better(self.metric, stated)
         self.runs.append(entry.run)
         self.times.append(entry.time)
         self.values.append(value)

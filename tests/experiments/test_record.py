@@ -157,9 +157,7 @@ def test_an_evenly_slow_boot_is_noticed_and_taken_again(project):
 )
 def test_boots_that_could_never_be_recorded_stop_at_the_first(project, extend, refusal):
     project.record()
-    baseline = project.baseline()
-    baseline["machine"]["facts"]["gpu"] = "H100"
-    project.baseline_path().write_text(json.dumps(baseline))
+    baseline = project.move_baseline_to_an_h100()
     result = project.cli("record", "p", *extend, *ONLY_SPEED)
     assert (result.ret, refusal in said(result), len(project.boots)) == (2, True, 1 + 1)
     assert project.baseline() == baseline
@@ -170,9 +168,7 @@ def test_a_void_first_boot_does_not_stop_the_replacing_of_another_machines_basel
         "def test_speed(vllm_bench): vllm_bench.throughput()\ndef test_own(vllm_bench): vllm_bench.outputs()"
     )
     project.record()
-    baseline = project.baseline()
-    baseline["machine"]["facts"]["gpu"] = "H100"
-    project.baseline_path().write_text(json.dumps(baseline))
+    project.move_baseline_to_an_h100()
     void_once = f'[ -e calm ] || export SCRIPT_FAULT=foreign; touch calm; exec {project.vllm} serve "$@"'
     project.preset(launch={"command": ["sh", "-c", void_once, "--"]})
     result = project.cli("record", "p", "--boots=1")

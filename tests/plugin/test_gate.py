@@ -192,9 +192,7 @@ def test_a_changed_workload_or_machine_is_refused(project):
     project.run("--vllmbench-set=workload.output_tokens=9").stdout.fnmatch_lines(
         ["not compared: the workload changed (output_tokens: 24 -> 9)*"]
     )
-    baseline = project.baseline()
-    baseline["machine"]["facts"]["gpu"] = "H100"
-    project.baseline_path().write_text(json.dumps(baseline))
+    project.move_baseline_to_an_h100()
     project.run().stdout.fnmatch_lines(
         ["not compared: the baseline is from another machine (gpu: H100 -> unset)*"]
     )
