@@ -14,7 +14,7 @@ inputs:
     description: The folder or file of tests.
     default: suites/
   baselines:
-    description: The folder of baselines. On a pull request the base branch's judge, unless it has the label accept-baseline.
+    description: The folder of baselines. On a pull request the base branch's baselines and rules judge, unless it has the label accept-baseline.
     default: baselines
   set:
     description: Dotted preset keys to override, with one KEY=VALUE on each line.
@@ -128,6 +128,16 @@ runs:
         fi
         echo "program=$program" >> "$GITHUB_OUTPUT"
 
+    # A step of its own, so that the server and your tests never inherit the token.
+    - name: See who added the label
+      id: label
+      if: ${{ steps.scope.outputs.measure == 'true' && steps.scope.outputs.base != '' }}
+      shell: bash
+      env:
+        PROGRAM: ${{ steps.install.outputs.program }}
+        GITHUB_TOKEN: ${{ github.token }}
+      run: echo "login=$("$PROGRAM" labeller || true)" >> "$GITHUB_OUTPUT"
+
     - name: Measure
       if: ${{ steps.scope.outputs.measure == 'true' }}
       shell: bash
@@ -136,6 +146,7 @@ runs:
         VLLMBENCH_IN_PROGRAM: ${{ steps.install.outputs.program }}
         VLLMBENCH_IN_BASE: ${{ steps.scope.outputs.base }}
         VLLMBENCH_IN_ONLY_BASELINES: ${{ steps.scope.outputs.only-baselines }}
+        VLLMBENCH_IN_LABELLER: ${{ steps.label.outputs.login }}
         VLLMBENCH_IN_PRESET: ${{ inputs.preset }}
         VLLMBENCH_IN_MODE: ${{ inputs.mode }}
         VLLMBENCH_IN_TESTS: ${{ inputs.tests }}
@@ -164,7 +175,8 @@ runs:
           if [ -n "$(git ls-tree "$VLLMBENCH_IN_BASE" -- "$baselines")" ]; then
             git archive "$VLLMBENCH_IN_BASE" -- "$baselines" | tar -x -C "$copy"
           fi
-          options+=(--vllmbench-base="$copy/$baselines" ${VLLMBENCH_IN_ONLY_BASELINES:+--vllmbench-only-baselines})
+          options+=(--vllmbench-base="$copy/$baselines" --vllmbench-base-commit="$VLLMBENCH_IN_BASE")
+          options+=(${VLLMBENCH_IN_ONLY_BASELINES:+--vllmbench-only-baselines})
         fi
         if [ "$VLLMBENCH_IN_STRICT" = true ]; then
           options+=(--vllmbench-strict)

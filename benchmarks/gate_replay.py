@@ -10,9 +10,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pytest_vllmbench.gate import rule
+from pytest_vllmbench.gate.baseline import Baseline, Entry
+from pytest_vllmbench.gate.comparison import Pairing
+from pytest_vllmbench.gate.reference import Reference
 from pytest_vllmbench.presets.schema import Gate
-from pytest_vllmbench.records.catalog import HEADLINE, kind_of, lower_is_better
+from pytest_vllmbench.records.catalog import HEADLINE
+from pytest_vllmbench.records.results import FORMAT, Machine
 from pytest_vllmbench.records.verdicts import Verdict
 
 BASELINE_BOOTS = 5
@@ -20,25 +23,24 @@ Metrics = Mapping[str, Sequence[Sequence[float]]]
 
 
 def alarms(metrics: Metrics, baseline: Sequence[int], now: int) -> set[str]:
-    """The gated metrics in which boot `now` is a regression."""
-    costs = {
-        name: [rule.costs(boots[boot], lower_is_better(metric)) for boot in (*baseline, now)]
+    """Lists the gated metrics in which boot `now` would fail under CI, before any confirming boot."""
+
+    def entry(name: str, chosen: Sequence[int]) -> Entry:
+        rounds = [list(metrics[name][boot]) for boot in chosen]
+        return Entry("throughput", len(chosen), "", {}, {name.rpartition("/")[2]: rounds})
+
+    entries = {
+        name: entry(name, baseline)
         for name, boots in metrics.items()
-        if (metric := name.rpartition("/")[2]) in HEADLINE and all(boots[boot] for boot in (*baseline, now))
+        if name.rpartition("/")[2] in HEADLINE and all(boots[boot] for boot in (*baseline, now))
     }
-    recorded = {name: rule.Recorded(boots[:-1]) for name, boots in costs.items()}
-    kinds = {name: kind_of(name.rpartition("/")[2]) for name in costs}
-    noise = {
-        kind: rule.Noise.of(
-            kind, [recorded[n] for n in costs if kinds[n] == kind], len(costs), Gate().drift, rule.Seen()
-        )
-        for kind in set(kinds.values())
-    }
-    return {
-        name
-        for name in costs
-        if rule.assess(recorded[name], costs[name][-1], noise[kinds[name]]).verdict is Verdict.REGRESSION
-    }
+    reference = Reference(Baseline(FORMAT, "", Machine(""), False, {}, entries))
+    failing = set()
+    for name, recorded in entries.items():
+        found = Pairing(recorded, entry(name, [now]), reference, Gate()).compare(name.rpartition("/")[2])
+        if found.verdict is Verdict.REGRESSION or found.of_limit > 1:
+            failing.add(name)
+    return failing
 
 
 def nights(metrics: Metrics) -> list[tuple[set[str], set[str]]]:

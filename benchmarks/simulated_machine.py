@@ -2,16 +2,18 @@
 
 import random
 from dataclasses import dataclass
+from functools import cache
 from math import exp, log, sqrt
-from statistics import fmean, harmonic_mean
+from statistics import fmean
 from typing import NamedTuple
 
-from pytest_vllmbench.gate import rule
 from pytest_vllmbench.records.results import Drafted, Measurement, Summary
+from pytest_vllmbench.stats.sample import typical
 
 STALLED_ROUNDS = 0.03
 BAD_BOOTS, BAD_BOOT_LOSS = 0.03, (0.05, 0.30)
 LUCK = 0.07  # of one answer of 128 tokens, in tokens per step; real GPUs show 4 to 6% in longer ones
+FAST_BOOT_GAIN = 0.05
 TOKENS_PER_STEP, STEP_MS, TOKENS = 2.2, 73.0, 128
 
 
@@ -22,14 +24,21 @@ class Noise(NamedTuple):
     step_boots: float
     first_rounds: float
     first_boots: float
+    fast_boots: float = 0.0  # the share of boots that are 5% faster
+    slow_rounds: float = 0.0  # the share of rounds that take twice as long
+    ageing: float = 0.0  # by how much a boot slows with each minute of load
 
 
 # The first two are the middle and the top of what real GPUs show between boots; the others, between days.
+# The last three are made up: each has one habit that could hide a loss, or fake a gain.
 MACHINES = {
     "quiet": Noise(0.005, 0.003, 0.012, 0.02),
     "restless": Noise(0.015, 0.007, 0.022, 0.039),
     "L4, day to day": Noise(0.008, 0.009, 0.015, 0.023),
     "H100 pool, day to day": Noise(0.008, 0.061, 0.015, 0.077),
+    "ageing": Noise(0.005, 0.003, 0.012, 0.02, ageing=0.01),
+    "erratic": Noise(0.015, 0.007, 0.022, 0.039, slow_rounds=0.1),
+    "fast boots": Noise(0.005, 0.003, 0.012, 0.02, fast_boots=0.15),
 }
 
 
@@ -55,53 +64,84 @@ CELLS = {
 }
 
 
+@cache
+def _luck(text: str, prompt: int) -> float:
+    return random.Random(f"{text}{prompt}").gauss(0, LUCK)
+
+
+def harmonic_mean(values: list[float]) -> float:
+    """That of `statistics` is exact, and would take most of the time."""
+    return len(values) / sum(1 / value for value in values)
+
+
 @dataclass(frozen=True)
 class Setup:
     """What is under test. Equal seeds of `text` give the same answers, and so the same luck."""
 
     text: str
     slower: float = 0.0  # its steps
+    slow_rounds: float = 0.0  # the share of rounds that it makes twice as long
+    slower_after: float = 0.0  # the seconds of load after which its steps are `slower`
+    outside_steps: float = 0.0  # the time that a batch loses where no step is timed
+    sampled_acceptance: float = 1.0  # what is left of its tokens per step when it samples
 
 
 class Boot:
     """Half of the drift is shared by all tests of a boot. A bad boot is slow in all of them."""
 
     def __init__(self, rng: random.Random, noise: Noise, setup: Setup) -> None:
-        self._rng, self._noise, self._setup = rng, noise, setup
+        self.rng = rng
+        self.noise = noise
+        self.setup = setup
+        self.load = 0.0  # seconds
         self._shared = rng.gauss(0, 1)
-        self._bad = log(1 + rng.uniform(*BAD_BOOT_LOSS)) if rng.random() < BAD_BOOTS else 0.0
+        self._odd = log(1 + rng.uniform(*BAD_BOOT_LOSS)) if rng.random() < BAD_BOOTS else 0.0
+        if rng.random() < noise.fast_boots:
+            self._odd -= log(1 + FAST_BOOT_GAIN)
 
-    def _level(self, drift: float) -> float:
-        return self._bad + drift * sqrt(0.5) * (self._shared + self._rng.gauss(0, 1))
+    def level(self, drift: float) -> float:
+        return exp(self._odd + drift * sqrt(0.5) * (self._shared + self.rng.gauss(0, 1)))
 
-    def start(self, name: str) -> "Rounds":
-        step = STEP_MS * (1 + self._setup.slower) * exp(self._level(self._noise.step_boots))
-        first = CELLS[name].ttft_ms * exp(self._level(self._noise.first_boots))
-        return Rounds(self._rng, self._noise, name, self._setup.text, step, first)
+    def slowness(self) -> float:
+        """Draws what the next round suffers in both its steps and its first token."""
+        rng = self.rng
+        stall = rng.uniform(1.1, 1.4) if rng.random() < STALLED_ROUNDS else 1.0
+        if rng.random() < self.noise.slow_rounds + self.setup.slow_rounds:
+            stall = 2.0
+        return stall * (1 + self.noise.ageing * self.load / 60)
 
 
 class Rounds:
     """One test on one boot."""
 
-    def __init__(
-        self, rng: random.Random, noise: Noise, name: str, text: str, step: float, first: float
-    ) -> None:
-        self._rng, self._noise, self._name, self._text, self._levels = rng, noise, name, text, (step, first)
-        self._cell, self.played, self.seconds = CELLS[name], 0, 0.0
+    def __init__(self, boot: Boot, name: str) -> None:
+        self._boot = boot
+        self._name = name
+        self._cell = CELLS[name]
+        self._step = STEP_MS * boot.level(boot.noise.step_boots)
+        self._first = self._cell.ttft_ms * boot.level(boot.noise.first_boots)
+        self._luck = [_luck(boot.setup.text, prompt) for prompt in self._cell.prompts]
         self._values: dict[str, list[float]] = {}
         self._per_step: list[list[float]] = []
-        self._luck = [random.Random(f"{text}{prompt}").gauss(0, LUCK) for prompt in self._cell.prompts]
+        self.played = 0
+        self.seconds = 0.0
 
     def play(self) -> None:
-        rng, cell = self._rng, self._cell
-        stall = rng.uniform(1.1, 1.4) if rng.random() < STALLED_ROUNDS else 1.0
-        step = self._levels[0] * stall * exp(rng.gauss(0, self._noise.step_rounds))
-        first = self._levels[1] * stall * exp(rng.gauss(0, self._noise.first_rounds))
-        per_step = [
-            TOKENS_PER_STEP * exp(rng.gauss(0, LUCK) if cell.sampled else luck) for luck in self._luck
-        ]
+        boot, cell = self._boot, self._cell
+        rng, setup, slowness = boot.rng, boot.setup, boot.slowness()
+        step = self._step * slowness * exp(rng.gauss(0, boot.noise.step_rounds))
+        if boot.load >= setup.slower_after:
+            step *= 1 + setup.slower
+        first = self._first * slowness * exp(rng.gauss(0, boot.noise.first_rounds))
+        per_step = [TOKENS_PER_STEP * exp(luck) for luck in self._luck]
+        if cell.sampled:
+            per_step = [
+                TOKENS_PER_STEP * setup.sampled_acceptance * exp(rng.gauss(0, LUCK)) for _ in per_step
+            ]
         waves = (per_step[at : at + cell.streams] for at in range(0, len(per_step), cell.streams))
         seconds = sum(first + TOKENS * step / min(wave) for wave in waves) / 1000
+        if cell.streams > 1:
+            seconds *= 1 + setup.outside_steps
         mean = harmonic_mean(per_step)
         values = {"step_ms": step, "tokens_per_step": mean, "acceptance_length": mean}
         if self._name != "acceptance":
@@ -113,20 +153,20 @@ class Rounds:
         for metric, value in values.items():
             self._values.setdefault(metric, []).append(value)
         self._per_step.append(per_step)
-        self.played, self.seconds = self.played + 1, self.seconds + seconds
+        self.played += 1
+        self.seconds += seconds
+        boot.load += seconds
 
     @property
     def measurement(self) -> Measurement:
-        cell, text = self._cell, "" if self._cell.sampled else self._text
+        cell, text = self._cell, "" if self._cell.sampled else self._boot.setup.text
         by_prompt = zip(cell.prompts, zip(*self._per_step, strict=True), strict=True)
         return Measurement(
             f"t::{self._name}",
             "acceptance" if self._name == "acceptance" else "throughput",
             synthetic=cell.synthetic,
             params={"concurrency": cell.streams},
-            workload={"name": self._name},
-            metrics={
-                name: Summary(rule.typical(rounds), list(rounds)) for name, rounds in self._values.items()
-            },
+            workload={"concurrency": cell.streams, "sampling": {"temperature": 0.7 if cell.sampled else 0}},
+            metrics={name: Summary(typical(rounds), list(rounds)) for name, rounds in self._values.items()},
             drafted={str(prompt): Drafted(fmean(own), text) for prompt, own in by_prompt},
         )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .records.results import Decision, Ruling
     from .records.verdicts import Status, Verdict
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Bench",
     "Decision",

@@ -2,7 +2,6 @@
 
 import random
 
-from pytest_vllmbench.gate import rule
 from pytest_vllmbench.gate.advice import Recording
 from pytest_vllmbench.gate.baseline import Baseline
 from pytest_vllmbench.gate.conclusion import concluded, decision_on
@@ -20,6 +19,7 @@ from pytest_vllmbench.records.results import (
     Summary,
 )
 from pytest_vllmbench.records.verdicts import Grade
+from pytest_vllmbench.stats.sample import typical
 
 H100 = Machine("box", {"gpu": "NVIDIA H100 NVL"})
 DESK, CI, STRICT = Policy(), Policy(True), Policy(True, True)
@@ -34,7 +34,7 @@ def rounds(level, spread=0.01, count=15, seed=0):
 def summary(value):
     if isinstance(value, Summary):
         return value
-    return Summary(rule.typical(value), value) if isinstance(value, list) else Summary(value, [value] * 5)
+    return Summary(typical(value), value) if isinstance(value, list) else Summary(value, [value] * 5)
 
 
 def timed(key="t::speed", flaws=(), workload=None, kind="throughput", **metrics):

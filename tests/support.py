@@ -34,8 +34,6 @@ SMALL = {
     "model": "tiny",
     "timeouts": {"idle_poll": 0.001, "stop": 0.3},
     "workload": {
-        "rounds": 3,
-        "record_rounds": 5,
         "prompt_tokens": 64,
         "output_tokens": 24,
         "concurrency": [1],

@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 from ..client.control import Refused
 from ..client.session import Session
 from ..errors import InputError, InvalidMeasurement, NotApplicable, Unused
-from ..gate.flips import LARGE_SET
+from ..gate.baseline import LARGE_SET
 from ..importers.prompts import to_prompt
 from ..importers.rows import read_rows, spelled
 from ..presets.expectations import parse_expectations

@@ -49,6 +49,8 @@ class References:
     recording: bool = False
     has_time: Callable[[float], bool] = lambda seconds: True
     sized_by: Baseline | None = None  # where there is no `own`
+    rounds: Mapping[str, int] = field(default_factory=dict)  # by key, of an attempt that this one repeats
+    only_loads: bool = False  # it plays just those rounds, and nothing that it measures is judged
 
 
 class Overrides(TypedDict, total=False):

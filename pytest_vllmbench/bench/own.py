@@ -82,7 +82,7 @@ class OwnBench(BenchBase):
     ) -> Run:
         """Gates a number, a list of samples, or a map from each item's name to whether it was right.
 
-        `n` is the count of items behind a rate. Higher is `better` unless you say otherwise.
+        `n` is the count of items behind a rate. With no `better`, higher is taken to be, and each run warns of that.
         """
         where = f"record({name!r})"
         self._check_name(name, where)
@@ -92,6 +92,7 @@ class OwnBench(BenchBase):
             re.sub(r"(/|per[ _])s(ec(ond)?)?\b", "", f"{name} {unit}")
         ):
             raise InputError(f"{where}: say which way is better, with better='higher' or better='lower'")
+        params = {} if better or isinstance(value, Mapping) else {"better": "assumed"}
         better = better or "higher"
         grades = {}
         if isinstance(value, Mapping):
@@ -106,7 +107,7 @@ class OwnBench(BenchBase):
             value = list(scores.values())
         summary = _summary(value, unit, n, where)
         workload = {"kind": OWN, "better": better, "unit": unit}
-        fields = {"workload": workload, "metrics": {name: summary}, "grades": grades}
+        fields = {"params": params, "workload": workload, "metrics": {name: summary}, "grades": grades}
         return Run(self._notebook.open(OWN, name, quality=self._notebook.quality, **fields))
 
     def _check_name(self, name: str, where: str) -> None:

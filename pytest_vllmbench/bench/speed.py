@@ -63,8 +63,12 @@ class SpeedBench(BenchBase):
         """Every round is played here, while whatever the test has set up around this call still holds."""
         at_least(1, rounds=rounds)
         references = self._references
-        pace = Pace(self._preset, references.recording, rounds, plan.brief)
+        again = references.rounds.get(self._notebook.next_key, 0)
+        pace = Pace(self._preset, references.recording, rounds, plan.brief, again)
         timed = self._timed(plan, self._workload.warmup if warmup is None else warmup)
+        if references.only_loads and again:
+            timed.play(again)
+            return timed
         timed.play_round()
         timed.play(pace.least(timed.seconds) - 1)
         self._notebook.spare = True

@@ -9,6 +9,7 @@ from typing_extensions import Unpack
 from ..errors import InvalidMeasurement, NotApplicable, Unused
 from ..gate import outputs
 from ..gate.price import drift_figures
+from ..importers.prompts import names_a_file
 from ..quality import cases, texts
 from ..quality.cases import Graded
 from ..quality.rescoring import parting, rate_fixed_texts, score
@@ -32,11 +33,18 @@ MOST_TOGETHER = 8
 class TextBench(BenchBase):
     """What is left as None comes from the preset's `quality`."""
 
+    def _preset_prompts(self) -> list[Prompt]:
+        """Gives those of `quality.prompts`, in which each is a text or the name of a file."""
+        chosen = []
+        for given in self._quality.prompts or texts.PROMPTS:
+            chosen += self._prompts(given if names_a_file(given, self._path(".")) else [given])
+        return chosen
+
     def _texts(
         self, kind: str, prompts: Prompts | None, output_tokens: int | None
     ) -> tuple[Measurement, list[Prompt], int]:
         self._session.require_task(Task.GENERATE)
-        chosen = self._prompts((self._quality.prompts or texts.PROMPTS) if prompts is None else prompts)
+        chosen = self._preset_prompts() if prompts is None else self._prompts(prompts)
         chosen, tokens = repeated(chosen, len(chosen)), output_tokens or self._quality.output_tokens
         timeouts = self._preset.timeouts
         measurement = self._open(

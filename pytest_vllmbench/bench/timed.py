@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..client.session import Session
-from ..gate import rule, validity
+from ..gate import validity
 from ..presets.schema import Preset
 from ..quality.acceptance import acceptance_flaws
 from ..quality.doubts import CollapseCheck
@@ -15,6 +15,7 @@ from ..records.findings import Code, Flaw
 from ..records.raw import Batch
 from ..records.results import Measurement
 from ..servers.deployment import Deployment
+from ..stats.sample import typical
 from ..workloads.formulas import Figures, energy_figures, summarise, total_counters
 from ..workloads.plans import Plan, repeated
 from ..workloads.realistic import short_prompts
@@ -172,7 +173,7 @@ class TimedRun:
         measurement.metrics.clear()
         for name, rounds in self.rounds.items():
             if definition(name) and not name.startswith(left_out):
-                measurement.metrics[name] = summarise(rule.typical(rounds), rounds, self._samples[name].kept)
+                measurement.metrics[name] = summarise(typical(rounds), rounds, self._samples[name].kept)
         measurement.drafted.clear()
         if "tokens_per_step" in measurement.metrics:
             measurement.drafted.update(drafted_by_prompt(self._batches))

@@ -1,7 +1,7 @@
 """`vllmbench accept`."""
 
 from ..errors import InputError, suggest
-from ..experiments.accept import Acceptance
+from ..experiments.accept import Adoption
 from ..records.results import PresetResult
 from ..reports import terminal
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
@@ -27,14 +27,14 @@ def accept(arguments: Arguments) -> None:
             f"--preset: that run has no '{arguments.preset}'; {suggest(arguments.preset, names)}"
         )
     chosen = [result for result in run.presets if arguments.preset in (None, result.name)]
-    for result, acceptance in [(found, Acceptance(project, run, found, arguments.set)) for found in chosen]:
-        if not acceptance.keys:
+    for result, adoption in [(found, Adoption(project, run, found, arguments.set)) for found in chosen]:
+        if not adoption.keys:
             say(f"{result.name}: run {run.id} has nothing that differs clearly from the baseline")
             continue
-        count = acceptance.new_boots if arguments.boots is None else arguments.boots
-        say(f"{result.name}: from run {run.id}, with {count} new boot(s): {', '.join(acceptance.keys)}")
+        count = adoption.new_boots if arguments.boots is None else arguments.boots
+        say(f"{result.name}: from run {run.id}, with {count} new boot(s): {', '.join(adoption.keys)}")
         if not arguments.dry_run:
-            say("\n".join(acceptance.carry_out(count, arguments.pytest_args, arguments.note, warn, _show)))
+            say("\n".join(adoption.carry_out(count, arguments.pytest_args, arguments.note, warn, _show)))
 
 
 def register(commands: Commands) -> None:

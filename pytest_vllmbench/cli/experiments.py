@@ -14,7 +14,7 @@ from ..experiments.project import Arm, Project
 from ..experiments.record import take_boots
 from ..experiments.sweep import PIP_VLLM, Point, Sweep, axis, points_of, settings
 from ..experiments.trials import OutOfTime, Trials
-from ..gate import abba, recording
+from ..gate import recording
 from ..gate.baseline import ENOUGH_BOOTS, of_machine, read_baselines
 from ..presets.changes import require_delivery
 from ..records import catalog
@@ -26,6 +26,8 @@ from ..reports.markdown import pasteable
 from ..reports.plan import plan_table
 from ..reports.sentences import SEES
 from ..reports.tables import aligned, baseline_rows
+from ..stats.estimate import BLOCK, FIRST_LOOK
+from ..stats.thresholds import MARGIN
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
 from .logbook import point_out_dead_ends
 from .outcomes import end_ab, end_sweep
@@ -56,7 +58,7 @@ def _goal(project: Project, arguments: Arguments) -> Goal:
         raise InputError(
             f"--metric: unknown metric '{name}'; {suggest(name, catalog.METRICS)}. If a test records it, run that test once first"
         )
-    return Goal(name, arguments.test, arguments.margin / 100, getattr(arguments, "max_boots", abba.BLOCK))
+    return Goal(name, arguments.test, arguments.margin / 100, getattr(arguments, "max_boots", BLOCK))
 
 
 def _trials(project: Project, arguments: Arguments, arms: Sequence[Arm]) -> Trials:
@@ -111,7 +113,7 @@ def _recording_takes(plan: Schedule, boots: int) -> str:
 
 def _ab_takes(plan: Schedule, most: int) -> str:
     """With a baseline of five boots the drift is known, and fewer boots tell."""
-    return _takes(plan, 2 if plan.boots >= ENOUGH_BOOTS else min(abba.FIRST_LOOK, most), most, 2)
+    return _takes(plan, BLOCK if plan.boots >= ENOUGH_BOOTS else min(FIRST_LOOK, most), most, 2)
 
 
 def _within_its_budget(run: Callable[[Arguments], int]) -> Callable[[Arguments], int]:
@@ -166,7 +168,7 @@ def record(arguments: Arguments) -> int:
             project.baselines, old, result, preset, extend=arguments.extend, prune=arguments.prune
         )
 
-    boots = trials.run(lambda: take_boots(trials, arm, arguments.boots, review))
+    boots = trials.run(lambda: take_boots(trials, arm, arguments.boots, review, arguments.extend))
     if boots[0].verdict.fails:
         trials.finish()
         say(f"{preset.name}: {boots[0].verdict}. Nothing was recorded; see {trials.evidence}")
@@ -304,7 +306,7 @@ def _add_goal(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--margin",
         type=float,
-        default=100 * abba.MARGIN,
+        default=100 * MARGIN,
         metavar="PERCENT",
         help="the least change that counts (default: 2)",
     )

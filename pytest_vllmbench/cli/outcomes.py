@@ -4,7 +4,7 @@ import os
 from statistics import geometric_mean
 
 from ..experiments.ab import Goal
-from ..experiments.effects import arm
+from ..experiments.contrast import arm
 from ..experiments.outcome import Boots, Outcome
 from ..experiments.project import Arm
 from ..experiments.scores import scores
@@ -77,6 +77,13 @@ def end_ab(trials: Trials, a: Arm, b: Arm, goal: Goal, outcome: Outcome) -> None
     _end(trials, page, pasteable(rows, right=range(1, 7)) if rows else "")
 
 
+def _change_of(point: Point, base: float | None) -> str:
+    """Gives the change that its verdict rests on, or the plain one of a point that was ruled out."""
+    if not (point.outcome and point.value and base):
+        return ""
+    return percent(point.outcome.numbers.get("change", point.value / base - 1))
+
+
 def sweep_rows(search: Sweep, metric: str) -> list[list[str]]:
     priced, base = search.traded_for == "KL", search.base.value
     rows = [
@@ -99,7 +106,7 @@ def sweep_rows(search: Sweep, metric: str) -> list[list[str]]:
             [
                 point.label,
                 number(point.value) if point.value else "",
-                percent(point.value / base - 1) if point.value and base and outcome else "",
+                _change_of(point, base),
                 number(point.latency_ms) if point.latency_ms else "",
                 *prices * priced,
                 "yes" * point.on_front,

@@ -138,6 +138,11 @@ def comment(arguments: Arguments) -> None:
     say(github.post_comment(find_project(arguments.pytest_args).store.load(arguments.run_name)))
 
 
+def labeller(arguments: Arguments) -> None:
+    """Under GitHub Actions, print who added the label accept-baseline. The action calls this."""
+    say(github.who_labelled(ask_github=True))
+
+
 def schema(arguments: Arguments) -> None:
     """Print the JSON Schema of presets or of the result JSON, or the reference of a preset's keys."""
     if arguments.kind == "keys":
@@ -179,4 +184,5 @@ def register(commands: Commands) -> None:
         "--preset", metavar="NAME", help="file them under this preset; default: the model's name"
     )
     parser.add_argument("--machine", metavar="LABEL")
+    command(commands, "labeller", labeller)
     command(commands, "schema", schema).add_argument("kind", choices=["preset", "result", "keys"])

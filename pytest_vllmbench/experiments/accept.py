@@ -1,9 +1,12 @@
 """Taking what changed in a run into the baseline."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from ..errors import InputError
+from ..files import require_writable
 from ..gate import accepting, recording
 from ..gate.baseline import Baseline
 from ..gate.conclusion import decision_on
@@ -16,13 +19,14 @@ from ..records.results import (
     Decision,
     Experiment,
     PresetResult,
+    Ruling,
     RunResult,
     configured,
     identity_changes,
     owner_of,
 )
-from ..records.store import append_lines, new_id, now
-from ..records.verdicts import Status
+from ..records.store import appending, new_id, now
+from ..records.verdicts import Verdict
 from ..redact import MASK, pastable, scrub
 from .log import log_path
 from .project import Arm, Project
@@ -86,36 +90,13 @@ def _require_mere_changes(name: str, reasons: Sequence[object]) -> None:
         )
 
 
-def _log(
-    project: Project, run: RunResult, result: PresetResult, old: Baseline, keys: Sequence[str], note: str
-) -> str | None:
-    rulings = [
-        r for r in result.rulings if r.key in keys and (r.status is not Status.HELD or accepting.is_gain(r))
-    ]
-    numbers = {f"{r.key} {r.metric}": float(f"{r.comparison.change:.3g}") for r in rulings if r.comparison}
-    stack = next((old.entries[key].stack for key in keys if key in old.entries), "")
-    before, after = configured(old.stacks.get(stack, result.identity)), configured(result.identity)
-    reasons = [str(r) if r.reason else f"{r.key}: {r.metric} gained" for r in rulings] or list(keys)
-    entry = Experiment(
-        FORMAT,
-        id=new_id(),
-        time=now(),
-        kind="accept",
-        preset=result.name,
-        change={
-            k: [before.get(k), after.get(k)] for k in sorted(before | after) if before.get(k) != after.get(k)
-        },
-        stack={"machine": result.machine.name},
-        verdict="accepted",
-        reason="; ".join(reasons[:MOST_REASONS]),
-        numbers=numbers,
-        evidence=f"run {run.id}",
-        note=scrub(note),
-    )
-    return append_lines(log_path(project), [entry])
+def _in_words(change: Ruling) -> str:
+    if change.came_right:
+        return f"{change.key}: {change.came_right} item(s) came right"
+    return str(change) if change.reason else f"{change.key}: {change.metric} gained"
 
 
-class Acceptance:
+class Adoption:
     """One preset of a run, checked before anything boots."""
 
     def __init__(
@@ -144,29 +125,22 @@ class Acceptance:
         # The baseline may have moved on since the run, and what it holds already needs no boot.
         self._decision = self._judged(result)
         self.keys = [key for key in accepting.changed_keys(self._decision) if key in valid]
-        self._own = [] if result.kept else [result]
 
     def _judged(self, boot: PresetResult) -> Decision:
         return decision_on(boot, self._preset, self._reference, Policy())
 
     @property
     def new_boots(self) -> int:
-        return accepting.boots_needed(self._baseline, self._result, self.keys) - len(self._own)
+        return accepting.boots_needed(self._baseline, self._result, self.keys) - (not self._result.kept)
 
     def pytest_args(self) -> list[str]:
         tests, invocation = set(map(owner_of, self.keys)), self._result.invocation
         others = [f"--deselect={case.nodeid}" for case in self._result.cases if case.key not in tests]
         return [*_at_home(invocation.pytest_args if invocation else ()), *others, "--vllmbench-keep-sizes"]
 
-    def carry_out(
-        self,
-        count: int,
-        pytest_args: Sequence[str],
-        note: str,
-        say: Say,
-        show: Callable[[PresetResult], None],
-    ) -> list[str]:
-        """Gives what the user should know."""
+    def _fresh_boots(
+        self, count: int, pytest_args: Sequence[str], say: Say, show: Callable[[PresetResult], None]
+    ) -> list[PresetResult]:
         trials = Trials(self._project, [*self.pytest_args(), *pytest_args], ["accept", self._run.id], say)
         boots = trials.run(lambda: take_boots(trials, self.arm, count, show)) if count else []
         trials.finish()
@@ -176,13 +150,58 @@ class Acceptance:
                     f"a new boot is {boot.verdict}, so nothing was accepted; see {trials.evidence}"
                 )
             _require_same_server(self._result, boot)
+        return boots
+
+    def carry_out(
+        self,
+        count: int,
+        pytest_args: Sequence[str],
+        note: str,
+        say: Say,
+        show: Callable[[PresetResult], None],
+    ) -> list[str]:
+        """Boots so many times, and takes the changes in. Gives what the user should know."""
+        require_writable(self._project.baselines)
+        return self.take(self._fresh_boots(count, pytest_args, say, show), note)
+
+    def _with_the_run(self, boots: Sequence[PresetResult], keys: Sequence[str]) -> list[PresetResult]:
+        """Adds the run to its fresh boots, unless it is unlike them. Refuses boots that are worse than it."""
+        run = accepting.only(self._result, keys)
+        fresh = [accepting.only(boot, keys) for boot in boots]
+        if not fresh:
+            return [run]
+        moves = accepting.moves_between(
+            Baseline.of([run]), Baseline.of(fresh), self._reference, self._result, self._preset
+        )
+        against_baseline = accepting.moves_between(
+            self._baseline, Baseline.of(fresh), self._reference, self._result, self._preset
+        )
+        for (key, metric), found in moves.items():
+            is_worse = found.verdict is Verdict.REGRESSION or found.of_limit > 1
+            overall = against_baseline.get((key, metric))
+            if is_worse and overall and overall.of_limit > 0 and overall.verdict is not Verdict.PASS:
+                raise InputError(
+                    f"{key}: on the new boots {metric} moved by {overall.change:+.1%}, which is much further "
+                    "than in that run, so nothing was accepted; run the tests again"
+                )
+        is_alike = all(
+            found.verdict is not Verdict.REGRESSION and not found.gain and abs(found.of_limit) <= 1
+            for found in moves.values()
+        )
+        return [*fresh, run] if is_alike and not self._result.kept else fresh
+
+    def take(self, boots: Sequence[PresetResult], note: str) -> list[str]:
+        """Writes the changes that these fresh boots show again, with their line in the log."""
         fresh = [self._judged(boot) for boot in boots]
         for boot, decision in zip(boots, fresh, strict=True):
             _require_mere_changes(
                 f"{boot.name}, on a new boot",
                 [*accepting.obstacles(decision), *accepting.lost_answers(self._baseline, boot)],
             )
-        keys = [key for key in self.keys if accepting.is_seen_again(key, self._decision, fresh)]
+        changes = [
+            ruling for ruling in accepting.seen_again(self._decision, fresh) if ruling.key in self.keys
+        ]
+        keys = list(dict.fromkeys(ruling.key for ruling in changes))
         notes = [
             f"{key} is as in the baseline on a fresh boot, so it stays"
             for key in self.keys
@@ -190,10 +209,56 @@ class Acceptance:
         ]
         if not keys:
             return [*notes, "nothing was accepted"]
-        own = [] if accepting.stands_out(keys, self._decision, fresh) else self._own
-        taken = [accepting.only(boot, keys) for boot in [*boots, *own] or [self._result]]
-        notes += recording.record(self._project.baselines, taken, self._preset, extend=False, prune=False)[1]
-        return [
-            *filter(None, [_log(self._project, self._run, self._result, self._baseline, keys, note)]),
-            *notes,
-        ]
+        taken = self._with_the_run(boots, keys)
+        moving = accepting.moving_metrics(
+            changes, Baseline.of(taken), self._reference, self._result, self._preset
+        )
+        logged = partial(self._logged, changes, moving, note, notes)
+        _, written = recording.record(
+            self._project.baselines, taken, self._preset, moving=moving, logged=logged
+        )
+        return [*notes, *written]
+
+    @contextmanager
+    def _logged(
+        self,
+        changes: Sequence[Ruling],
+        moving: recording.Moving,
+        note: str,
+        warnings: list[str],
+        old: Baseline | None,
+        new: Baseline,
+    ) -> Iterator[None]:
+        """Logs how the new baseline differs from the old one, and takes that back if it is not written."""
+        result = self._result
+        if old != self._baseline:
+            raise InputError(f"{result.name}: its baseline has changed meanwhile; run accept again")
+        moves = accepting.moves_between(self._baseline, new, self._reference, result, self._preset)
+        numbers = {
+            f"{key} {metric}": float(f"{found.change:.3g}")
+            for (key, metric), found in moves.items()
+            if metric in moving.get(key, ())
+        }
+        reasons = [f"{name} {change:+.1%}" for name, change in numbers.items()]
+        reasons += [_in_words(ruling) for ruling in changes if f"{ruling.key} {ruling.metric}" not in numbers]
+        entries = (self._baseline.entries[key] for key in moving if key in self._baseline.entries)
+        before = configured(next(map(self._reference.setup_of, entries), result.identity))
+        after = configured(result.identity)
+        differing = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
+        entry = Experiment(
+            FORMAT,
+            id=new_id(),
+            time=now(),
+            kind="accept",
+            preset=result.name,
+            change={name: [before.get(name), after.get(name)] for name in differing},
+            stack={"machine": result.machine.name},
+            verdict="accepted",
+            reason="; ".join(reasons[:MOST_REASONS]),
+            numbers=numbers,
+            evidence=f"run {self._run.id}",
+            note=scrub(note),
+        )
+        with appending(log_path(self._project), [entry]) as warning:
+            yield
+        warnings += filter(None, [warning])

@@ -3,23 +3,22 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import ceil, log, log2
+from math import ceil, log2
 from statistics import median
 from typing import Any
 
 from ..errors import InputError
-from ..gate.decision import is_slowdown
 from ..presets.flags import as_text, flatten, merge, nest
 from ..presets.schema import Preset
 from ..records.results import PresetResult, Ruling
 from ..records.verdicts import Verdict
 from .ab import Goal
-from .outcome import Control, Outcome
+from .contrast import Contrast
+from .control import Control
+from .outcome import Outcome
 from .project import Arm
-from .scores import scores
 from .trials import Trials
 
-CLEAR = 3.0
 LIKE_GOOD, LIKE_BAD = 0.3, (0.7, 1.5)  # shares of the bad end's loss
 MOST_TRIES = 3
 Answer = bool | None  # None: that one cannot tell
@@ -81,8 +80,8 @@ def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
     return found
 
 
-def _change(ruling: Ruling) -> float:
-    return ruling.comparison.change if ruling.comparison else 0.0
+def _size(ruling: Ruling) -> float:
+    return ruling.comparison.of_limit if ruling.comparison else 0.0
 
 
 class Symptom:
@@ -96,23 +95,26 @@ class Symptom:
         if broken := Control([], preset).fault(self._good, preset):
             raise InputError(f"the good end fails too: {broken.reason}")
         self._control, result = Control([self._good], preset), trials.boot(bad, control=self._good)
-        found = scores([self._good, result], goal.metric, goal.tests, preset.gate)
+        contrast = self._contrast(result)
         if broken := self._control.fault(result, preset):
             self.outcome = broken
-        elif found and found.costs[1] - found.costs[0] > max(CLEAR * found.noise, log(1 + goal.margin)):
-            self._gap = found.costs[1] - found.costs[0]
-            moved = f"{goal.metric} goes from {found.value([0]):.4g} to {found.value([1]):.4g}"
-            self.outcome = Outcome(Verdict.REGRESSION, moved)
+        elif contrast and contrast.verdict(goal.margin) is Verdict.REGRESSION:
+            self._gap = contrast.effect.firm.loss
+            self.outcome = Outcome(Verdict.REGRESSION, str(contrast))
         elif changed := self._control.changed_outputs([result], preset):
             self.outcome = Outcome(Verdict.DIAGNOSTIC_ONLY, changed.reason)
-        elif losses := list(filter(is_slowdown, self._control.compared(result, preset))):
-            self._loss = max(losses, key=lambda ruling: abs(_change(ruling)))
+        elif losses := [ruling for ruling in self._control.compared(result, preset) if ruling.is_slowdown]:
+            self._loss = max(losses, key=_size)
             self.outcome = Outcome(Verdict.REGRESSION, str(self._loss))
         else:
             raise InputError(
                 "the bad end passes, and is not clearly slower in one boot; an A/B finds a small loss"
             )
         self._boots = bool(result.identity)
+
+    def _contrast(self, result: PresetResult) -> Contrast | None:
+        goal = self._goal
+        return Contrast.of_arms([self._good], [result], goal.metric, goal.tests, self._preset.gate)
 
     def _share(self, result: PresetResult) -> float | None:
         """How much of the bad end's loss a boot has."""
@@ -122,9 +124,9 @@ class Symptom:
                 for r in self._control.compared(result, self._preset)
                 if (r.key, r.metric) == (loss.key, loss.metric)
             )
-            return next((r.comparison.change / _change(loss) for r in same if r.comparison), None)
-        found = scores([self._good, result], self._goal.metric, self._goal.tests, self._preset.gate)
-        return (found.costs[1] - found.costs[0]) / self._gap if found else None
+            return next((_size(r) / _size(loss) for r in same if r.comparison), None)
+        contrast = self._contrast(result)
+        return contrast.effect.firm.loss / self._gap if contrast else None
 
     def _is_slow(self, arm: Arm, first: PresetResult) -> Answer:
         """A boot that is like neither end may be noise or a bad boot, and is repeated."""

@@ -1,27 +1,12 @@
-"""The gate's decision on a boot, with the control's boots as its baseline."""
+"""How an experiment ends."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
-from ..gate.baseline import Baseline
-from ..gate.conclusion import decision_on
-from ..gate.decision import Policy, is_slowdown
-from ..gate.reference import Reference
-from ..presets.schema import Preset
-from ..records.catalog import about_drafts
-from ..records.results import Decision, PresetResult, Price, Ruling
-from ..records.verdicts import Cause, Check, Status, Verdict
+from ..records.results import PresetResult
+from ..records.verdicts import Verdict
 
 Boots = Sequence[PresetResult]
-_VERDICT_OF = {
-    Cause.UNSTABLE: Verdict.UNSTABLE,
-    Cause.QUALITY: Verdict.FAST_BUT_INVALID,
-    Cause.REGRESSION: Verdict.REGRESSION,
-    Cause.THRESHOLD: Verdict.REGRESSION,
-}
 
 
 @dataclass
@@ -33,127 +18,3 @@ class Outcome:
     numbers: dict[str, float] = field(default_factory=dict)
     version: str | None = None  # what the live server said
     boots: Boots = ()  # of an A/B, in their order
-
-
-def _place(ruling: Ruling) -> tuple[Check, Status, str, str]:
-    return ruling.check, ruling.status, ruling.key, ruling.metric
-
-
-def _is_void(ruling: Ruling) -> bool:
-    return ruling.status is Status.UNCHECKED and ruling.cause is Cause.INVALID
-
-
-class Control:
-    """The boots of the arm that others are held against."""
-
-    def __init__(self, boots: Boots, preset: Preset) -> None:
-        self._reference = Reference(Baseline.of(boots)) if boots else None
-        self._tests = {case.key: "this arm has no such test" for boot in boots for case in boot.cases}
-        own = (ruling for boot in boots for ruling in decision_on(boot, preset, None, Policy()).rulings)
-        self._decisions: dict[tuple[int, int], tuple[object, Decision]] = {}
-        self._its_own = {_place(r) for r in own if r.status is not Status.HELD and not _is_void(r)}
-
-    def _counts(self, ruling: Ruling) -> bool:
-        """Acceptance is a means to speed. What the control lacks or misses too is no fault of the change."""
-        entry = self._reference.baseline.entries.get(ruling.key) if self._reference else None
-        drafting = about_drafts(ruling.metric) or bool(entry and entry.kind == "acceptance")
-        if ruling.status is Status.HELD:
-            return True
-        if ruling.status is Status.BROKEN and ruling.cause is not Cause.THRESHOLD and not is_slowdown(ruling):
-            return bool(ruling.key) or ruling.check is not Check.THRESHOLD
-        excused = drafting and ruling.cause is not Cause.THRESHOLD
-        return (
-            bool(self._reference and ruling.key)
-            and not excused
-            and ruling.check is not Check.BASELINE
-            and _place(ruling) not in self._its_own
-        )
-
-    def _decide(self, result: PresetResult, preset: Preset) -> Decision:
-        if (
-            key := (id(result), id(preset))
-        ) not in self._decisions:  # both are kept, or their ids could recur
-            self._decisions[key] = (result, preset), self._decide_anew(result, preset)
-        return self._decisions[key][1]
-
-    def _decide_anew(self, result: PresetResult, preset: Preset) -> Decision:
-        ran = {case.key for case in result.cases}
-        missing = {test: why for test, why in (self._tests | result.missing).items() if test not in ran}
-        decision = decision_on(
-            replace(result, missing=missing), preset, self._reference, Policy(unchecked_fails=True)
-        )
-        return Decision(decision.verdict, list(filter(self._counts, decision.rulings)))
-
-    def fault(self, result: PresetResult, preset: Preset) -> Outcome | None:
-        """What rules an arm out after one boot. Speed, texts and void numbers take more boots to tell."""
-        for ruling in self._decide(result, preset).failures:
-            if ruling.status is Status.UNCHECKED and not _is_void(ruling):
-                fix = "leave that test out with `-- -k` if the loss is meant"
-                return Outcome(
-                    Verdict.INCONCLUSIVE, f"it did not do all that the control did: {ruling}; {fix}"
-                )
-            if (
-                ruling.status is Status.BROKEN
-                and not is_slowdown(ruling)
-                and ruling.cause is not Cause.CHANGED
-            ):
-                return Outcome(_VERDICT_OF.get(ruling.cause, Verdict.INCONCLUSIVE), str(ruling))
-        if result.interrupted or not any(result.measurements()):
-            return Outcome(Verdict.INCONCLUSIVE, "it measured nothing, or ended early")
-        return None
-
-    def changed_outputs(self, boots: Boots, preset: Preset) -> Outcome | None:
-        """How texts that were stable in the control changed: `diagnostic-only`, or `pass` where that only warns."""
-        changed = [
-            ruling for boot in boots for ruling in self._decide(boot, preset).rulings if ruling.changes
-        ]
-        if not changed:
-            return None
-        worst = max(changed, key=lambda ruling: ruling.fails)
-        first = worst.changes[0]
-        reason = (
-            f"{len(worst.changes)} of {worst.compared} outputs changed; {first.prompt[:40]!r} {first.where}"
-        )
-        return Outcome(Verdict.DIAGNOSTIC_ONLY if worst.fails else Verdict.PASS, reason)
-
-    def price(self, boots: Boots, preset: Preset) -> Price | None:
-        """That of the middle boot."""
-        prices = sorted(
-            filter(None, (self._decide(boot, preset).price for boot in boots)), key=lambda found: found.kl
-        )
-        return prices[len(prices) // 2] if prices else None
-
-    def settled(self, result: PresetResult, preset: Preset, metric: str) -> set[str]:
-        """The quality tests that left no doubt, so that later boots of either arm need not run them."""
-        rulings = self._decide(result, preset).rulings
-        doubted = {ruling.test for ruling in rulings if ruling.status is not Status.HELD or ruling.changes}
-        # One boot cannot tell a changed text, or its price, from the control's own noise.
-        again = ("outputs", "drift") if any(ruling.changes for ruling in rulings) else ()
-        return {
-            case.key
-            for case in result.cases
-            if case.outcome == "passed" and case.measurements and case.key not in doubted
-            if all(m.quality and m.kind not in again and not m.summary(metric) for m in case.measurements)
-        }
-
-    def compared(self, result: PresetResult, preset: Preset) -> list[Ruling]:
-        return [ruling for ruling in self._decide(result, preset).rulings if ruling.check is Check.METRIC]
-
-    def doubts_a_test(self, boots: Boots, preset: Preset) -> bool:
-        """Whether some number of one test looks worse in all of these boots."""
-        doubts = [
-            {(r.key, r.metric) for r in self.compared(boot, preset) if r.status is not Status.HELD}
-            for boot in boots
-        ]
-        return bool(set.intersection(*doubts))
-
-    def lasting(self, boots: Boots, preset: Preset) -> Outcome | None:
-        """A loss that most boots show in one test, or a number that was void in half of them."""
-        found = [{_place(r): r for r in self._decide(boot, preset).failures}.values() for boot in boots]
-        rulings = [ruling for one in found for ruling in one]
-        seen = Counter(map(_place, rulings))
-        for ruling in (r for r in rulings if is_slowdown(r) and 2 * seen[_place(r)] > len(boots)):
-            return Outcome(_VERDICT_OF[ruling.cause], f"a guard got worse in {ruling}")
-        for ruling in (r for r in rulings if _is_void(r) and 2 * seen[_place(r)] >= len(boots)):
-            return Outcome(Verdict.INCONCLUSIVE, f"it did not do all that the control did: {ruling}")
-        return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..gate.baseline import find_baseline
-from ..gate.drift import drift_in
+from ..gate.history import series_in
 from ..gate.reference import Reference
 from ..presets.library import Library
 from ..presets.schema import Preset
@@ -24,7 +24,7 @@ class Project:
     def reference(self, preset: str, machine: Machine) -> Reference | None:
         """The preset's baseline as the gate sees it, with the drift that the history shows."""
         baseline = find_baseline(self.baselines, machine, preset)
-        history = drift_in(self.store.recent_history(), preset).get(machine.name)
+        history = series_in(self.store.recent_history(), preset).get(machine.name, [])
         return Reference(baseline, machine, history) if baseline else None
 
 

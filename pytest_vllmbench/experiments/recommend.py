@@ -6,12 +6,12 @@ from statistics import geometric_mean
 
 from ..errors import InputError, VllmbenchError
 from ..gate.baseline import find_baseline
-from ..gate.rule import typical
 from ..host.allocation import likely_machine
 from ..presets.schema import Preset
 from ..records.catalog import lower_is_better
 from ..records.raw import digest
 from ..servers.preflight import gpus
+from ..stats.sample import typical
 from .project import Project
 
 # What a workload tag cares about most. Others rank by one stream's speed.

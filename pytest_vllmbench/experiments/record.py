@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from math import expm1
 from statistics import median
 
-from ..gate import rule
 from ..gate.validity import NOISY_CV, variation
 from ..presets.schema import Gate
 from ..records.findings import Level
 from ..records.results import PresetResult
+from ..stats.sample import jitter
 from .project import Arm
 from .scores import scores
 from .trials import OutOfTime, Trials
@@ -41,7 +41,7 @@ def _lags(result: PresetResult, others: Sequence[PresetResult], gate: Gate) -> l
         metric = "input_tps" if measurement.kind == "pooling" else "step_ms"
         if found := scores([result, *others], metric, keys=[measurement.key]):
             own, *rest = found.costs
-            if (lag := own - median(rest)) > max(SLOW_BOOT, gate.tolerance, SLOW_SPREADS * rule.jitter(rest)):
+            if (lag := own - median(rest)) > max(SLOW_BOOT, gate.tolerance, SLOW_SPREADS * jitter(rest)):
                 lags.append(f"{measurement.key}: {metric} is {expm1(lag):.0%} worse than in the other boots")
     return lags
 
@@ -58,14 +58,14 @@ def _with_faults(boots: Sequence[PresetResult], gate: Gate) -> list[tuple[Preset
 
 
 def take_boots(
-    trials: Trials, arm: Arm, count: int, review: Callable[[PresetResult], None]
+    trials: Trials, arm: Arm, count: int, review: Callable[[PresetResult], None], against_stored: bool = False
 ) -> list[PresetResult]:
     """The `count` calmest boots, or as many as the budget allows, or the one that failed."""
     gate, boots, told = arm.preset(trials.project).gate, list[PresetResult](), set[int]()
     trials.planned = count
     while len(boots) < trials.planned:
         try:
-            review(result := trials.boot(arm, "full"))
+            review(result := trials.boot(arm, "full", against_stored=against_stored))
         except OutOfTime as why:
             if not boots:
                 raise

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from math import exp, sqrt
+from math import exp, hypot, sqrt
 from statistics import fmean
 
-from ..gate import rule
 from ..presets.schema import Gate
 from ..records.catalog import kind_of
 from ..records.results import Measurement, PresetResult, Summary
+from ..stats import sample
+from ..stats.noise import assumed_drift
 
 DEFAULT_GATE = Gate()
 
@@ -20,10 +21,14 @@ class Scores:
     metric: str
     lower_is_better: bool
     costs: list[float]
-    noise: float  # the deviation to expect between two boots of one setup
+    deviation: float  # to expect of one boot, where no baseline shows it
     sampling: float  # the variance of a difference that comes from a sample of items
     synthetic: bool
-    keys: list[str]
+    by_boot: list[list[Measurement]]  # those that the costs are of
+
+    @property
+    def keys(self) -> list[str]:
+        return [measurement.key for measurement in self.by_boot[0]]
 
     def value(self, boots: Sequence[int]) -> float:
         cost = fmean(self.costs[boot] for boot in boots)
@@ -58,17 +63,19 @@ def scores(
     stated = gate.directions.get(metric)
     lower = stated == "lower" if stated else chosen[0].lower_is_better(metric)
     summaries = [[found[measurement.key][1] for measurement in chosen] for found in usable]
-    costs = [fmean(rule.costs([summary.value for summary in boot], lower)) for boot in summaries]
+    costs = [fmean(sample.costs([summary.value for summary in boot], lower)) for boot in summaries]
     every = [summary for boot in summaries for summary in boot]
-    jitter = fmean(rule.jitter(rule.costs(summary.rounds, lower)) for summary in every)
+    jitter = fmean(sample.jitter(sample.costs(summary.rounds, lower)) for summary in every)
     # A percentile's error is new on each boot, and so is in the spread between boots already.
     own = [(s.error / s.value) ** 2 for s in every if metric in chosen[0].metrics]
-    sampling, within = 2 * fmean(own or [0.0]) / len(chosen), jitter**2 / len(every[0].rounds)
-    noise = sqrt(
-        2
-        * (max(rule.assumed_drift(kind_of(metric), gate.drift), rule.DRIFT_PER_SPREAD * jitter) ** 2 + within)
-        + sampling
-    )
     return Scores(
-        metric, lower, costs, noise, sampling, synthetic, [measurement.key for measurement in chosen]
+        metric,
+        lower,
+        costs,
+        deviation=hypot(
+            assumed_drift(kind_of(metric), gate.drift, jitter), jitter / sqrt(len(every[0].rounds))
+        ),
+        sampling=2 * fmean(own or [0.0]) / len(chosen),
+        synthetic=synthetic,
+        by_boot=[[found[measurement.key][0] for measurement in chosen] for found in usable],
     )

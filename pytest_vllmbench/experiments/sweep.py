@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from math import expm1, log
-from statistics import fmean
+from math import log
 
 from ..errors import InputError
 from ..presets.flags import as_text, words_of
@@ -12,8 +11,10 @@ from ..presets.schema import Preset
 from ..presets.yamlfile import parse_yaml
 from ..records.results import PresetResult, Price
 from ..records.verdicts import Verdict
-from .ab import Goal, run_ab
-from .outcome import Control, Outcome
+from .ab import Duel, Goal, boot_control, run_ab
+from .contrast import Contrast
+from .control import Control
+from .outcome import Outcome
 from .project import Arm
 from .scores import scores
 from .trials import OutOfTime, Trials
@@ -21,7 +22,6 @@ from .trials import OutOfTime, Trials
 PIP_VLLM = "launch.requirements=[vllm=="
 MOST_POINTS = 256
 TRIFLE = 1.1
-CLEAR = 3.0  # deviations behind the leader
 
 
 def setting(key: str, value: str) -> str:
@@ -74,7 +74,7 @@ class Point:
     label: str
     boots: list[PresetResult] = field(default_factory=list)
     outcome: Outcome | None = None  # set once it is out of the running
-    cost: float | None = None
+    cost: float | None = None  # its loss against the base, without luck in the text
     value: float | None = None
     latency_ms: float | None = None
     price: Price | None = None
@@ -87,7 +87,7 @@ class Sweep:
     def __init__(self, trials: Trials, base: Arm, points: Sequence[tuple[str, ...]], goal: Goal) -> None:
         self._trials, self._goal = trials, goal
         preset = base.preset(trials.project)
-        self._preset, self._gate, self._noise = preset, preset.gate, 0.0
+        self._preset = preset
         self.lower_is_better = False
         self.base = Point(base, "as it is")
         self.points = [self.base]
@@ -102,56 +102,63 @@ class Sweep:
         return [point for point in self.points[1:] if point.outcome is None]
 
     def _settled(self, point: Point) -> set[str]:
-        if point is self.base or not point.boots:
+        if not point.boots:
             return set()
         preset = point.arm.preset(self._trials.project)
         return Control(self.base.boots, self._preset).settled(point.boots[0], preset, self._goal.metric)
 
-    def _boot(self, point: Point) -> None:
-        controls = [] if point is self.base else self.base.boots
-        control = controls[0] if controls else None
-        point.boots.append(self._trials.boot(point.arm, control=control, settled=self._settled(point)))
-        broken = Control(controls, self._preset).fault(
-            point.boots[-1], point.arm.preset(self._trials.project)
-        )
-        if broken and point is self.base:
-            raise InputError(
-                f"{point.arm} fails as it is, so there is nothing to compare with: {broken.reason}"
-            )
-        point.outcome = broken
-        # Scored beside the base, so that both rest on the same tests.
-        both, goal = [self.base.boots[0], *point.boots], self._goal
-        if found := scores(both, goal.metric, goal.tests, self._gate):
-            point.cost, point.value = (
-                fmean(found.costs[1:]) - found.costs[0],
-                found.value(range(1, len(both))),
-            )
-            self._noise, self.lower_is_better = max(self._noise, found.noise), found.lower_is_better
-        elif point is self.base:
+    def _contrast(self, control: Point, point: Point) -> Contrast | None:
+        goal = self._goal
+        return Contrast.of_arms(control.boots, point.boots, goal.metric, goal.tests, self._preset.gate)
+
+    def _boot_base(self) -> None:
+        base, goal = self.base, self._goal
+        duel = Duel(goal, self._preset, self._preset)
+        base.boots.append(boot_control(self._trials, base.arm, duel))
+        if why := duel.fault_of_control(base.boots[-1]):
+            raise InputError(f"{base.arm} fails as it is, so there is nothing to compare with: {why}")
+        found = scores(base.boots, goal.metric, goal.tests, self._preset.gate)
+        if found is None:
             raise InputError(f"no test gives a valid {goal.metric}; check --metric and the suites")
-        elif not broken:
-            point.outcome = Outcome(
-                Verdict.INCONCLUSIVE, f"it has no valid {goal.metric} on the base's workload"
-            )
-        point.price = Control(controls, self._preset).price(point.boots, self._preset)
-        if latency := scores(both, "ttft_ms", goal.tests):
+        self.lower_is_better = found.lower_is_better
+        base.cost = 0.0
+        base.value = found.value(range(len(base.boots)))
+        self._note_latency(base)
+
+    def _boot(self, point: Point) -> None:
+        control = Control(self.base.boots, self._preset)
+        point.boots.append(
+            self._trials.boot(point.arm, control=self.base.boots[0], settled=self._settled(point))
+        )
+        point.outcome = control.fault(point.boots[-1], point.arm.preset(self._trials.project))
+        point.price = control.price(point.boots, self._preset)
+        self._score(point)
+        self._note_latency(point)
+
+    def _score(self, point: Point) -> None:
+        if contrast := self._contrast(self.base, point):
+            point.cost = contrast.effect.firm.loss
+            point.value = contrast.numbers["b"]
+        elif point.outcome is None:
+            reason = f"it has no valid {self._goal.metric} on the base's workload"
+            point.outcome = Outcome(Verdict.INCONCLUSIVE, reason)
+
+    def _note_latency(self, point: Point) -> None:
+        both = [self.base.boots[0], *point.boots]  # so that each point's rests on the same tests
+        if latency := scores(both, "ttft_ms", self._goal.tests):
             point.latency_ms = latency.value(range(1, len(both)))
 
+    def _is_slower(self, point: Point, than: Point) -> bool:
+        contrast = self._contrast(than, point)
+        return bool(contrast and contrast.verdict(self._goal.margin) is Verdict.REGRESSION)
+
     def _settle(self, point: Point, reason: str) -> None:
-        behind = (point.cost or 0) - (self.base.cost or 0)
-        verdict = (
-            Verdict.REGRESSION
-            if behind > max(CLEAR * self._noise, log(1 + self._goal.margin))
-            else Verdict.INCONCLUSIVE
-        )
-        change = expm1(behind if self.lower_is_better else -behind)
-        numbers = {
-            "a": self.base.value or 0,
-            "b": point.value or 0,
-            "change": change,
-            "boots": len(point.boots),
-        }
-        point.outcome = Outcome(verdict, f"{reason}; {change:+.1%} against the base", numbers)
+        """Ends a point that gets no A/B. Its few boots can show a loss, and never a win."""
+        verdict = Verdict.REGRESSION if self._is_slower(point, self.base) else Verdict.INCONCLUSIVE
+        point.outcome = Outcome(verdict, reason, {"boots": len(point.boots)})
+        if contrast := self._contrast(self.base, point):
+            point.outcome.reason += f"; {contrast}"
+            point.outcome.numbers |= contrast.numbers
 
     def _drop_changed(self) -> None:
         control = Control(self.base.boots, self._preset)
@@ -160,9 +167,9 @@ class Sweep:
             point.outcome = changed if changed and changed.verdict is Verdict.DIAGNOSTIC_ONLY else None
 
     def _drop_losers(self) -> None:
-        best = min(point.cost or 0 for point in [self.base, *self._running()])
+        best = min([self.base, *self._running()], key=lambda point: point.cost or 0)
         for point in self._running():
-            if (point.cost or 0) - best > CLEAR * self._noise:
+            if point is not best and self._is_slower(point, best):
                 self._settle(point, "dropped early as a clear loser")
 
     def run(self) -> Point | None:
@@ -184,8 +191,12 @@ class Sweep:
 
     def _search(self) -> Point | None:
         # The base boots before and after the rest: two boots show which of its outputs are stable.
-        for point in [*self.points, self.base]:
+        self._boot_base()
+        for point in self.points[1:]:
             self._boot(point)
+        self._boot_base()
+        for point in self._running():
+            self._score(point)
         self._drop_changed()
         self._drop_losers()
         for point in reversed(self._running()) if len(self._running()) > 1 else ():

@@ -199,9 +199,11 @@ class Trials:
         control: PresetResult | None = None,
         reuse: bool = True,
         settled: Collection[str] = (),
+        against_stored: bool = False,
     ) -> PresetResult:
         """The arm's next boot, unless an interrupted try finished it. It scores the text of the `control`.
 
+        If it is to be held `against_stored`, it scores that of its baseline.
         For the `settled` tests, the results of the arm's first boot stand in.
         """
         preset = arm.preset(self.project)
@@ -223,7 +225,10 @@ class Trials:
             self.afford(1)
         self.boots += 1
         self.say(f"{head} (kept from the earlier try)" if kept else head + self._estimate())
-        own = kept or self._run(arm, rounds, control, path, [case.nodeid for case in carried])
+        options = [f"--vllmbench-measure={rounds}", *(f"--deselect={case.nodeid}" for case in carried)]
+        if against_stored:
+            options.append("--vllmbench-against=stored")
+        own = kept or self._run(arm, control, path, options)
         self._timed_by.setdefault(arm, path)
         result = _with_carried(own, carried, self._whole.setdefault(key, own))
         self._arms.append((preset, result))
@@ -277,11 +282,10 @@ class Trials:
             return next(iter(msgspec.json.decode(path.read_bytes(), type=dict[str, Schedule]).values()))
 
     def _run(
-        self, arm: Arm, rounds: str, control: PresetResult | None, path: Path, left_out: Sequence[str]
+        self, arm: Arm, control: PresetResult | None, path: Path, options: Sequence[str]
     ) -> PresetResult:
         self.folder.mkdir(parents=True, exist_ok=True)
-        command = [*self._pytest(arm), f"--vllmbench-measure={rounds}", f"--vllmbench-json={path}"]
-        command += [f"--deselect={test}" for test in left_out]
+        command = [*self._pytest(arm), *options, f"--vllmbench-json={path}"]
         if arm in self._timed_by:
             command.append(f"--vllmbench-times={self._timed_by[arm]}")
         if self._end < inf:

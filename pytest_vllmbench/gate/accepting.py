@@ -4,9 +4,13 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from ..records.results import Decision, PresetResult, Ruling
-from ..records.verdicts import Cause, Check, Grade, Status, Verdict
+from ..presets.schema import Preset
+from ..records.results import Comparison, Decision, PresetResult, Ruling, owner_of
+from ..records.verdicts import Cause, Check, Status, Verdict
+from . import bars
 from .baseline import ENOUGH_BOOTS, Baseline
+from .evidence import Scope
+from .reference import Reference
 
 TEXT_BOOTS = 2  # the second shows which answers survive a restart
 LEVEL_BOOTS = 3  # enough for a new level, where other entries still show the drift
@@ -14,64 +18,70 @@ HALF = 0.5
 _OF_AN_ENTRY = (Check.METRIC, Check.CACHE, Check.ITEMS, Check.OUTPUTS)
 
 
-def is_gain(ruling: Ruling) -> bool:
-    return (
-        ruling.check is Check.METRIC
-        and ruling.status is Status.HELD
-        and bool(ruling.comparison and ruling.comparison.gain)
-    )
-
-
 def is_acceptable(ruling: Ruling) -> bool:
     """A difference from the baseline that may be meant. A wrong answer or a missed threshold is not."""
     if ruling.check is Check.BASELINE:  # a new test, or a new workload
         return ruling.status is not Status.HELD
-    return (
-        ruling.check in _OF_AN_ENTRY
-        and ruling.status is Status.BROKEN
-        and ruling.cause in (Cause.REGRESSION, Cause.CHANGED)
-    )
+    is_loss = ruling.status is Status.BROKEN or ruling.is_uncleared
+    return is_loss and ruling.check in _OF_AN_ENTRY and ruling.cause in (Cause.REGRESSION, Cause.CHANGED)
 
 
 def _is_change(ruling: Ruling) -> bool:
-    """With new text that only warned."""
-    return is_acceptable(ruling) or is_gain(ruling) or bool(ruling.changes)
+    """Also counts new text that only warned."""
+    return is_acceptable(ruling) or ruling.is_gain or bool(ruling.changes or ruling.came_right)
 
 
 def changed_keys(decision: Decision) -> list[str]:
     return list(dict.fromkeys(ruling.key for ruling in decision.rulings if _is_change(ruling)))
 
 
-def _pairs(key: str, run: Decision, fresh: Decision) -> list[tuple[Ruling, Ruling]]:
-    """Each change of the run, with the same check on a fresh boot."""
+def _repeats(first: Ruling, again: Ruling) -> bool:
+    if (again.key, again.check, again.metric) != (first.key, first.check, first.metric):
+        return False
+    if not (first.comparison and again.comparison and first.comparison.of_limit):
+        return _is_change(again)
+    share = again.comparison.of_limit / first.comparison.of_limit
+    return share >= HALF or (share > 0 and _is_change(again))
+
+
+def seen_again(run: Decision, fresh: Sequence[Decision]) -> list[Ruling]:
+    """Picks the changes that half of the fresh boots show too. One odd boot must not move the baseline."""
     return [
-        (first, again)
-        for first in run.rulings
-        if first.key == key and _is_change(first)
-        for again in fresh.rulings
-        if (again.key, again.check, again.metric) == (key, first.check, first.metric)
+        first
+        for first in filter(_is_change, run.rulings)
+        if sum(any(_repeats(first, again) for again in boot.rulings) for boot in fresh) >= HALF * len(fresh)
     ]
 
 
-def _share_seen(first: Ruling, again: Ruling) -> float:
-    if first.comparison and again.comparison and first.comparison.change:
-        return again.comparison.change / first.comparison.change
-    return float(_is_change(again))
+def moves_between(
+    old: Baseline, new: Baseline, reference: Reference, run: PresetResult, preset: Preset
+) -> dict[tuple[str, str], Comparison]:
+    """Compares each gated metric of two sets of boots, by its key and its name."""
+    presets = Scope.of(run, preset).presets
+    return {
+        (key, metric): found
+        for key in new.entries
+        if key in old.entries and old.entries[key] != new.entries[key]
+        for metric, found in bars.moves(
+            old.entries[key], new.entries[key], reference, presets.get(owner_of(key), preset).gate
+        ).items()
+    }
 
 
-def is_seen_again(key: str, run: Decision, fresh: Sequence[Decision]) -> bool:
-    """One slow or lucky boot must not move the baseline."""
-
-    def repeats(first: Ruling, again: Ruling) -> bool:
-        return (share := _share_seen(first, again)) >= HALF or (share > 0 and _is_change(again))
-
-    return sum(any(repeats(*pair) for pair in _pairs(key, run, boot)) for boot in fresh) >= HALF * len(fresh)
-
-
-def stands_out(keys: Collection[str], run: Decision, fresh: Sequence[Decision]) -> bool:
-    """Whether the run moved a number much further than the fresh boots did."""
-    pairs = (pair for key in keys for boot in fresh for pair in _pairs(key, run, boot))
-    return any(first.comparison and _share_seen(first, again) < HALF for first, again in pairs)
+def moving_metrics(
+    changes: Sequence[Ruling], taken: Baseline, reference: Reference, run: PresetResult, preset: Preset
+) -> dict[str, set[str]]:
+    """Says whose bars move: those that changed, and beside a loss those that it drags past their tolerance."""
+    moving: dict[str, set[str]] = {ruling.key: set() for ruling in changes}
+    presets = Scope.of(run, preset).presets
+    for ruling in changes:
+        key = ruling.key
+        moving[key].add(ruling.metric)
+        if ruling.is_suspect and key in taken.entries:
+            gate = presets.get(ruling.test, preset).gate
+            old = reference.baseline.entries[key]
+            moving[key].update(bars.past_tolerance(old, taken.entries[key], reference, gate))
+    return moving
 
 
 def lost_answers(baseline: Baseline, result: PresetResult) -> list[str]:
@@ -82,13 +92,13 @@ def lost_answers(baseline: Baseline, result: PresetResult) -> list[str]:
         f"{key}: no longer passes {item}"
         for key, entry in now.entries.items()
         if (old := baseline.entries.get(key)) and old.workload != entry.workload
-        for item, grade in entry.grades.items()
-        if grade is not Grade.OK and old.grades.get(item) is Grade.OK
+        for item in bars.lost_items(old, entry)
     ]
 
 
 def obstacles(decision: Decision) -> list[Ruling]:
-    return [ruling for ruling in decision.that_are(Status.BROKEN) if not is_acceptable(ruling)]
+    losses = (ruling for ruling in decision.rulings if ruling.status is Status.BROKEN or ruling.is_uncleared)
+    return [ruling for ruling in losses if not is_acceptable(ruling)]
 
 
 def boots_needed(baseline: Baseline, result: PresetResult, keys: Collection[str]) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..records import catalog
 from ..records.results import Decision, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
-from .accepting import is_gain
+from .attempts import COMES_WITH_USE, ONE_BOOT_ONLY
 from .comparison import IMPLAUSIBLE_GAIN
 
 _AFTER = {
@@ -26,7 +26,6 @@ _FINE = {
     Verdict.RECORDED: "Commit the baseline.",
     Verdict.UNCOMPARED: "Nothing was compared with a baseline; record one with `{record}`.",
 }
-_UNSURE = "No loss was shown, and not all were ruled out: quiet the machine, or run an A/B."
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,31 @@ def _after_a_slowdown(ruling: Ruling, accept: str, commands: Recording, known: C
     return undo
 
 
+def _more_evidence(ruling: Ruling) -> str:
+    """Says what would settle a doubt. A quieter machine does nothing for a text or a score."""
+    if ruling.comparison is None:
+        return "run it again"
+    if ruling.comparison.note == ONE_BOOT_ONLY:
+        return "run it again, and suspect the setup if that recurs"
+    if catalog.about_drafts(ruling.metric) or ruling.comparison.decided_by == "luck":
+        return "give it more prompts, as `acceptance(concurrency=8)` does"
+    return "quiet the machine, or run an A/B" if catalog.is_timing(ruling.metric) else "give it more items"
+
+
+def _after_a_doubt(ruling: Ruling, accept: str) -> str:
+    found = ruling.comparison
+    if found is None:
+        return f"{ruling.key} is in doubt: {_more_evidence(ruling)}."
+    where = f"{ruling.metric} in {ruling.key}"
+    if ruling.is_uncleared:
+        fix = "undo the change" if ruling.cause is Cause.QUALITY else f"accept the loss {accept}"
+        return (
+            f"{where} moved by {found.change:+.0%}, and nothing cleared that loss, so it fails under CI: "
+            f"{_more_evidence(ruling)}, or {fix}."
+        )
+    return f"{where} moved by {found.change:+.1%}, and noise leaves it in doubt: {_more_evidence(ruling)}."
+
+
 def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     if ruling.cause is Cause.QUALITY and not known.has_baseline:  # so we know of no change to undo
         return f"Answers are wrong in {ruling.key}, so no speed here counts: fix the cause named above."
@@ -76,19 +100,27 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
         )
     if (
         known.busy_host
-        and ruling.cause is not Cause.QUALITY
+        and catalog.is_timing(ruling.metric)
         and ruling.check in (Check.METRIC, Check.THRESHOLD)
     ):
         return f"The host was busy during {ruling.key} ({known.busy_host}): run again when it is quiet."
-    if ruling.status is Status.UNSURE:
-        return _UNSURE
     if ruling.status is Status.UNCHECKED and ruling.check is Check.ENTRY:
         return f"{ruling.key} was not checked: bring it back, or drop its entry with `{commands.prune}`."
     record = commands.prune if ruling.check is Check.ENTRY else commands.record
     accept = "in the preset that gate.reference names" if commands.borrowed else f"with `{record}`"
     if commands.accept and known.can_accept:
         accept = f"with `{commands.accept}`"
-    if ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC and _is_a_timing(ruling.metric):
+    if ruling.status is Status.UNSURE:
+        return _after_a_doubt(ruling, accept)
+    if ruling.check is Check.GUARD and ruling.came_right:
+        return f"{ruling.key} guards nothing, and has right answers now: take them in {accept}."
+    if ruling.check is Check.GUARD:
+        return (
+            f"{ruling.key} guards nothing: mend the server or the test, or add {ruling.metric} to gate.waive."
+        )
+    if ruling.comparison and ruling.comparison.note == COMES_WITH_USE:
+        return f"The server gets slower with use, as {ruling.key} shows: look for a leak or a cache that fills up."
+    if ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC and catalog.is_timing(ruling.metric):
         return _after_a_slowdown(ruling, accept, commands, known)
     text = _AFTER.get(
         ruling.cause, "See the failure of {test} above." if ruling.key else "Fix the cause above."
@@ -96,18 +128,16 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     return text.format(test=ruling.key or "the run", accept=accept, record=commands.record)
 
 
-def _is_a_timing(metric: str) -> bool:
-    return catalog.definition(metric) is not None and not catalog.about_drafts(metric)
-
-
 def advise(decision: Decision, commands: Recording, circumstances: Callable[[Ruling], Circumstances]) -> str:
-    gains = [
-        (abs(r.comparison.change), r.metric, r.key) for r in decision.rulings if r.comparison and is_gain(r)
-    ]
-    if gains and decision.verdict is Verdict.PASS and not commands.borrowed:
-        change, metric, key = max(gains)
-        return f"{metric} is {change:.0%} better in {key}: accept it to keep it, with `{commands.accept or commands.record}`."
+    if decision.verdict is Verdict.PASS and not commands.borrowed:
+        keep = f"accept it to keep it, with `{commands.accept or commands.record}`."
+        if gains := decision.gains:
+            best = gains[0]
+            assert best.comparison
+            return f"{best.metric} is {abs(best.comparison.change):.0%} better in {best.key}: {keep}"
+        for mended in (ruling for ruling in decision.rulings if ruling.came_right):
+            return f"{mended.came_right} item(s) came right in {mended.key}: {keep}"
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
-    doubts = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.that_are(Status.UNSURE)]
+    doubts = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.doubts]
     return _after(doubts[0], commands, circumstances(doubts[0]))

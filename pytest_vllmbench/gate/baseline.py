@@ -13,6 +13,7 @@ from ..records.description import common_features
 from ..records.raw import digest
 from ..records.results import (
     FORMAT,
+    OWN,
     Cost,
     Drafted,
     Identity,
@@ -30,6 +31,7 @@ from ..workloads.divergence import price_between
 from . import outputs
 
 ENOUGH_BOOTS = 5
+LARGE_SET = 30  # in a smaller set, every item counts by itself
 _Values = Annotated[list[float], Meta(min_length=1)]
 
 
@@ -56,10 +58,33 @@ class Entry(Struct, omit_defaults=True):
     rated_again: list[RatedText] = []  # of all later ratings by this setup, those that differ most
     vectors: list[list[float]] = []
     drafted: dict[str, Drafted] = {}
+    offsets: dict[
+        str, float
+    ] = {}  # by how much its boots are worse than a bar that was not to move, in costs
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> "Entry":
+        """Gives just the numbers of one measurement, to be compared with those of a recorded entry."""
+        entry = cls(measurement.kind, 1, "", measurement.workload, drafted=measurement.drafted)
+        for name, summary in measurement.metrics.items():
+            entry.metrics[name] = [summary.rounds]
+            entry.errors[name] = summary.error
+            if summary.count:
+                entry.counts[name] = summary.count
+            if summary.p50 is not None:
+                for percentile in (f"{name}.{statistic}" for statistic in STATISTICS):
+                    if found := measurement.summary(percentile):
+                        entry.percentiles[percentile] = found.rounds
+                        entry.errors[percentile] = found.error
+        return entry
 
     def values(self, metric: str) -> list[list[float]]:
         """The rounds of each boot, or nothing."""
         return self.metrics.get(metric) or [[value] for value in self.percentiles.get(metric, ())]
+
+    @property
+    def is_judged_by_flips(self) -> bool:
+        return len(self.grades) >= LARGE_SET and self.kind in ("checks", OWN)
 
     def share_right(self, item: str) -> float:
         if self.grades[item] is not Grade.UNSTABLE:

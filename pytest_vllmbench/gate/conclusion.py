@@ -14,11 +14,14 @@ from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ru
 from ..records.verdicts import Check, Status, Verdict
 from .accepting import obstacles
 from .advice import Circumstances, Recording, advise
-from .comparison import compare, is_gated
-from .decision import Policy, decide
+from .baseline import Entry
+from .comparison import Pairing
+from .decision import Counts, Policy, decide
 from .evidence import Evidence, Scope
+from .metrics import is_gated
 from .obligations import Obligation, obligations
 from .obligations.of_preset import ThresholdHolds
+from .obligations.of_reference import Compared, KeepsFeatures
 from .reference import Reference
 from .restoring import restoring
 
@@ -35,7 +38,7 @@ def while_recording(obligation: Obligation) -> bool:
 
 
 def while_measuring(obligation: Obligation) -> bool:
-    """Nor does an experiment's boot, whose speed is held against the other arm's."""
+    """An experiment's boot needs no baseline either, and its speed is held against the other arm's."""
     if isinstance(obligation, ThresholdHolds):
         return catalog.about_answers(obligation.wanted.metric)
     return while_recording(obligation)
@@ -48,9 +51,19 @@ def decision_on(
     policy: Policy,
     applies: Applies = always,
     whole: bool = True,
+    counts: Counts | None = None,
 ) -> Decision:
     due = obligations(preset, reference, Scope.of(result, preset))
-    return decide(list(filter(applies, due)), Evidence.of(result, whole), policy)
+    return decide(list(filter(applies, due)), Evidence.of(result, whole), policy, counts)
+
+
+def against_entries(result: PresetResult, preset: Preset, reference: Reference) -> Decision:
+    """Decides, as under CI, only whether what a boot measured is as good as the reference."""
+
+    def compares(obligation: Obligation) -> bool:
+        return isinstance(obligation, (Compared, KeepsFeatures))
+
+    return decision_on(result, preset, reference, Policy(unchecked_fails=True), compares)
 
 
 def _annotated(
@@ -60,10 +73,10 @@ def _annotated(
     entry = reference.entry_for(measurement) if reference and not measurement.void else None
     comparisons = {}
     if reference and entry:
-        for metric in (name for name in measurement.metrics if name in entry.metrics):
-            noise = reference.noise(entry, metric, preset.gate)
-            found = compare(metric, entry, measurement.metrics[metric], preset.gate, noise)
-            comparisons[metric] = replace(found, verdict=Verdict.REPORTED)
+        pairing = Pairing(entry, Entry.of(measurement), reference, preset.gate)
+        judged = {ruling.metric for ruling in rulings if ruling.comparison}
+        for metric in (name for name in measurement.metrics if name in entry.metrics and name not in judged):
+            comparisons[metric] = replace(pairing.compare(metric), verdict=Verdict.REPORTED)
     reasons = [r.reason.removeprefix("not compared: ") for r in rulings if r.check is Check.BASELINE]
     return replace(
         measurement,
@@ -110,7 +123,7 @@ def _circumstances(
     busy = next((finding.message for finding in findings if finding.code is Code.BUSY_HOST), "")
     if not (case and reference and (entry := reference.baseline.entries.get(ruling.key))):
         return Circumstances(reference is not None, busy_host=busy)
-    recorded, now = reference.baseline.stacks.get(entry.stack, {}), result.identity_of(case)
+    recorded, now = reference.setup_of(entry), result.identity_of(case)
     return Circumstances(
         True,
         configured(recorded) == configured(now),

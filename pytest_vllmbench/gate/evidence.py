@@ -49,6 +49,7 @@ class Evidence:
     errors: tuple[str, ...] = ()
     interrupted: bool = False
     whole: bool = True  # else it is one test of a run that goes on
+    beside: "Evidence | None" = None  # the whole run, of which this is an earlier attempt at one test
 
     @classmethod
     def of(cls, result: PresetResult, whole: bool = True) -> "Evidence":

@@ -9,7 +9,8 @@ from ..presets.schema import Preset
 from ..records.catalog import STATISTICS, kind_of
 from ..records.results import Measurement, Ruling
 from ..records.verdicts import Check, Status
-from . import rule
+from ..stats.noise import assumed_drift
+from ..stats.sample import costs, jitter
 
 LONG_ROUND = 15.0  # seconds; such a round is an average already
 ENOUGH_TIME = 25.0  # after this, rounds are not added only to make a number more exact
@@ -22,8 +23,8 @@ def _is_exact(measurement: Measurement, drift: float) -> bool:
     names: list[str] = [name for name in ("step_ms", "ttft_ms") if name in metrics]
     names += [name for name in ("output_tps", "input_tps") if name in metrics and "step_ms" not in metrics]
     return all(
-        rule.jitter(rule.costs(metrics[name].rounds, True)) / sqrt(len(metrics[name].rounds))
-        <= EXACT * rule.assumed_drift(kind_of(name), drift)
+        jitter(costs(metrics[name].rounds, True)) / sqrt(len(metrics[name].rounds))
+        <= EXACT * assumed_drift(kind_of(name), drift)
         for name in names
     )
 
@@ -42,6 +43,7 @@ class Pace:
     recording: bool
     stated: int | None = None  # the call's own `rounds`
     brief: bool = False  # one long round may do
+    again: int = 0  # the rounds of the call that this one repeats, to confirm it
 
     @property
     def _usual(self) -> int:
@@ -77,6 +79,8 @@ class Pace:
         doubted = [ruling for ruling in compared if ruling.status is not Status.HELD]
         if played >= self._most:
             return False
+        if played < self.again:
+            return True
         if self._is_fixed:
             return self.recording or bool(doubted) or played > self._usual
         unsettled = [ruling for ruling in compared if ruling.comparison and not ruling.comparison.settled]
@@ -84,6 +88,8 @@ class Pace:
             return played < TO_OUTVOTE or any(ruling in unsettled for ruling in doubted)
         if measurement.void or any(r.check is Check.THRESHOLD and r.status is Status.BROKEN for r in rulings):
             return played < self._usual
+        if played < TO_OUTVOTE and seconds < ENOUGH_TIME and any(ruling.is_gain for ruling in compared):
+            return True
         if compared:
             return bool(unsettled) and played < self._usual and seconds < ENOUGH_TIME
         if played < TO_OUTVOTE:

@@ -1,44 +1,47 @@
 """Writing baselines. Nothing calls this unless the user asked to record."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 
 from ..errors import InputError
 from ..files import locked, write_atomically
-from ..presets.schema import Gate, Preset
+from ..presets.schema import Preset
 from ..records.results import FORMAT, Machine, PresetResult, configured, identity_changes, owner_of
 from ..records.store import readable_json
-from ..records.verdicts import Grade
-from . import outputs
-from .baseline import ENOUGH_BOOTS, Baseline, Entry, baseline_path, find_baseline
-from .comparison import Scale, is_gated, lower_is_better
+from ..records.verdicts import Status
+from . import bars
+from .baseline import ENOUGH_BOOTS, Baseline, baseline_path, find_baseline
+from .conclusion import against_entries
 from .evidence import Scope
+from .reference import Reference
+
+Moving = Mapping[str, Collection[str]]  # for some entries, the only metrics whose bars may move
+Logged = Callable[[Baseline | None, Baseline], AbstractContextManager[object]]
 
 
 class Unrecordable(InputError):
     """These boots will never make a baseline, however often it is tried."""
 
 
-def _level(metric: str, entry: Entry, gate: Gate) -> float:
-    """The figure that the gate shows for it."""
-    scale = Scale.of(metric, entry, gate)
-    return scale.value(scale.recorded(metric, entry).centre)
-
-
-def _what_it_gives_up(key: str, old: Entry, new: Entry, gate: Gate) -> Iterator[str]:
-    for metric in (name for name in new.metrics if name in old.metrics and is_gated(name, new.kind, gate)):
-        before, after = (_level(metric, entry, gate) for entry in (old, new))
-        worse = after - before if lower_is_better(metric, new, gate) else before - after
-        if old.workload == new.workload and worse > min(gate.tolerance, 0.03) * abs(before):
-            yield f"this lowers the baseline: {key} {metric} goes from {before:.4g} to {after:.4g}"
-    lost = [
-        item for item, now in new.grades.items() if now is not Grade.OK and old.grades.get(item) is Grade.OK
-    ]
-    if lost:
-        yield f"this lowers the baseline: {key} no longer passes {', '.join(lost[:10])}"
-    if changed := outputs.changed(old.outputs, new.outputs):
-        yield f"this accepts {len(changed)} changed output(s) in {key}"
+def _require_fit(path: Path, old: Baseline, result: PresetResult, preset: Preset) -> None:
+    """Refuses to extend a baseline by a boot that it would fail, or by one of quite another speed."""
+    reference = Reference(old)
+    rulings = against_entries(result, preset, reference).rulings
+    misfits = [str(ruling) for ruling in rulings if ruling.status is Status.BROKEN or ruling.is_uncleared]
+    for ruling in rulings:
+        if ruling.comparison and ruling.comparison.of_limit < -1 and (ruling.is_gain or ruling.reason):
+            misfits.append(f"{ruling.key}: {ruling.metric} is far better ({ruling.comparison.change:+.0%})")
+    for key, entry in Baseline.of([result]).entries.items():
+        before = old.entries.get(key)
+        if before and not before.is_judged_by_flips:
+            misfits += [f"{key}: no longer passes {item}" for item in bars.lost_items(before, entry)]
+    if misfits:
+        raise Unrecordable(
+            f"{path}: this boot does not hold against the recorded ones ({misfits[0]}), so it was not added; "
+            "mend the server, or record the whole baseline anew"
+        )
 
 
 def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
@@ -58,8 +61,8 @@ def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
     baseline.add_boot(result)
 
 
-def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate, machine: Machine) -> Iterator[str]:
-    """Keeps the entries that this run did not measure, and says what the new ones give up."""
+def _carry_over(path: Path, old: Baseline, new: Baseline, machine: Machine) -> Iterator[str]:
+    """Keeps the entries that this run did not measure, unless they are of another machine."""
     kept = {key: entry for key, entry in old.entries.items() if key not in new.entries}
     moved = machine.changes_since(old.machine)
     if kept and machine.facts.get("client") != old.machine.facts.get("client"):
@@ -73,8 +76,6 @@ def _carry_over(path: Path, old: Baseline, new: Baseline, gate: Gate, machine: M
             )
         yield f"this replaces a baseline from another machine ({'; '.join(moved)})"
         return
-    for key in (key for key in new.entries if key in old.entries):
-        yield from _what_it_gives_up(key, old.entries[key], new.entries[key], gate)
     new.entries |= kept
     new.stacks, new.costs = old.stacks | new.stacks, old.costs | new.costs
     new.passed = sorted({*old.passed, *new.passed})
@@ -85,16 +86,38 @@ def _unmeasured(old: Baseline, boots: Sequence[PresetResult], preset: Preset) ->
     return [key for key in old.entries if key not in measured and scope.covers(owner_of(key))]
 
 
+def _hold_bars(
+    old: Baseline, new: Baseline, boots: Sequence[PresetResult], preset: Preset, moving: Moving
+) -> None:
+    reference = Reference(old)
+    presets = Scope.of(boots[0], preset).presets
+    for key in moving.keys() & old.entries.keys() & new.entries.keys():
+        gate = presets.get(owner_of(key), preset).gate
+        bars.hold(old.entries[key], new.entries[key], reference, gate, moving[key])
+
+
+def _ungated(baseline: Baseline) -> Iterator[str]:
+    for key, entry in baseline.entries.items():
+        if unstable := sum(bool(output.unstable) for output in entry.outputs.values()):
+            yield f"{key}: {unstable} of {len(entry.outputs)} prompts are never stable, and are not gated"
+        if entry.grades and not any(map(entry.share_right, entry.grades)):
+            yield f"{key} guards nothing, as no item was right; that fails under CI unless gate.waive names it"
+        if entry.boots < baseline.boots:
+            yield f"the entry of {key} has only {entry.boots} boot(s)"
+
+
 def _updated(
     path: Path,
-    old: Baseline | None,
+    stored: Baseline | None,
     boots: Sequence[PresetResult],
     preset: Preset,
     *,
     extend: bool,
     prune: bool,
+    moving: Moving | None = None,
 ) -> tuple[Baseline, list[str]]:
-    """The baseline as it would be with these boots, and notes on that. It uses up `old`, and writes nothing."""
+    """Gives the baseline as it would be with these boots, and notes on that. It writes nothing."""
+    old = deepcopy(stored)
     first = boots[0]
     notes = [
         f"{m.key} is void, so it was left out" for result in boots for m in result.measurements() if m.void
@@ -115,14 +138,16 @@ def _updated(
     for result in boots:
         _add_boot(path, new, result)
     if old and not extend:
-        notes += _carry_over(path, old, new, preset.gate, first.machine)
-    for key, entry in new.entries.items():
-        if unstable := sum(bool(output.unstable) for output in entry.outputs.values()):
-            notes.append(
-                f"{key}: {unstable} of {len(entry.outputs)} prompts are never stable, and are not gated"
-            )
-        if entry.boots < new.boots:
-            notes.append(f"the entry of {key} has only {entry.boots} boot(s)")
+        notes += _carry_over(path, old, new, first.machine)
+    if stored and extend:
+        for result in boots:
+            _require_fit(path, stored, result, preset)
+        # Further boots show more of the drift. Each a little slower, they must not walk the bar down.
+        moving = {key: () for key, entry in stored.entries.items() if entry.boots >= ENOUGH_BOOTS}
+    if stored and not first.machine.changes_since(stored.machine):
+        _hold_bars(stored, new, boots, preset, moving or {})
+        notes += bars.given_up(stored, new, preset.gate)
+    notes += _ungated(new)
     new.machine = Baseline.empty(first).machine
     new.format, new.entries = FORMAT, dict(sorted(new.entries.items()))
     new.stacks = {entry.stack: new.stacks.get(entry.stack, {}) for entry in new.entries.values()}
@@ -136,13 +161,23 @@ def rehearse(
     """Raises after one boot what `record` would raise after all. A flawed boot tells nothing of the next."""
     if not boot.verdict.fails and boot.trusted() and not any(m.void for m in boot.measurements()):
         path = baseline_path(folder, boot.machine.name, boot.name)
-        _updated(path, deepcopy(old), [boot], preset, extend=extend, prune=prune)
+        _updated(path, old, [boot], preset, extend=extend, prune=prune)
 
 
 def record(
-    folder: Path, boots: Sequence[PresetResult], preset: Preset, *, extend: bool, prune: bool
+    folder: Path,
+    boots: Sequence[PresetResult],
+    preset: Preset,
+    *,
+    extend: bool = False,
+    prune: bool = False,
+    moving: Moving | None = None,
+    logged: Logged = lambda old, new: nullcontext(),
 ) -> tuple[Baseline, list[str]]:
-    """Records the boots of one preset, all or none. Returns the baseline, and what the user should know."""
+    """Records the boots of one preset, all or none. Returns the baseline, and what the user should know.
+
+    The file is written inside `logged`, which gets the old baseline and the new one.
+    """
     first = boots[0]
     for result in (result for result in boots if result.verdict.fails):
         raise Unrecordable(f"nothing was recorded for {first.name}, because the run is {result.verdict}")
@@ -151,7 +186,8 @@ def record(
     path = baseline_path(folder, first.machine.name, first.name)
     with locked(path.parent):
         old = find_baseline(folder, first.machine, first.name)
-        new, notes = _updated(path, old, boots, preset, extend=extend, prune=prune)
-        write_atomically(path, readable_json(new))
+        new, notes = _updated(path, old, boots, preset, extend=extend, prune=prune, moving=moving)
+        with logged(old, new):
+            write_atomically(path, readable_json(new))
     grade = f"provisional: {new.boots} of {ENOUGH_BOOTS} boots" if new.provisional else f"{new.boots} boots"
     return new, [*dict.fromkeys(notes), f"recorded {path} ({grade})"]

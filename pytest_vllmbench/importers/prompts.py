@@ -1,5 +1,6 @@
 """Users' own prompts: JSONL, JSON, ShareGPT, OpenAI messages, CSV and plain text."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -109,6 +110,13 @@ def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collectio
         fields=request_fields(fields, where),
         unused=tuple(unused),
     )
+
+
+def names_a_file(text: str, folder: Path) -> bool:
+    """Tells the name of a file of prompts from a prompt. One word counts even if no such file exists."""
+    if not re.search(r"(?i)\.(jsonl?|ndjson|[ct]sv|txt|xlsx|ya?ml|parquet)\Z", text):
+        return False
+    return len(text.split()) == 1 or os.path.isfile(folder / os.path.expanduser(text))
 
 
 def read_prompts(path: Path) -> list[Prompt]:

@@ -102,7 +102,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--vllmbench-against",
         metavar="PATH",
-        help="with --vllmbench-measure: the baseline whose text to score",
+        help="with --vllmbench-measure: the baseline whose text to score, or `stored` for the preset's own",
     )
     add(
         "--vllmbench-keep-sizes",
@@ -115,9 +115,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="on a pull request: the base branch's baselines, which judge it unless it has the label accept-baseline",
     )
     add(
+        "--vllmbench-base-commit",
+        metavar="COMMIT",
+        help="with --vllmbench-base: the base branch's commit, whose `gate` and `expect` bind it likewise",
+    )
+    add(
         "--vllmbench-only-baselines",
         action="store_true",
-        help="with --vllmbench-base: it changes nothing but baselines, so its own judge it",
+        help="with --vllmbench-base: it changes nothing but baselines, so a machine's first one needs no label",
     )
     parser.addini("vllmbench_presets", "folder of presets", default="suites/presets")
     parser.addini("vllmbench_baselines", "folder of baselines", default="baselines")

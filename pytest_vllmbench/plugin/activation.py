@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..files import require_writable
 from ..gate.baseline import read_baseline, read_baselines
 from ..gate.decision import Policy
-from ..gate.drift import drift_in
+from ..gate.history import series_in
 from ..presets.changes import plain, stack
 from ..presets.layer import canonical, override_layer, validate
 from ..presets.library import Library, require_model
@@ -38,6 +38,7 @@ from .pull_request import PullRequest
 from .runner import Runner
 from .selection import Selection
 
+_STORED = "stored"
 _MODIFY = "pytest_vllmbench_modify_preset"
 
 
@@ -101,11 +102,15 @@ def _controller(config: pytest.Config) -> Controller:
     selected: dict[str, Selected] = {}
     presets: dict[str, Preset] = {}
     written_rules, run_id = {}, new_id()
+    request = PullRequest.of(config, baselines, _mode(config))
     for given in (
         name.strip() for names in config.getoption("vllmbench_preset") for name in names.split(",")
     ):
         written = library.load(given, config.getoption("vllmbench_set") or [])
-        require_model(preset := _through_hooks(config, written, config.getoption("vllmbench_set") or []))
+        bound = request.bound(written, library, given) if request else written
+        # Its settings are in it already, and would undo the base branch's rules.
+        settings = config.getoption("vllmbench_set") if bound is written else None
+        require_model(preset := _through_hooks(config, bound, settings or []))
         findings = lint(preset) + dropped_by_vllm(library.find(given))
         recording = commands.recording(config, given, preset, suites, run_id)
         selected[preset.name] = Selected(
@@ -116,8 +121,10 @@ def _controller(config: pytest.Config) -> Controller:
         presets |= {name: _through_hooks(config, library.load(name)) for name in named if name}
     presets |= {name: found.preset for name, found in selected.items()}
     mode, against = _mode(config), config.getoption("vllmbench_against")
-    if against and (mode != "measure" or not os.path.exists(against)):
-        raise InputError("--vllmbench-against needs --vllmbench-measure=rounds, and the path of a baseline")
+    if against and (mode != "measure" or not (against == _STORED or os.path.exists(against))):
+        raise InputError(
+            f"--vllmbench-against needs --vllmbench-measure, and the path of a baseline or `{_STORED}`"
+        )
     if config.getoption("vllmbench_prune") and mode not in ("update", "extend"):
         raise InputError("--vllmbench-prune needs --vllmbench-update; with record, give it --prune")
     if (budget := config.getoption("vllmbench_budget")) is not None and mode in ("update", "extend"):
@@ -134,7 +141,6 @@ def _controller(config: pytest.Config) -> Controller:
                 require_writable(folder)
         except InputError as error:
             raise InputError(f"{error}; name another folder with -o vllmbench_{setting}=FOLDER") from None
-    request = PullRequest.of(config, baselines, mode)
     earlier = store.recent_history() if mode == "gate" else []
     timed = config.getoption("vllmbench_times")
     orders = WorkerInput(
@@ -146,17 +152,18 @@ def _controller(config: pytest.Config) -> Controller:
         presets={name: preset.stated for name, preset in presets.items()},
         written_rules=written_rules,
         baselines={
-            name: read_baselines(request.judge if request else baselines, preset.name)
+            name: request.baselines(preset.name) if request else read_baselines(baselines, preset.name)
             for name, preset in presets.items()
         },
-        against=read_baseline(Path(against)) if against else None,
+        against=read_baseline(Path(against)) if against and against != _STORED else None,
+        against_stored=against == _STORED or mode == "extend",
         selection=Selection.on_the_command_line(config),
         suites=suites,
         machine_label=config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None,
         run_folder=str(store.run_folder(run_id)),
         kept_folder=str(store.kept),
         ssh=ssh_targets(library.hosts()),
-        histories={name: drift_in(earlier, name) for name in selected},
+        histories={name: series_in(earlier, name) for name in selected},
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
         keeps_sizes=config.getoption("vllmbench_keep_sizes"),
         costs={result.name: result.costs for result in store.load(timed).presets} if timed else {},
@@ -179,6 +186,7 @@ def activate(config: pytest.Config) -> None:
     register(Discretion(config), "vllmbench-discretion")
     register(collector := Collector(config, orders), COLLECTOR)
     register(runner := Runner(config, orders, collector), RUNNER)
+    register(runner.confirmer, "vllmbench-confirmer")
     register(runner.display, "vllmbench-display")
     if not is_worker:
         register(Interrupts(runner.pool.is_stopping), "vllmbench-interrupts")

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pytest
 
 from ..bench.notebook import Notebook
-from ..errors import InvalidMeasurement, ServerError
+from ..errors import InputError, InvalidMeasurement, ServerError
 from ..presets.rules import changed_rules
 from ..presets.schema import Preset
 from ..records.raw import Prompt, Reply
@@ -34,6 +34,16 @@ class Failed(pytest.fail.Exception):  # type: ignore[misc,name-defined]
         self.cause, self.by_gate = cause, by_gate
 
 
+@dataclass(frozen=True)
+class Visit:
+    """What one test put on a server, so that another boot can be given the same."""
+
+    item: pytest.Item
+    rounds: dict[str, int]  # of each measurement
+    seconds: float
+    skipped: bool
+
+
 @dataclass
 class Attempt:
     """Gathers the reports of a test and of its subtests into one case."""
@@ -46,6 +56,8 @@ class Attempt:
     written_rules: dict[str, Any]
     earlier: list[Case]
     confirming: bool
+    rested: bool = False  # its confirming boot has not served what the first one had
+    repeats: Visit | None = None  # the attempt whose rounds it plays again
     deployment: Deployment | None = None
     notebook: Notebook | None = None
     outcome: Outcome = "skipped"
@@ -56,6 +68,7 @@ class Attempt:
     skip_reason: str | None = None  # kept where the gate turns the skip into a failure
     calling: bool = False  # reports that come meanwhile are those of subtests
     wants_confirming: bool = False
+    wants_load: bool = False  # this boot would clear its loss, if it had had the same load
     over_budget: bool = False
     unused: bool = False
     seconds: float = 0.0  # of its body
@@ -75,12 +88,16 @@ class Attempt:
             )
         except (AssertionError, pytest.fail.Exception) as error:
             complaints = [str(error) or "an assert in pytest_vllmbench_check_reply failed"]
-        # False reads as "not right", and must never pass.
-        yield from (
-            str(said or "a check rejected it")
-            for said in complaints
-            if said is False or (said and said is not True)
-        )
+        for said in complaints:
+            if said is False:  # it reads as "not right", and must never pass
+                yield "a check rejected it"
+            elif said is not True and said == 0:
+                raise InputError(
+                    f"pytest_vllmbench_check_reply returned {said!r}, which could mean right or wrong; "
+                    "return None for a right reply, and a complaint for a wrong one"
+                )
+            elif said and said is not True:
+                yield str(said)
 
     def cause_of(self, error: BaseException | None, when: str) -> tuple[Cause, bool]:
         """Why it failed, and whether its measurements alone already say so."""
@@ -119,17 +136,25 @@ class Attempt:
         return Case(
             self.key,
             "skipped" if skipped else self.outcome,
-            scrub(self.item.nodeid),
-            self.cause,
-            self.skip_reason or "" if skipped else self.message,
-            list(notebook.measurements) if notebook else [],
-            self.by_gate,
-            list(notebook.skips) if notebook else [],
-            self.variant.label,
-            changed_rules(self.written_rules, self.preset),
-            self.earlier,
-            self.confirming,
-            notebook.cost(self.seconds) if notebook and not self.over_budget else None,
-            self.over_budget,
-            self.unused,
+            nodeid=scrub(self.item.nodeid),
+            cause=self.cause,
+            message=self.skip_reason or "" if skipped else self.message,
+            measurements=list(notebook.measurements) if notebook else [],
+            by_gate=self.by_gate,
+            skips=list(notebook.skips) if notebook else [],
+            variant=self.variant.label,
+            rules=changed_rules(self.written_rules, self.preset),
+            earlier=self.earlier,
+            confirming=self.confirming,
+            cost=notebook.cost(self.seconds) if notebook and not self.over_budget else None,
+            over_budget=self.over_budget,
+            unused=self.unused,
+            rested=self.rested,
         )
+
+    def visit(self) -> Visit:
+        measurements = self.notebook.measurements if self.notebook else []
+        rounds = {
+            m.key: max(len(one.rounds) for one in m.metrics.values()) for m in measurements if m.metrics
+        }
+        return Visit(self.item, rounds, self.seconds, self.outcome == "skipped")

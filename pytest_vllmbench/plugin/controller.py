@@ -195,11 +195,7 @@ class Controller:
                 ],
             )
         name = preset.gate.reference or preset.name
-        return (
-            replace(evidence, judged_by=self._request.account(result, name, against))
-            if self._request
-            else evidence
-        )
+        return self._request.accounted(evidence, result.verdict, name, against) if self._request else evidence
 
     def _whole(self, results: list[PresetResult], stopped: bool) -> RunResult:
         whole = not any(result.selection or result.missing for result in results)

@@ -5,15 +5,20 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ..gate.conclusion import decision_on
-from ..gate.decision import is_slowdown
 from ..gate.reference import Reference
 from ..records.findings import Code
 from ..records.results import Case, Machine, Measurement, PresetResult, Ruling
-from ..records.verdicts import Check, Status
+from ..records.verdicts import Cause, Check, Status
 from .attempt import Attempt, Failed
 from .messages import WorkerInput
 
-_LABELS = {Status.UNCHECKED: "not checked: ", Status.UNSURE: "inconclusive under --vllmbench-strict: "}
+
+def _line(ruling: Ruling) -> str:
+    if ruling.status is Status.UNCHECKED:
+        return f"not checked: {ruling.reason}"
+    if ruling.status is Status.UNSURE and not ruling.is_uncleared:
+        return f"inconclusive under --vllmbench-strict: {ruling.reason}"
+    return ruling.reason
 
 
 class Enforcer:
@@ -47,7 +52,7 @@ class Enforcer:
         """On a measurement that may yet get more rounds."""
         return self._rulings(attempt, Case(attempt.key, "passed", measurements=[measurement]))
 
-    def enforce(self, attempt: Attempt, *, ended: bool = False) -> None:
+    def enforce(self, attempt: Attempt, *, ended: bool, judges_speed: bool) -> None:
         """Fails the test for what it measured. Until it has `ended`, a fixture may yet measure more."""
         skipped = attempt.skip_reason
         case = replace(
@@ -56,12 +61,14 @@ class Enforcer:
         # The failure of an earlier attempt stands in the verdict, and is no failure of this one.
         case = case if case.confirming else replace(case, earlier=[])
         failing = [ruling for ruling in self._rulings(attempt, case) if ruling.fails]
+        if not judges_speed:
+            failing = [r for r in failing if r.status is Status.BROKEN and not r.is_slowdown]
         if not ended and skipped is None:
             failing = [r for r in failing if r.check is not Check.ENTRY or r.status is Status.BROKEN]
         if not failing:
             return
-        self._plan_confirming(attempt, failing)
-        lines = list(dict.fromkeys(_LABELS.get(ruling.status, "") + ruling.reason for ruling in failing))
+        self._plan_confirming(attempt, case, failing)
+        lines = list(dict.fromkeys(map(_line, failing)))
         if self._reference and attempt.deployment and attempt.key in self._reference.by_test:
             changes = self._reference.setup_changes(attempt.key, attempt.deployment.identity)
             lines += (
@@ -69,12 +76,18 @@ class Enforcer:
                 if changes
                 else ["nothing in the setup differs from the baseline's"]
             )
-        cause = min((ruling.cause for ruling in failing), key=lambda cause: cause.rank)
+        causes = (Cause.INVALID if ruling.is_uncleared else ruling.cause for ruling in failing)
+        cause = min(causes, key=lambda cause: cause.rank)
         raise Failed(cause, "\n".join(lines), by_gate=True) from None
 
-    def _plan_confirming(self, attempt: Attempt, failing: list[Ruling]) -> None:
-        slow = [ruling for ruling in failing if is_slowdown(ruling)]
-        if not (slow and self._orders.policy.confirms(attempt.preset.gate) and attempt.notebook):
+    def _plan_confirming(self, attempt: Attempt, case: Case, failing: list[Ruling]) -> None:
+        suspects = [ruling for ruling in failing if ruling.is_suspect]
+        if not (suspects and self._orders.policy.confirms(attempt.preset.gate) and attempt.notebook):
+            return
+        if attempt.confirming:
+            if_loaded = self._rulings(attempt, replace(case, rested=False))
+            attempt.wants_load = case.rested and not any(ruling.is_suspect for ruling in if_loaded)
+            self._confirmed |= not attempt.wants_load  # once the run fails anyway, no boot is worth its time
             return
         obstacle = ""
         if attempt.preset.launch.url:
@@ -82,9 +95,7 @@ class Enforcer:
         elif attempt.deployment and not self._has_time(attempt.deployment.boot.seconds + attempt.seconds):
             obstacle = "the budget has no time for another boot"
         if obstacle:
-            suspect = next(found for found in attempt.notebook.measurements if found.key == slow[0].key)
+            suspect = next(found for found in attempt.notebook.measurements if found.key == suspects[0].key)
             suspect.note(Code.UNCONFIRMED, f"{obstacle}, so no fresh boot has confirmed this")
-        # Once the run fails anyway, no boot is worth its time.
-        self._confirmed |= attempt.confirming
-        only_slow = all(is_slowdown(ruling) or ruling.status is Status.UNSURE for ruling in failing)
-        attempt.wants_confirming = only_slow and not (obstacle or self._confirmed)
+        only_doubts = all(ruling.is_suspect or ruling.status is Status.UNSURE for ruling in failing)
+        attempt.wants_confirming = only_doubts and not (obstacle or self._confirmed)

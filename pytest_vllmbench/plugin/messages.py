@@ -10,9 +10,8 @@ from msgspec import Struct
 from ..gate.baseline import Baseline
 from ..gate.conclusion import Applies, always, while_measuring, while_recording
 from ..gate.decision import Policy
+from ..gate.history import Series
 from ..gate.reference import Reference
-from ..gate.rule import Seen
-from ..records.catalog import Kind
 from ..records.results import Case, Cost, Machine, Mode, PresetResult
 from .selection import Selection
 
@@ -32,14 +31,13 @@ class WorkerInput(Struct):
     written_rules: dict[str, dict[str, Any]]  # each preset's rules as its file has them
     baselines: dict[str, dict[str, Baseline]]  # by preset, then by machine
     against: Baseline | None  # in an experiment, the control's first boot
+    against_stored: bool  # it will be held against its own baseline, so it scores that text
     selection: Selection
     suites: str  # the folder that keys are relative to, from the rootdir
     machine_label: str | None
     run_folder: str | None  # None on another host
     kept_folder: str | None  # and so is this
-    histories: dict[
-        str, dict[str, dict[Kind, Seen]]
-    ]  # the drift that earlier runs show, by preset and machine
+    histories: dict[str, dict[str, list[Series]]]  # of earlier runs, by preset and machine
     budget: float | None  # in seconds
     ssh: dict[str, str]  # how to reach each host that the worker is not on
     keeps_sizes: bool  # though it is not judged by the baseline
@@ -57,7 +55,7 @@ class WorkerInput(Struct):
         return self.baselines[borrowed or name]
 
     def reference(self, name: str, baseline: Baseline, machine: Machine | None) -> Reference:
-        return Reference(baseline, machine, self.histories[name].get((machine or baseline.machine).name))
+        return Reference(baseline, machine, self.histories[name].get((machine or baseline.machine).name, []))
 
 
 class WorkerUpdate(Struct):

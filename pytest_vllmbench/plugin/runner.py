@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 import msgspec
 import pytest
-from _pytest.runner import runtestprotocol
 
 from ..bench.base import References
 from ..bench.bench import Bench
@@ -35,6 +34,7 @@ from . import collection
 from .attempt import Attempt, Failed
 from .budget import Budget
 from .collector import Collector
+from .confirming import Confirmer
 from .display import Display
 from .enforcement import Enforcer
 from .messages import WorkerInput, WorkerUpdate
@@ -65,6 +65,7 @@ class Runner:
             orders.mode != "gate",
         )
         self._budget = Budget(orders.budget, self._planner, orders.selected)
+        self.confirmer = Confirmer(orders, collector, self.pool, self.display.say, self._budget.has_spare)
         self._attempt: Attempt | None = None
         self._attempts: dict[tuple[str, str], list[Case]] = {}
         self._gates: dict[str, tuple[Enforcer, Reference | None]] = {}
@@ -114,6 +115,8 @@ class Runner:
             self._orders.full_rounds,
             self._budget.has_spare,
             others.get(attempt.name) if self._orders.keeps_sizes else None,
+            rounds=attempt.repeats.rounds if attempt.repeats else {},
+            only_loads=self.confirmer.is_loading,
         )
         quality = attempt.item.get_closest_marker("vllm_quality") is not None
         attempt.notebook = Notebook(
@@ -128,6 +131,8 @@ class Runner:
 
     def _store_raw(self, name: str, packed: bytes) -> bool:
         """Where the controller's folder is on this host. If this fails, the controller tries, and tells why."""
+        if self.confirmer.is_loading:  # the record has these requests once already
+            return True
         with suppress(InputError):
             if self._orders.run_folder:
                 append_whole(Path(self._orders.run_folder, preset_folder(name), RAW_FILE), packed)
@@ -137,7 +142,8 @@ class Runner:
     def _gate(self, name: str) -> tuple[Enforcer, Reference | None]:
         if name not in self._gates:
             orders, machine = self._orders, self.pool.machine(name)
-            baseline = of_machine(orders.baselines_of(name), machine) if orders.mode == "gate" else None
+            uses_own = orders.mode == "gate" or orders.against_stored
+            baseline = of_machine(orders.baselines_of(name), machine) if uses_own else None
             reference = (
                 orders.reference(name, baseline, machine)
                 if baseline
@@ -147,6 +153,9 @@ class Runner:
             )
             self._gates[name] = Enforcer(orders, reference, self._budget.has_spare), reference
         return self._gates[name]
+
+    def _enforce(self, attempt: Attempt, ended: bool = False) -> None:
+        self._gate(attempt.name)[0].enforce(attempt, ended=ended, judges_speed=not self.confirmer.is_loading)
 
     def _join_server(self, attempt: Attempt, preset: Preset) -> Deployment:
         """Fails the test at once if the server that its fixture holds is not running, or is not its preset's."""
@@ -177,7 +186,7 @@ class Runner:
         except Exception as error:
             self._check_server(attempt, not isinstance(error, (AssertionError, InputError)), error)
             if attempt.notebook and error is attempt.notebook.failure:
-                self._gate(attempt.name)[0].enforce(attempt)
+                self._enforce(attempt)
             if isinstance(error, VllmbenchError):
                 raise Failed(attempt.cause_of(error, "call")[0], scrub(str(error))) from None
             raise
@@ -193,36 +202,12 @@ class Runner:
                 Cause.UNSTABLE, scrub(f"{lost}\nthe test saw: {error}" if error else str(lost))
             ) from None
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        """With `gate.confirm`, a slow test runs again from its setup on a fresh boot, and is reported once."""
-        if self._orders.mode != "gate" or not self._collector.may_confirm(item):
-            return None
-        if self._config.getoption("reruns", None) or item.get_closest_marker("flaky"):
-            return None  # that plugin runs it again, and its second run is the confirming one
-        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        properties = list(item.user_properties)
-        reports = runtestprotocol(item, log=False, nextitem=nextitem)
-        if self._confirms(item):
-            item.user_properties[:] = properties
-            reports = runtestprotocol(item, log=False, nextitem=nextitem)
-        for report in reports:
-            item.ihook.pytest_runtest_logreport(report=report)
-        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-        return True
-
-    def _confirms(self, item: pytest.Item) -> bool:
-        last = self._attempt
-        return last is not None and last.item is item and last.wants_confirming and last.by_gate
-
     def _begin(self, item: pytest.Item) -> Attempt | None:
         if (name := collection.preset_of(item)) is None or name not in self._orders.selected:
             return None
         key, variant = self._collector.key(item), self._collector.variant(item)
         earlier = self._attempts.setdefault((name, key), [])
-        if confirming := self._confirms(item):
-            self.display.say(f"{name}: {key} is slower; booting again to confirm that")
-            self.pool.retire()
+        confirming = self.confirmer.begin(item, f"{name}: {key}")
         own = variant.preset is not self._collector.presets[name]
         stamp = f"{digest(variant.preset.settings) if own else ''} {self.pool.generation or ''}"
         collection.renew_fixtures_on_change(item, stamp)
@@ -235,6 +220,8 @@ class Runner:
             self._orders.written_rules[name],
             list(earlier),
             confirming,
+            rested=confirming and self.confirmer.is_rested,
+            repeats=self.confirmer.repeats,
             unused=collection.has_no_cell(item),
         )
 
@@ -258,6 +245,8 @@ class Runner:
         attempt = self._attempt = self._begin(item)
         if attempt is None:
             return (yield)
+        if attempt.confirming or self.confirmer.is_loading:  # pytest had made ready for another test
+            item.session._setupstate.teardown_exact(item)
         if attempt.variant.error:
             raise Failed(Cause.OTHER, scrub(attempt.variant.error))
         if attempt.variant.impossible:
@@ -283,9 +272,9 @@ class Runner:
         attempt = self._attempt
         if attempt is None or attempt.deployment is None:
             return (yield)
-        gate, attempt.calling = self._gate(attempt.name)[0], True
+        attempt.calling = True
         try:
-            if not self._budget.admits(
+            if not (attempt.confirming or self.confirmer.is_loading) and not self._budget.admits(
                 item, attempt.deployment.session, not hasattr(self._config, "workerinput")
             ):
                 self._leave_out(attempt)
@@ -298,12 +287,12 @@ class Runner:
         except pytest.skip.Exception as skip:
             self._check_server(attempt, False)
             attempt.skip_reason = scrub(str(skip))
-            gate.enforce(attempt)
+            self._enforce(attempt)
             raise
         finally:
             attempt.calling = False
         self._check_server(attempt, False)
-        gate.enforce(attempt)
+        self._enforce(attempt)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None]:
@@ -316,12 +305,12 @@ class Runner:
             if attempt.notebook:  # a fixture may have measured on its way out
                 self._check_server(attempt, False)
                 if attempt.outcome == "passed":
-                    self._gate(attempt.name)[0].enforce(attempt, ended=True)
+                    self._enforce(attempt, ended=True)
         finally:
             if attempt.notebook:
                 attempt.notebook.closed = True
                 item.user_properties += _properties(attempt.case())
-            if collection.preset_of(nextitem) != attempt.name:
+            if collection.preset_of(nextitem) != attempt.name and not attempt.wants_load:
                 self.pool.stop()  # frees the devices for the next preset, or another worker
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -336,6 +325,10 @@ class Runner:
             report.vllmbench_unused = True  # type: ignore[attr-defined]
         if attempt.cause is Cause.QUALITY:
             self._wrong.add(attempt.name)
+        if report.when == "teardown":
+            self.confirmer.end(attempt)
+        if self.confirmer.is_loading:
+            return report
         # After the call too, since the teardown may be where a kill lands.
         if report.when == "teardown" or (report.when == "call" and not attempt.calling):
             self._outbox.append(self._update(attempt))

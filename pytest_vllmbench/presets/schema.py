@@ -352,6 +352,7 @@ class Gate(Section):
     outputs: OnChange = "auto"
     max_kl: PositiveFloat | None = None
     validity: dict[Adjustable, Literal["fail", "void", "mark"]] = {}
+    waive: Texts = []
 
 
 class Log(Section):

@@ -192,6 +192,11 @@ def about_drafts(name: str) -> bool:
     return name.startswith(("acceptance_", "tokens_per_step")) and definition(name) is not None
 
 
+def is_timing(name: str) -> bool:
+    """Whether a busy or a slower machine could move it."""
+    return definition(name) is not None and not (about_drafts(name) or about_answers(name))
+
+
 def follows_the_text(name: str) -> bool:
     """Whether a text that is easier to draft makes it better."""
     return about_drafts(name) or name.partition(".")[0] in (*_OF_A_STREAM, *OF_THE_WALL)

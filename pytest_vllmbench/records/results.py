@@ -49,6 +49,8 @@ class Comparison(Struct, frozen=True, omit_defaults=True):
     note: str = ""
     settled: bool = True  # more rounds on this boot would hardly change the verdict
     gain: bool = False  # it is better by as much as would be a regression the other way
+    of_limit: float = 0.0  # the loss that was judged, as a share of the one that a pass must rule out
+    decided_by: Literal["", "history", "luck"] = ""  # without which the verdict would be another
 
 
 class Drafted(Struct, frozen=True):
@@ -264,6 +266,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     over_budget: bool = False  # it was skipped for lack of time
     unused: bool = False  # it was skipped since the preset has no use for it
     changes: list[str] = []  # how its server differs from the one that its entries were recorded on
+    rested: bool = False  # its confirming boot had not served all that the first boot had
 
 
 class Boot(Struct, frozen=True, omit_defaults=True):
@@ -291,10 +294,30 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     comparison: Comparison | None = None
     changes: list[OutputChange] = []
     price: Price | None = None
+    came_right: int = 0  # items that are right now, and that the baseline does not guard
 
     @property
     def test(self) -> str:
         return owner_of(self.key)
+
+    @property
+    def is_slowdown(self) -> bool:
+        """Whether it is a regression in a number, which another boot might not show."""
+        return self.check is Check.METRIC and self.status is Status.BROKEN
+
+    @property
+    def is_uncleared(self) -> bool:
+        """Whether it measured a loss too large to pass, and noise leaves a doubt about that loss."""
+        return self.status is Status.UNSURE and self.comparison is not None and self.comparison.of_limit > 1
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it is a loss that only more evidence could clear."""
+        return self.is_slowdown or self.is_uncleared
+
+    @property
+    def is_gain(self) -> bool:
+        return self.status is Status.HELD and self.comparison is not None and self.comparison.gain
 
     @property
     def size(self) -> float:
@@ -323,6 +346,17 @@ class Decision(Struct, frozen=True):
         """The rulings that fail the run, worst first."""
         failing = [ruling for ruling in self.rulings if ruling.fails]
         return sorted(failing, key=lambda r: (r.status is not Status.BROKEN, r.cause.rank, -r.size))
+
+    @property
+    def doubts(self) -> list[Ruling]:
+        """The rulings that noise leaves open, with the largest loss first."""
+        unsure = self.that_are(Status.UNSURE)
+        return sorted(unsure, key=lambda ruling: -ruling.comparison.of_limit if ruling.comparison else 0.0)
+
+    @property
+    def gains(self) -> list[Ruling]:
+        """The numbers that are clearly better, with the largest gain first."""
+        return sorted((ruling for ruling in self.rulings if ruling.is_gain), key=lambda ruling: -ruling.size)
 
     @property
     def wrong_answers(self) -> bool:
@@ -390,6 +424,7 @@ class PresetResult(Struct, frozen=True, omit_defaults=True):
     rulings: list[Ruling] = []
     invocation: Invocation | None = None
     judged_by: list[str] = []  # on a pull request: whose baseline gave the verdict, and what the other says
+    given_up: list[str] = []  # and which rules and bars of the base branch it lowers
 
     @property
     def decision(self) -> Decision:

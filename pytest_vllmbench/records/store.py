@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, TypeVar
@@ -83,16 +83,33 @@ def read_lines(path: Path, kind: type[T], problems: list[str]) -> list[T]:
     return entries
 
 
-def append_lines(path: Path, records: Sequence[object]) -> str | None:
-    """Appends all of the records or none. Returns a warning if the file ended in a torn line."""
+@contextmanager
+def appending(path: Path, records: Sequence[object]) -> Iterator[str | None]:
+    """Appends all of the records or none, and takes them back if the block fails.
+
+    Gives a warning if the file ended in a torn line.
+    """
     data = b"".join(msgspec.json.encode(record) + b"\n" for record in records)
     with locked(path.parent):
-        torn = False
+        size, torn = 0, False
         with suppress(OSError), path.open("rb") as file:  # there may be no file, or an empty one
-            file.seek(-1, os.SEEK_END)
+            size = file.seek(-1, os.SEEK_END) + 1
             torn = file.read() != b"\n"
         append_whole(path, b"\n" + data if torn else data, durable=True)
-    return f"{path}: its last line was unfinished; it was kept, and new lines follow it" if torn else None
+        try:
+            yield (
+                f"{path}: its last line was unfinished; it was kept, and new lines follow it"
+                if torn
+                else None
+            )
+        except InputError:
+            os.truncate(path, size)
+            raise
+
+
+def append_lines(path: Path, records: Sequence[object]) -> str | None:
+    with appending(path, records) as warning:
+        return warning
 
 
 def _abridged(prompt: str) -> str:

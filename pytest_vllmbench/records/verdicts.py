@@ -37,6 +37,7 @@ class Check(Word):
     METRIC = "metric"
     CACHE = "cache"
     ITEMS = "items"
+    GUARD = "guard"  # an entry has something that could get worse
     OUTPUTS = "outputs"
     RESCORING = "rescoring"
     PRICE = "price"

@@ -19,6 +19,8 @@ from .sentences import doubts
 
 SUMMARY_LIMIT = 1024 * 1024  # for each step
 COMMENT_LIMIT = 65_000
+LABEL = "accept-baseline"
+PAGE, MOST_PAGES = 100, 30
 ANNOTATION_LIMIT = 10  # GitHub shows no more of each level for a step
 
 
@@ -59,10 +61,53 @@ def annotations(run: RunResult) -> Iterator[str]:
     yield from list(errors.values())[:ANNOTATION_LIMIT]
 
 
-def _pull_request() -> dict[str, Any]:
+def _event() -> dict[str, Any]:
     with suppress(OSError, ValueError, KeyError):
-        return dict(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"])
+        return dict(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes()))
     return {}
+
+
+def _pull_request() -> dict[str, Any]:
+    return _event().get("pull_request") or {}
+
+
+def _api() -> httpx.Client:
+    """Opens a client for the issues of this repository, among which GitHub counts pull requests."""
+    if not (os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_REPOSITORY")):
+        raise InputError("GITHUB_TOKEN and GITHUB_REPOSITORY must be set")
+    server = os.environ.get("GITHUB_API_URL", "https://api.github.com")
+    headers = {
+        "authorization": f"Bearer {os.environ['GITHUB_TOKEN']}",
+        "accept": "application/vnd.github+json",
+    }
+    return httpx.Client(
+        base_url=f"{server}/repos/{os.environ['GITHUB_REPOSITORY']}/issues", headers=headers, timeout=30
+    )
+
+
+def _listed(client: httpx.Client, path: str) -> Iterator[Any]:
+    for page in range(1, MOST_PAGES + 1):
+        rows = client.get(path, params={"per_page": PAGE, "page": page}).raise_for_status().json()
+        yield from rows
+        if len(rows) < PAGE:
+            return
+
+
+def _adder(event: Any, kind: str, who: str) -> str:
+    added = event.get(kind) == "labeled" and (event.get("label") or {}).get("name") == LABEL
+    return str((event.get(who) or {}).get("login", "")) if added else ""
+
+
+def who_labelled(ask_github: bool = False) -> str:
+    """Gives the login that last added our label. The job's own event has it only if that started the job."""
+    if LABEL not in pull_request_labels():
+        return ""
+    if (login := _adder(_event(), "action", "sender")) or not ask_github:
+        return login
+    with suppress(httpx.HTTPError, InputError, ValueError), _api() as client:
+        for event in _listed(client, f"{_pull_request()['number']}/events"):
+            login = _adder(event, "event", "actor") or login
+    return login
 
 
 def pull_request_labels() -> list[str]:
@@ -73,31 +118,17 @@ def post_comment(run: RunResult) -> str:
     """Adds the summary to the pull request, or updates the one that an earlier run added."""
     if (number := _pull_request().get("number")) is None:
         return "this is not a pull request, so there is nothing to comment on"
-    if not (token := os.environ.get("GITHUB_TOKEN")) or not os.environ.get("GITHUB_REPOSITORY"):
-        raise InputError("GITHUB_TOKEN and GITHUB_REPOSITORY must be set to comment")
     marker = f"<!-- vllmbench {digest([[result.name, result.machine.name] for result in run.presets])} -->\n"
     body = {"body": marker + summary(run, COMMENT_LIMIT)}
-    api = f"{os.environ.get('GITHUB_API_URL', 'https://api.github.com')}/repos/{os.environ['GITHUB_REPOSITORY']}/issues"
-    headers = {"authorization": f"Bearer {token}", "accept": "application/vnd.github+json"}
     try:
-        with httpx.Client(headers=headers, timeout=30) as client:
-            for page in range(1, 31):
-                listed: list[Any] = (
-                    client.get(f"{api}/{number}/comments", params={"per_page": 100, "page": page})
-                    .raise_for_status()
-                    .json()
-                )
+        with _api() as client:
+            for comment in _listed(client, f"{number}/comments"):
                 # Anyone can paste the marker; only a bot's comment is ours.
-                if ours := [
-                    c
-                    for c in listed
-                    if (c.get("body") or "").startswith(marker) and (c.get("user") or {}).get("type") == "Bot"
-                ]:
-                    client.patch(f"{api}/comments/{ours[0]['id']}", json=body).raise_for_status()
+                by_a_bot = (comment.get("user") or {}).get("type") == "Bot"
+                if by_a_bot and (comment.get("body") or "").startswith(marker):
+                    client.patch(f"comments/{comment['id']}", json=body).raise_for_status()
                     return "updated the comment"
-                if len(listed) < 100:
-                    break
-            client.post(f"{api}/{number}/comments", json=body).raise_for_status()
+            client.post(f"{number}/comments", json=body).raise_for_status()
     except httpx.HTTPError as error:
         raise InputError(
             f"the comment was not posted ({str(error).splitlines()[0]}); the job needs `pull-requests: write`"

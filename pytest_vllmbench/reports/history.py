@@ -7,10 +7,10 @@ from itertools import pairwise
 from math import expm1, log, sqrt
 from statistics import linear_regression, median
 
-from ..gate import rule
 from ..records.catalog import lower_is_better
 from ..records.results import HistoryEntry, Identity, configured, identity_changes
 from ..records.verdicts import Verdict
+from ..stats import sample
 from .tables import number, percent, short
 
 LEAST_RUNS = 8
@@ -70,7 +70,7 @@ class Series:
 
     def shift(self) -> str | None:
         values = self.values[-WINDOW:]
-        if len(values) < LEAST_RUNS or min(values) <= 0 or not (found := _step(rule.costs(values, True))):
+        if len(values) < LEAST_RUNS or min(values) <= 0 or not (found := _step(sample.costs(values, True))):
             return None
         at = len(self.values) - len(values) + found[0]
         cause = (
@@ -80,7 +80,7 @@ class Series:
         return f"{self.preset} {self.key} {self.metric} moved by {expm1(found[1]):+.1%} at run {self.runs[at]}; {cause}"
 
     def slide(self) -> str | None:
-        costs = rule.costs(self.values[-WINDOW:], self.lower_is_better)
+        costs = sample.costs(self.values[-WINDOW:], self.lower_is_better)
         if (count := len(costs)) < LEAST_RUNS or min(self.values[-WINDOW:]) <= 0:
             return None
         pairs = [(j - i, costs[j] - costs[i]) for i in range(count) for j in range(i + 1, count)]

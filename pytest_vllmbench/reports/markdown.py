@@ -11,6 +11,7 @@ from .terminal import colour
 
 _MARKS = {"green": "✅", "yellow": "⚠️", "red": "❌"}
 _INERT = re.compile(r"(?!.*(\]\(|://|www\.|\b_|_\b))[\w \[\]()=.,:;/%+'\"!?>▁-█-]*")
+MOST_GIVEN_UP = 40
 CUT = "\n\n*The rest is left out for size; the result JSON has all of it.*\n"
 
 
@@ -92,7 +93,9 @@ def _details(result: PresetResult) -> list[str]:
 def summary(run: RunResult, limit: int) -> str:
     """Verdicts first. Past `limit` bytes, whole parts are left out, so no fence stays open."""
     parts = [
-        f"## {_MARKS[colour(result.verdict)]} {text(result.name)}: {result.verdict}\n\n{_advice(result.advice)}"
+        f"## {_MARKS[colour(result.verdict)]} {text(result.name)}: {result.verdict}"
+        + "".join(f"\n\n{text(line)}" for line in result.given_up[:MOST_GIVEN_UP])
+        + f"\n\n{_advice(result.advice)}"
         + "".join(f"\n\n{text(line)}" for line in result.judged_by)
         for result in run.presets
     ]

@@ -5,21 +5,29 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..errors import TOLD_BEFORE
+from ..gate.attempts import COMES_WITH_USE
 from ..gate.baseline import ENOUGH_BOOTS
-from ..gate.decision import is_slowdown
+from ..records import catalog
 from ..records.findings import Code, Level
-from ..records.results import PresetResult, Ruling
+from ..records.results import OWN, PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status
 from .coverage import uncovered
 from .tables import short
 
 MOST_NAMED = 6
 ROUNDING = 1e-6  # a KL under this is no price
+_ALLOWANCES = {
+    "luck": "put down to luck in the new text",
+    "history": "decided by the drift that earlier runs showed",
+}
 SEES = "a loss of that size fails 95 of 100 runs like this one, and a smaller one may fail too"
 
 
 def named(keys: Iterable[str]) -> str:
-    names = list(dict.fromkeys(map(short, keys)))
+    return _some(list(dict.fromkeys(map(short, keys))))
+
+
+def _some(names: list[str]) -> str:
     return ", ".join(names[:MOST_NAMED]) + (
         f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
     )
@@ -72,39 +80,61 @@ def changes(result: PresetResult) -> list[str]:
 def likely_cause(result: PresetResult, ruling: Ruling) -> str:
     """Of a number that got worse."""
     own = [found for found in result.measurements() if found.key == ruling.key]
-    busy = [f.message for found in own for f in found.findings if f.code is Code.BUSY_HOST]
+    is_timing = catalog.is_timing(ruling.metric)
+    busy = [f.message for found in own for f in found.findings if f.code is Code.BUSY_HOST and is_timing]
     differing = [change for case in result.cases if case.key == ruling.test for change in case.changes]
     if not any(case.changes for case in result.cases):  # an older result has them for the whole run alone
         differing = result.changes
     if len(differing) == 1:
         setup = f"the one change to the setup, {differing[0]}"
+    elif differing:
+        setup = "one of the changes to the setup"
+    elif is_timing and not (ruling.comparison and ruling.comparison.note == COMES_WITH_USE):
+        setup = "the machine, since the setup is the baseline's"
     else:
-        setup = (
-            "one of the changes to the setup"
-            if differing
-            else "the machine, since the setup is the baseline's"
-        )
+        setup = "a change that the setup does not show"
     moved = f" ({ruling.comparison.note})" if ruling.comparison and ruling.comparison.note else ""
     return f"likely cause: {setup}{moved}" + (f"; or other work on the host: {busy[0]}" if busy else "")
 
 
 def trade(result: PresetResult) -> list[str]:
-    """Each clear gain in speed, with what it cost."""
-    price, gains = result.decision.price, []
-    for ruling in (
-        r for r in result.rulings if r.check is Check.METRIC and r.metric in ("decode_tps", "output_tps")
-    ):
-        if ruling.comparison and ruling.comparison.low > 0:
-            parts = f" ({ruling.comparison.note})" if ruling.comparison.note else ""
-            gains.append((ruling.comparison.change, f"{ruling.metric} in {short(ruling.key)}{parts}"))
+    """Each clear gain, with what it cost."""
+    price = result.decision.price
+    gains = []
+    for ruling in result.decision.gains:
+        assert ruling.comparison
+        parts = f" ({ruling.comparison.note})" if ruling.comparison.note else ""
+        gains.append(
+            (ruling.metric, f"{ruling.comparison.change:+.0%} {ruling.metric} in {short(ruling.key)}{parts}")
+        )
     if not gains or result.decision.wrong_answers:
         return [f"price: {price}"] if price and price.kl > ROUNDING else []
-    listed = ", ".join(f"{change:+.0%} {where}" for change, where in sorted(gains, reverse=True)[:MOST_NAMED])
+    wholes = [gain for metric, gain in gains if metric not in catalog.PARTS]
+    listed = ", ".join((wholes or [gain for _, gain in gains])[:MOST_NAMED])
     return [f"gain: {listed} {f'for {price}' if price else 'at a price that no drift() measured'}"]
 
 
 def inconclusive(result: PresetResult) -> list[str]:
-    return [f"inconclusive: {ruling}" for ruling in result.decision.that_are(Status.UNSURE) if ruling.reason]
+    return [f"inconclusive: {ruling}" for ruling in result.decision.doubts if ruling.reason]
+
+
+def allowances(result: PresetResult) -> list[str]:
+    """Says where luck or the history, and not the number alone, gave the verdict on a number."""
+    decided = defaultdict[str, list[str]](list)
+    for ruling in result.rulings:
+        if (found := ruling.comparison) and found.decided_by:
+            decided[found.decided_by].append(f"{ruling.metric} in {short(ruling.key)} ({found.change:+.0%})")
+    return [f"{_ALLOWANCES[which]}: {_some(numbers)}" for which, numbers in decided.items()]
+
+
+def _assumed_directions(result: PresetResult) -> list[str]:
+    return [
+        f"warning: {name} has no `better`, so higher is taken to be better; say which way in record()"
+        for found in result.measurements()
+        if found.kind == OWN and found.params.get("better") == "assumed"
+        for name in found.metrics
+        if name not in found.directions
+    ]
 
 
 def caveats(result: PresetResult) -> list[str]:
@@ -114,6 +144,7 @@ def caveats(result: PresetResult) -> list[str]:
         ruling for ruling in decision.that_are(Status.UNCHECKED) if ruling.check is not Check.BASELINE
     ]
     lines = [f"warning: {ruling.reason}" for ruling in decision.that_are(Status.HELD) if ruling.reason]
+    lines += [*_assumed_directions(result), *allowances(result)]
     lines += [f"not checked: {ruling}" for ruling in unchecked if ruling.check is not Check.BUDGET]
     if late := [ruling for ruling in unchecked if ruling.check is Check.BUDGET]:
         lines.append(f"not checked: {', '.join(short(ruling.key) for ruling in late)}: {late[0].reason}")
@@ -167,7 +198,7 @@ def slowdowns(result: PresetResult) -> list[Ruling]:
 
 
 def is_tabled(ruling: Ruling) -> bool:
-    return is_slowdown(ruling) and ruling.comparison is not None
+    return ruling.is_slowdown and ruling.comparison is not None
 
 
 def coverage(result: PresetResult) -> str:

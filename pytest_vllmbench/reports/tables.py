@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..gate.baseline import Baseline
-from ..gate.comparison import compare, is_gated
+from ..gate.comparison import Pairing
+from ..gate.metrics import gated_in
 from ..gate.reference import Reference
 from ..gate.validity import variation
 from ..presets.schema import Preset
 from ..records.catalog import HEADLINE
-from ..records.results import OWN, Measurement, PresetResult, Ruling, Summary
+from ..records.results import OWN, Measurement, PresetResult, Ruling
 from ..records.verdicts import Check, Grade, Status, Verdict
 
 _WORDS = {Status.HELD: "pass", Status.UNSURE: "inconclusive", Status.UNCHECKED: "unchecked"}
@@ -72,7 +75,7 @@ def percent(change: float) -> str:
     return f"{round(change, 3) or 0:+.1%}"
 
 
-def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling], has_baseline: bool) -> str:
+def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling]) -> str:
     """From the worst ruling on this metric, or else on its measurement or test."""
     own = [ruling for ruling in rulings if ruling.metric == metric]
     whole = [r for r in rulings if not r.metric and (measurement.quality or r.check is Check.BASELINE)]
@@ -83,6 +86,8 @@ def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling], h
         return ""
     if not own and worst.status is Status.HELD and any(r.status is Status.BROKEN for r in rulings):
         return ""  # it is no pass, and what failed has a row of its own
+    if worst.check is Check.GUARD:
+        return "guards nothing"
     if worst.changes:
         return f"{len(worst.changes)} of {worst.compared} changed"
     if worst.status is Status.HELD and measurement.outputs:
@@ -92,10 +97,7 @@ def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling], h
     if worst.status is Status.BROKEN and worst.check is not Check.BASELINE:
         return "missed" if worst.check is Check.THRESHOLD else "regression" if worst.compared else "failed"
     if worst.status is Status.HELD and set(measurement.grades.values()) - {Grade.OK}:
-        unjudged = (
-            "not gated, as none was right in the baseline" if has_baseline else "pass, as no floor is missed"
-        )
-        return "pass, no worse than the baseline" if worst.compared else unjudged
+        return "pass, no worse than the baseline" if worst.compared else "pass, as no floor is missed"
     return "no baseline" if worst.check is Check.BASELINE else _WORDS[worst.status]
 
 
@@ -120,7 +122,7 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
             ):
                 continue
             found = None if void else measurement.comparisons.get(metric)
-            verdict = "void" if void else _verdict(measurement, metric, rulings, bool(result.baseline_boots))
+            verdict = "void" if void else _verdict(measurement, metric, rulings)
             if everything or metric in _BRIEF or measurement.kind == OWN or verdict not in ("", "void"):
                 spread = variation(summary.rounds)
                 yield Row(
@@ -168,14 +170,16 @@ def baseline_rows(baseline: Baseline, preset: Preset) -> list[list[str]]:
     """Each gated metric, with the loss that a run like its first boot would catch."""
     rows, reference, gate = [["test", "metric", "value", "boots", "sees"]], Reference(baseline), preset.gate
     for key, entry in baseline.entries.items():
-        for metric in (
-            name for name in (*entry.metrics, *entry.percentiles) if is_gated(name, entry.kind, gate)
-        ):
+        first_boot = replace(
+            entry,
+            metrics={name: boots[:1] for name, boots in entry.metrics.items()},
+            percentiles={name: boots[:1] for name, boots in entry.percentiles.items()},
+        )
+        pairing = Pairing(entry, first_boot, reference, gate)
+        for metric in gated_in(entry, gate):
             if metric == "tokens_per_step" and not entry.drafted:
                 continue
-            rounds = entry.values(metric)[0]
-            like = Summary(rounds[0], rounds, error=entry.errors.get(metric, 0.0))
-            found = compare(metric, entry, like, gate, reference.noise(entry, metric, gate))
+            found = pairing.compare(metric)
             sees = "" if entry.grades else f"{found.detectable:.0%}"
             rows.append([short(key), metric, number(found.baseline), str(len(entry.values(metric))), sees])
     return rows

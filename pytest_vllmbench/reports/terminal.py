@@ -103,6 +103,7 @@ def _toned(lines: Iterable[str], tone: str = "") -> list[Line]:
 def summary(result: PresetResult, verbose: bool = False) -> list[Line]:
     """With `verbose`, the table of every number comes first, so that the end is still what matters."""
     lines = [
+        *_toned(_cut(result.given_up, MOST_CHANGES, verbose), "yellow"),
         *_toned(_wrong(result, verbose), "red"),
         *_toned(_changed(result, verbose)),
         *_toned(_doubts(result, verbose), "yellow"),

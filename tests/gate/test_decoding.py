@@ -7,11 +7,11 @@ from statistics import harmonic_mean
 import pytest
 from builders import COMMANDS, gated, rounds, run, timed
 from msgspec.structs import replace
+from pytest_vllmbench.gate.drift import drift_in
+from pytest_vllmbench.gate.luck import Pair, Shift
 
 from pytest_vllmbench.gate import abba, rule
 from pytest_vllmbench.gate.baseline import Baseline
-from pytest_vllmbench.gate.drift import drift_in
-from pytest_vllmbench.gate.luck import Pair, Shift
 from pytest_vllmbench.gate.reference import Reference
 from pytest_vllmbench.gate.restoring import restoring
 from pytest_vllmbench.presets.schema import Gate, Preset

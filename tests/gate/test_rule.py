@@ -5,9 +5,9 @@ from math import log, sqrt
 
 import pytest
 from builders import case, gated, own, rounds, run, timed
+from pytest_vllmbench.gate.flips import Flips
 
 from pytest_vllmbench.gate import abba, rule
-from pytest_vllmbench.gate.flips import Flips
 from pytest_vllmbench.records.results import Summary
 
 STEADY = [rounds(100, seed=boot) for boot in range(5)]

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 
 from ...presets.expectations import Expectation, parse_expectations
 from ...presets.schema import Preset
-from ...records.results import NEED_NO_BASELINE, Identity
+from ...records.results import NEED_NO_BASELINE, Identity, Measurement
 from ..baseline import Entry
-from ..comparison import is_gated
+from ..comparison import Pairing
 from ..evidence import Scope
+from ..metrics import is_gated
 from ..reference import Reference
 from .base import Obligation
 from .of_audit import DecodesAsItPrefills
+from .of_items import ItemsStillRight
 from .of_preset import LogObeys, NamesMatch, SomeTextIsStable, ThresholdHolds
 from .of_reference import (
     CacheStillHits,
     Compared,
     HasEntry,
-    ItemsStillRight,
     KeepsFeatures,
     MeasuredAgain,
     NoWorse,
@@ -83,9 +84,16 @@ def _of_entry(
     if entry.grades:  # the pass rate is judged through the items
         yield ItemsStillRight(*subject)
         return
+    pairings: dict[int, tuple[Measurement, Pairing]] = {}  # the measurement is kept, or its id could recur
+
+    def pairing(found: Measurement) -> Pairing:
+        if id(found) not in pairings:
+            pairings[id(found)] = found, Pairing(entry, Entry.of(found), reference, gate, identity)
+        return pairings[id(found)][1]
+
     for metric in dict.fromkeys([*entry.metrics, *(gate.metrics or ()), *gate.tolerances]):
         if is_gated(metric, entry.kind, gate):
-            yield NoWorse(*subject, metric, identity)
+            yield NoWorse(*subject, metric, pairing)
     if min(map(min, entry.metrics.get("cache_hit_rate", [[0]]))) > 0:
         yield CacheStillHits(*subject)
     if entry.outputs and gate.outputs != "off":

@@ -24,8 +24,10 @@ class Obligation(ABC):
     def broken(self, cause: Cause, reason: str, key: str = "", metric: str = "", **more: Any) -> Ruling:
         return Ruling(self.check, Status.BROKEN, key, metric, reason, cause, **more)
 
-    def unsure(self, reason: str, key: str = "", metric: str = "", **more: Any) -> Ruling:
-        return Ruling(self.check, Status.UNSURE, key, metric, reason, Cause.INVALID, **more)
+    def unsure(
+        self, reason: str, key: str = "", metric: str = "", cause: Cause = Cause.INVALID, **more: Any
+    ) -> Ruling:
+        return Ruling(self.check, Status.UNSURE, key, metric, reason, cause, **more)
 
     def unchecked(
         self, reason: str, key: str = "", metric: str = "", cause: Cause = Cause.BASELINE

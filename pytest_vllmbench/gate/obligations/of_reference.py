@@ -1,25 +1,23 @@
 """What a reference asks for: that each entry is measured again, and is no worse."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-
-from msgspec.structs import replace
+from functools import partial
+from typing import Any
 
 from ...presets.schema import Preset
 from ...records import catalog
 from ...records.description import losses
-from ...records.results import NEED_NO_BASELINE, OWN, Identity, Measurement, Ruling, owner_of
-from ...records.verdicts import Cause, Check, Grade, Verdict
-from .. import rule
+from ...records.results import NEED_NO_BASELINE, Comparison, Measurement, Ruling, owner_of
+from ...records.verdicts import Cause, Check, Status, Verdict
+from ...stats.sample import typical
+from .. import drafts
 from ..baseline import Entry
-from ..comparison import is_named
-from ..decoding import Contest
+from ..comparison import Pairing
 from ..evidence import Evidence
-from ..flips import LARGE_SET, Flips
+from ..metrics import is_named, lower_is_better
 from ..reference import Reference
 from .base import Obligation
-
-SHOWN_ITEMS = 5
 
 
 @dataclass(frozen=True)
@@ -130,6 +128,29 @@ class Compared(Obligation):
     def against(self, measurement: Measurement) -> Iterator[Ruling]:
         raise NotImplementedError
 
+    def on_comparison(
+        self, found: Comparison, measurement: Measurement, metric: str, moved: str, **more: Any
+    ) -> Ruling:
+        """Rules on a compared number. `moved` says how it moved."""
+        cause = Cause.QUALITY if measurement.quality else Cause.REGRESSION
+        if found.verdict is Verdict.PASS:
+            return self.held(self.key, metric, comparison=found, **more)
+        if found.verdict is Verdict.REGRESSION:
+            return self.broken(cause, f"regression: {moved}", self.key, metric, comparison=found, **more)
+        if found.of_limit > 1:
+            return self.unsure(f"not cleared: {moved}", self.key, metric, cause, comparison=found, **more)
+        return self.unsure(moved, self.key, metric, comparison=found, **more)
+
+    def guards_nothing(self, metric: str, why: str, came_right: int) -> Ruling:
+        """Says that the entry could not get worse. That is unchecked, unless the preset waives it."""
+        reason = f"{metric} guards nothing, as {why}"
+        if any(name == metric or name in self.key for name in self.preset.gate.waive):
+            waived = f"{self.key}: {reason}; gate.waive allows that"
+            return Ruling(Check.GUARD, Status.HELD, self.key, metric, waived, came_right=came_right)
+        return Ruling(
+            Check.GUARD, Status.UNCHECKED, self.key, metric, reason, Cause.OTHER, came_right=came_right
+        )
+
 
 @dataclass(frozen=True)
 class NoWorse(Compared):
@@ -137,39 +158,45 @@ class NoWorse(Compared):
 
     check = Check.METRIC
     metric: str
-    identity: Identity
+    pairing: Callable[[Measurement], Pairing]  # the metrics of one entry share its work
 
-    def against(self, measurement: Measurement) -> Iterator[Ruling]:
+    def _other_prompts(self, evidence: Evidence) -> drafts.Pairs | None:
+        run = evidence if evidence.whole else evidence.beside
+        if run is None:
+            return None
+        others = (found for key, found in run.measurements.items() if key != self.key and found.drafted)
+        entries = ((self.reference.entry_for(found), found) for found in others if not found.void)
+        return drafts.joined(drafts.pairs_of(entry, Entry.of(found)) for entry, found in entries if entry)
+
+    def rule(self, evidence: Evidence) -> Iterator[Ruling]:
         key, metric, gate = self.key, self.metric, self.preset.gate
-        now, recorded = measurement.summary(metric), self.entry.values(metric)
-        if not (now and recorded):
-            # Where its parts cannot be told apart, decode_tps is gated whole.
-            stood_in_for = metric in catalog.PARTS and not is_named(metric, gate)
-            if (now or recorded) and not stood_in_for:
-                has, lacks = ("this run", "the baseline") if now else ("the baseline", "this run")
-                yield self.unchecked(f"{has} has {metric}, and {lacks} does not", key, metric)
-            return
-        if 2 * now.count < self.entry.counts.get(metric, 0):
-            reason = f"{metric} rests on {now.count or 'no'} items, and the baseline's on {self.entry.counts[metric]}"
-            yield self.unchecked(reason, key, metric)
-        contest = Contest(measurement, self.entry, self.reference, gate, self.identity)
-        if metric == "tokens_per_step" and contest.shift is None:
-            return
-        found = contest.compare(metric, now)
-        parts = contest.parts if metric in ("decode_tps", *catalog.PARTS) else ""
-        if parts and not found.note:
-            found = replace(found, note=parts)
-        moved = (
-            f"{metric} went from {found.baseline:.4g} to {now.value:.4g} "
-            f"({found.change:+.1%}; 95% interval {found.low:+.1%} to {found.high:+.1%})"
-        ) + (f"; {found.note}" if found.note else "")
-        if found.verdict is Verdict.REGRESSION:
-            cause = Cause.QUALITY if measurement.quality else Cause.REGRESSION
-            yield self.broken(cause, f"regression: {moved}", key, metric, compared=1, comparison=found)
-        elif found.verdict is Verdict.PASS:
-            yield self.held(key, metric, compared=1, comparison=found)
-        else:
-            yield self.unsure(moved, key, metric, compared=1, comparison=found)
+        for measurement in self.valid(evidence):
+            now = measurement.summary(metric)
+            recorded = self.entry.values(metric)
+            if not (now and recorded):
+                # Where its parts cannot be told apart, decode_tps is gated whole.
+                stood_in_for = metric in catalog.PARTS and not is_named(metric, gate)
+                if (now or recorded) and not stood_in_for:
+                    has, lacks = ("this run", "the baseline") if now else ("the baseline", "this run")
+                    yield self.unchecked(f"{has} has {metric}, and {lacks} does not", key, metric)
+                return
+            items = self.entry.counts.get(metric, 0)
+            if 2 * now.count < items:
+                reason = f"{metric} rests on {now.count or 'no'} items, and the baseline's on {items}"
+                yield self.unchecked(reason, key, metric)
+            if not any(map(any, recorded)) and not lower_is_better(metric, self.entry, gate):
+                yield self.guards_nothing(metric, "it is 0 in the baseline", int(now.value > 0))
+            pairing = self.pairing(measurement)
+            if metric == "tokens_per_step" and pairing.acceptance is None:
+                return
+            found = pairing.compare(metric, partial(self._other_prompts, evidence))
+            moved = (
+                f"{metric} went from {found.baseline:.4g} to {now.value:.4g} "
+                f"({found.change:+.1%}; 95% interval {found.low:+.1%} to {found.high:+.1%})"
+            )
+            if found.note:
+                moved += f"; {found.note}"
+            yield self.on_comparison(found, measurement, metric, moved, compared=1)
 
 
 class CacheStillHits(Compared):
@@ -184,58 +211,6 @@ class CacheStillHits(Compared):
         elif now.value:
             yield self.held(self.key, metric, compared=1)
         else:
-            before = rule.typical(self.entry.metrics[metric][0])
+            before = typical(self.entry.metrics[metric][0])
             reason = f"regression: the prefix cache no longer hits: {metric} went from {before:.3g} to 0"
             yield self.broken(Cause.REGRESSION, reason, self.key, metric, compared=1)
-
-
-class ItemsStillRight(Compared):
-    """In a small set, each item that was always right still is. A large one is judged by its flips."""
-
-    check = Check.ITEMS
-
-    def against(self, measurement: Measurement) -> Iterator[Ruling]:
-        entry, key, metric = self.entry, self.key, next(iter(measurement.metrics), "")
-        if unpaired := sorted(entry.grades.keys() ^ measurement.grades.keys()):
-            names = ", ".join(unpaired[:SHOWN_ITEMS])
-            yield self.unchecked(f"{len(unpaired)} item(s) are not in both runs: {names}", key, metric)
-        shares = {item: entry.share_right(item) for item in measurement.grades if item in entry.grades}
-        cut = [item for item in shares if measurement.grades[item] is Grade.OUT_OF_BUDGET]
-        due = [item for item in cut if shares.pop(item) == 1]
-        if len(due) > (len(measurement.grades) // LARGE_SET):  # in a large set, a few may by luck
-            reason = (
-                f"{len(due)} item(s) that were right now run out of tokens: {', '.join(due[:SHOWN_ITEMS])}"
-            )
-            yield self.unchecked(f"{reason}; raise sampling.max_tokens", key, metric, Cause.OTHER)
-        lost = [
-            f"{item} passed in the baseline, and is now {grade}: {measurement.details.get(item, '')}".rstrip(
-                ": "
-            )
-            for item, grade in measurement.grades.items()
-            if shares.get(item) == 1 and grade is not Grade.OK
-        ]
-        cause = Cause.QUALITY if measurement.quality else Cause.REGRESSION
-        if len(shares) >= LARGE_SET and entry.kind in ("checks", OWN):
-            yield self._by_flips(measurement, metric, shares, lost, cause)
-        elif lost:
-            reason = "\n".join(f"regression: {line}" for line in lost)
-            yield self.broken(cause, reason, key, metric, compared=len(shares))
-        elif always_right := list(shares.values()).count(1):
-            yield self.held(key, metric, compared=always_right)
-
-    def _by_flips(
-        self, measurement: Measurement, metric: str, shares: dict[str, float], lost: list[str], cause: Cause
-    ) -> Ruling:
-        gate = self.preset.gate
-        flips = Flips.between(shares, {item: grade is Grade.OK for item, grade in measurement.grades.items()})
-        found = flips.comparison(gate.tolerances.get(metric, gate.tolerance))
-        moved = (
-            f"{metric}: of {flips.total} items, {flips.lost:.3g} went wrong and {flips.gained:.3g} came right"
-        )
-        if found.verdict is Verdict.PASS:
-            return self.held(self.key, metric, compared=flips.total, comparison=found)
-        moved += f" ({found.change:+.1%}; luck does that with a chance of {flips.chance:.2g})"
-        if found.verdict is Verdict.INCONCLUSIVE:
-            return self.unsure(moved, self.key, metric, compared=flips.total, comparison=found)
-        reason = "\n  ".join([f"regression: {moved}", *lost[:SHOWN_ITEMS]])
-        return self.broken(cause, reason, self.key, metric, compared=flips.total, comparison=found)

@@ -37,7 +37,7 @@ class SameText(Compared):
                 for name, old in self.entry.outputs.items()
                 if not old.unstable and name in measurement.outputs
             }
-            dated = differs_by_date(self.reference.baseline.stacks.get(self.entry.stack, {}), self.identity)
+            dated = differs_by_date(self.reference.setup_of(self.entry), self.identity)
             moved = [
                 name
                 for name in outputs.changed(stable, measurement.outputs)
@@ -47,6 +47,9 @@ class SameText(Compared):
                 yield from self._on_another_day(len(moved), evidence)
             elif not stable:
                 yield from self._without_hashes(measurement, evidence)
+            if stable and (ungated := sum(bool(old.unstable) for old in self.entry.outputs.values())):
+                why = f"{ungated} of {len(self.entry.outputs)} answers are not gated, as they varied in the baseline"
+                yield self.held(self.key, _SHARE, f"{self.key}: {why}")
             rest = {name: old for name, old in stable.items() if name not in moved}
             if rest and (ruling := self._on_hashes(measurement, rest, evidence)) is not None:
                 yield ruling
@@ -100,9 +103,7 @@ class SameText(Compared):
         changed = outputs.changed(stable, new)
         changes = {name: outputs.change(stable[name], new[name], partings) for name in changed}
         more: dict[str, Any] = {"compared": len(stable), "changes": list(changes.values())}
-        same_setup = configured(self.reference.baseline.stacks.get(self.entry.stack, {})) == configured(
-            self.identity
-        )
+        same_setup = configured(self.reference.setup_of(self.entry)) == configured(self.identity)
         paid = [pair for pair in self._priced(evidence) if price.is_accepted(*pair, self.preset)]
         ties_ok = gate.outputs != "fail" and (gate.outputs == "ties-ok" or same_setup or bool(paid))
         faults = [name for name in changed if not (ties_ok and ties[name])]
