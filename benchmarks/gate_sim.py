@@ -24,7 +24,7 @@ RUNS_PER_BASELINE = 5
 FASTER = 1 / 1.05 - 1
 # Losses that an allowance could hide.
 FAULTS: dict[str, dict[str, Any]] = {
-    "Steps twice as slow after 2 minutes of load": {"slower": 1.0, "slower_after": 120},
+    "Steps twice as slow after 2 minutes of load": {"worn_after": 120},
     "A quarter of rounds twice as slow": {"slow_rounds": 0.25},
     "Batches lose 15% outside the steps": {"outside_steps": 0.15},
     "Acceptance 16% lower when sampling": {"sampled_acceptance": 0.84},

@@ -119,8 +119,8 @@ class Lab:
         decision = decision_on(result_of(cases), PRESET, reference, CI)
         return replace(result_of(cases), verdict=decision.verdict, rulings=decision.rulings)
 
-    def ab(self, a: Setup, b: Setup, reference: Reference | None) -> Outcome:
-        duel = Duel(Goal(), PRESET, PRESET, Stored(reference, PRESET) if reference else None)
+    def ab(self, a: Setup, b: Setup, reference: Reference | None, goal: Goal | None = None) -> Outcome:
+        duel = Duel(goal or Goal(), PRESET, PRESET, Stored(reference, PRESET) if reference else None)
         boots: list[PresetResult] = []
         while True:
             boots.append(self.measure(b if is_b(len(boots)) else a))

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 from functools import cache
-from math import exp, log, sqrt
+from math import exp, inf, log, sqrt
 from statistics import fmean
 from typing import NamedTuple
 
@@ -81,7 +81,7 @@ class Setup:
     text: str
     slower: float = 0.0  # its steps
     slow_rounds: float = 0.0  # the share of rounds that it makes twice as long
-    slower_after: float = 0.0  # the seconds of load after which its steps are `slower`
+    worn_after: float = inf  # the seconds of load after which its steps take twice as long
     outside_steps: float = 0.0  # the time that a batch loses where no step is timed
     sampled_acceptance: float = 1.0  # what is left of its tokens per step when it samples
 
@@ -130,8 +130,9 @@ class Rounds:
         boot, cell = self._boot, self._cell
         rng, setup, slowness = boot.rng, boot.setup, boot.slowness()
         step = self._step * slowness * exp(rng.gauss(0, boot.noise.step_rounds))
-        if boot.load >= setup.slower_after:
-            step *= 1 + setup.slower
+        step *= 1 + setup.slower
+        if boot.load >= setup.worn_after:
+            step *= 2
         first = self._first * slowness * exp(rng.gauss(0, boot.noise.first_rounds))
         per_step = [TOKENS_PER_STEP * exp(luck) for luck in self._luck]
         if cell.sampled:

@@ -42,9 +42,18 @@ def own_machine(request, monkeypatch, tmp_path):
     monkeypatch.setattr(redact, "_public", set())
 
 
+@pytest.fixture(scope="session")
+def recordings(tmp_path_factory, worker_id):
+    """A folder that all workers of this run share."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "recordings"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 @pytest.fixture
-def project(pytester):
-    return Project(pytester)
+def project(pytester, recordings):
+    return Project(pytester, recordings)
 
 
 @pytest.fixture

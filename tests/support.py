@@ -17,6 +17,7 @@ import yaml
 from forked import run_module
 
 from pytest_vllmbench.presets.flags import as_text, merge
+from pytest_vllmbench.records.raw import digest
 from pytest_vllmbench.records.store import Store
 from pytest_vllmbench.servers.ownership import alive
 
@@ -119,7 +120,8 @@ def write_files(root, files):
 class Project:
     """A user's repository with a suite, and the preset `p` on the scripted server."""
 
-    def __init__(self, pytester):
+    def __init__(self, pytester, recordings):
+        self._recordings = recordings
         self.pytester, self.path = pytester, pytester.path
         self.store, self.journal = Store(self.path / ".vllmbench"), self.path / "journal.jsonl"
         self.vllm = write_vllm(self.path / "bin")
@@ -131,7 +133,7 @@ class Project:
     def use_exact_clock(self, exact):
         self.exact = exact
         clock = "-p scripted.clock" if exact else ""
-        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -W ignore::pytest.PytestAssertRewriteWarning -p no:anyio -p no:huggingface_hub -p no:timeout {clock}\n"
+        pytest_ini = f"[pytest]\npythonpath = {TESTS}\naddopts = -p no:cacheprovider -W ignore::pytest.PytestAssertRewriteWarning -p no:anyio -p no:hypothesispytest -p no:huggingface_hub -p no:timeout {clock}\n"
         (self.path / "pytest.ini").write_text(pytest_ini)
 
     def suite(self, source, name="test_suite.py"):
@@ -147,13 +149,13 @@ class Project:
             **{
                 **NOISE,
                 "exact": self.exact,
-                "journal": str(self.journal),
+                "journal": self.journal.name,
                 "live": "live.json",
                 **(script or {}),
             }
         )
         launched = {"url", "image", "requirements"} & keys.get("launch", {}).keys()
-        launch = {} if launched else {"command": [str(self.vllm), "serve"]}
+        launch = {} if launched else {"command": ["bin/vllm", "serve"]}
         preset = merge(SMALL | {"launch": launch, "env": env}, keys)
         write_files(self.path / "suites" / "presets", {f"{name}.yaml": yaml.safe_dump(preset)})
 
@@ -163,9 +165,34 @@ class Project:
         named = [f"--preset={name}" for name in presets]
         return run_module("pytest", "suites", *named, *changes, *args, timeout=240)
 
-    def record(self, *args, **more):
-        result = self.run("--vllmbench-update", *args, **more)
+    def record(self, *args, boots=None, **more):
+        """Records a baseline, of one boot by pytest or of so many `boots` by the command.
+
+        Where another test has recorded this very project, what that left behind is copied.
+        """
+        files = {str(path.relative_to(self.path)): path for path in self.path.rglob("*") if path.is_file()}
+        ours = {
+            name: value for name, value in os.environ.items() if name.startswith(("VLLM", "CI", "STAND_IN"))
+        }
+        ours = {
+            name: value for name, value in ours.items() if name not in ("VLLMBENCH_LOCKS", "VLLMBENCH_SYSFS")
+        }
+        shared = self._recordings / digest(
+            [args, boots, more, ours, {n: p.read_bytes() for n, p in sorted(files.items())}]
+        )
+        if shared.exists():
+            shutil.copytree(shared, self.path, dirs_exist_ok=True)
+            return
+        if boots:
+            result = self.cli("record", "p", f"--boots={boots}", "--", *args)
+        else:
+            result = self.run("--vllmbench-update", *args, **more)
         assert result.ret == 0, said(result)
+        if self.exact and self.journal.name not in files:
+            scratch = shared.with_suffix(f".{os.getpid()}")
+            shutil.copytree(self.path, scratch, ignore=shutil.ignore_patterns("__pycache__"))
+            with suppress(OSError):  # another worker was first
+                scratch.rename(shared)
 
     def live(self, **script):
         """Changes the server behind the back of its preset, as an upgrade or a busy neighbour does."""

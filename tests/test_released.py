@@ -1,4 +1,4 @@
-"""A repository as the first release left it: its suites, presets, baseline, history and experiment log."""
+"""A repository as each earlier release left it: its suites, presets, baseline, history and experiment log."""
 
 import json
 import shutil
@@ -9,10 +9,15 @@ from support import DATA, said
 from pytest_vllmbench.host.machine import local_machine
 
 
+@pytest.fixture(params=[1, 2])
+def written_in(request):
+    return request.param
+
+
 @pytest.fixture
-def released(project, monkeypatch):
+def released(project, written_in, monkeypatch):
     shutil.rmtree(project.path / "suites")
-    shutil.copytree(DATA / "format-1" / "project", project.path, dirs_exist_ok=True)
+    shutil.copytree(DATA / f"format-{written_in}" / "project", project.path, dirs_exist_ok=True)
     project.store.folder.mkdir()
     shutil.move(project.path / "history.jsonl", project.store.folder)
     baseline = project.baseline()
@@ -32,7 +37,8 @@ def test_its_baseline_passes_an_unchanged_server_and_fails_a_slower_or_changed_o
     assert (released.run("-k", "outputs", text="other").ret, released.latest.verdict) == (1, "changed-output")
 
 
-def test_its_baseline_can_be_extended_and_its_logs_go_on(released, cli):
+def test_its_baseline_can_be_extended_and_its_logs_go_on(released, written_in, cli):
+    runs = len(released.store.history([]))
     before = released.baseline()["entries"]
     released.run("--vllmbench-extend")
     after = released.baseline()["entries"]
@@ -42,6 +48,6 @@ def test_its_baseline_can_be_extended_and_its_logs_go_on(released, cli):
             name: boots[:2] for name, boots in after[key].get("metrics", {}).items()
         }.items() >= entry.get("metrics", {}).items()
     assert cli("preset", "validate")[0] == cli("report")[0] == 0
-    assert [entry.format for entry in released.store.history([])] == [1] * 7 + [2]
+    assert [entry.format for entry in released.store.history([])] == [written_in] * runs + [2]
     assert "warning" not in cli("history")[1]
     assert "env.SCRIPT_TPOT: unset -> 0.003" in cli("ab", "p", "--set", "SCRIPT_TPOT=0.003", "--dry-run")[1]

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 _LISTENING = "0A"
 
@@ -25,13 +24,13 @@ class Process:
 
 
 def _read(pid: int | str, name: str) -> str | None:
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")
     return None
 
 
 def _pids() -> list[int]:
-    return sorted(int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
+    return sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
 
 
 def _listening(pid: int | str, port: int) -> dict[str, int]:

@@ -113,8 +113,11 @@ class Controller:
         updates = [
             msgspec.json.decode(sent, type=WorkerUpdate) for sent in report.__dict__.pop("vllmbench", ())
         ]
+        is_news = False
         for update in updates:
-            self._gathered[update.state.name].take(update)
+            gathered = self._gathered[update.state.name]
+            is_news |= not update.case.unused and gathered.cases.get(update.case.key) != update.case
+            gathered.take(update)
             self._keep_files(update)
         name, nodeid = collection.preset_in(report.nodeid, self._selected), scrub(report.nodeid)
         if report.failed and name is None:
@@ -125,7 +128,7 @@ class Controller:
             self._gathered[name].cases[nodeid] = Case(
                 nodeid, "failed", nodeid, Cause.OTHER, scrub(report.longreprtext)
             )
-        if updates and self._saving < 1 + SAVING_SHARE * (time.monotonic() - self._began):
+        if is_news and self._saving < 1 + SAVING_SHARE * (time.monotonic() - self._began):
             began = time.monotonic()
             with suppress(InputError):  # so that even SIGKILL keeps what has finished
                 self._store.save(

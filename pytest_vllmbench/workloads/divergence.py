@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import exp, log, sqrt
 from statistics import fmean
+
+import msgspec
 
 from ..records.raw import Rating
 from ..records.results import Price, RatedText
@@ -75,6 +78,12 @@ def _price(where: str, pairs: Sequence[tuple[Rating, Rating]]) -> Price:
 
 def price_between(old: Sequence[RatedText], new: Sequence[RatedText]) -> Price | None:
     """Over the places that both rated in the same text: in the short ones or at depth, whichever is worse."""
+    return _price_of(msgspec.msgpack.encode((old, new))) if old and new else None
+
+
+@lru_cache(maxsize=16)  # each decision asks for the same few prices again
+def _price_of(packed: bytes) -> Price | None:
+    old, new = msgspec.msgpack.decode(packed, type=tuple[list[RatedText], list[RatedText]])
     theirs, groups = (
         {text.digest: text.ratings for text in new},
         defaultdict[str, list[tuple[Rating, Rating]]](list),

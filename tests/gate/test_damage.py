@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from support import SPECULATION, USERS_ENV, said, write_files
 
 from pytest_vllmbench import Preset
-from pytest_vllmbench.experiments.ab import Goal, outcome_so_far
+from pytest_vllmbench.experiments.ab import Duel, Goal
 from pytest_vllmbench.gate.compare import compare_runs
 from pytest_vllmbench.records.findings import Code, Level
 from pytest_vllmbench.records.results import Boot
@@ -20,11 +20,8 @@ IN_AN_AB = {"failed": "inconclusive", "changed-output": "diagnostic-only", "pass
 def ab(a, b, preset):
     """B gains a tenth in the deciding metric, so it wins unless the decision stands in its way."""
     boots = [a, b, b, a]
-    return next(
-        filter(
-            None, (outcome_so_far(boots[:count], Goal(max_boots=4), preset, preset) for count in (1, 2, 3, 4))
-        )
-    )
+    duel = Duel(Goal(max_boots=4), preset, preset)
+    return next(filter(None, (duel.outcome_so_far(boots[:count]) for count in (1, 2, 3, 4))))
 
 
 def healthy(rng, gain=1.0):

@@ -5,13 +5,13 @@ from math import exp, log
 from statistics import harmonic_mean
 
 import pytest
-from builders import COMMANDS, gated, rounds, run, timed
+from builders import CI, COMMANDS, gated, rounds, run, timed
 from msgspec.structs import replace
-from pytest_vllmbench.gate.drift import drift_in
-from pytest_vllmbench.gate.luck import Pair, Shift
 
-from pytest_vllmbench.gate import abba, rule
 from pytest_vllmbench.gate.baseline import Baseline
+from pytest_vllmbench.gate.conclusion import decision_on
+from pytest_vllmbench.gate.history import series_in
+from pytest_vllmbench.gate.metrics import Scale
 from pytest_vllmbench.gate.reference import Reference
 from pytest_vllmbench.gate.restoring import restoring
 from pytest_vllmbench.presets.schema import Gate, Preset
@@ -99,10 +99,29 @@ def test_the_parts_follow_what_a_preset_says_of_decode_tps():
     assert judged({"metrics": ["acceptance_length"]}, step=55).verdict == "pass"
 
 
-def test_the_error_of_a_shift():
-    assert Shift.of([Pair(0.1, False)]).error == 0
-    assert Shift.of([Pair(0.1, True)]).error == 0.15
-    assert Shift.of([Pair(0.1, False), Pair(-0.1, False)]).error == pytest.approx(0.02**0.5 / 2)
+def with_more_prompts(gain=0.0, gain_of_all=0.0, text="usual", seed=0):
+    """A timed test of one prompt, and one with 48 others."""
+    timed_one = boot(gain=gain + gain_of_all, text=text, prompts=1, seed=seed).cases[0].measurements[0]
+    others = boot(gain=gain_of_all, text=text, seed=seed).cases[0].measurements[0]
+    drafted = {f"other {name}": one for name, one in others.drafted.items()}
+    return run(timed_one, replace(others, key="t::many", drafted=drafted), identity=DRAFTER)
+
+
+@pytest.mark.parametrize(
+    ("gain", "gain_of_all", "verdict"),
+    [(-0.13, 0.0, "pass"), (-0.3, 0.0, "failed"), (0.0, -0.13, "regression")],
+    ids=["luck", "more than luck", "all prompts"],
+)
+def test_more_prompts_clear_an_unlucky_text_and_nothing_else(gain, gain_of_all, verdict):
+    recorded = [with_more_prompts(seed=seed) for seed in range(5)]
+    assert gated(with_more_prompts(gain, gain_of_all, "new", 9), *recorded, policy=CI).verdict == verdict
+
+
+def test_one_unlucky_prompt_that_nothing_clears_fails_under_ci_and_luck_is_named():
+    recorded = [boot(prompts=1, seed=seed) for seed in range(5)]
+    result = gated(boot(gain=-0.2, text="new", prompts=1, seed=9), *recorded, policy=CI)
+    assert (result.verdict, "give it more prompts" in result.advice) == ("failed", True)
+    assert result.cases[0].measurements[0].comparisons["decode_tps"].decided_by == "luck"
 
 
 def test_the_first_token_may_drift_more_than_a_rate():
@@ -117,20 +136,21 @@ def test_the_first_token_may_drift_more_than_a_rate():
 
 def history(values, verdict=Verdict.PASS, **fields):
     return [
-        HistoryEntry(2, "", "", "p", "box", verdict, {"t": {"step_ms": value}}, **fields) for value in values
+        HistoryEntry(2, "", "", "p", "box", verdict, {"t::speed": {"step_ms": value}}, **fields)
+        for value in values
     ]
 
 
 def drift_with(entries):
     baseline = Baseline.of([boot(seed=seed) for seed in range(5)])
     (entry,) = baseline.entries.values()
-    noise = Reference(baseline, None, drift_in(entries, "p").get("box")).noise(entry, "step_ms", Gate())
-    return noise.drift(rule.Recorded([rule.costs(own, True) for own in entry.metrics["step_ms"]])) ** 0.5
+    noise = Reference(baseline, None, series_in(entries, "p").get("box", [])).noise(entry, "step_ms", Gate())
+    return noise.drift(Scale.of("step_ms", entry, Gate()).sample("step_ms", entry)) ** 0.5
 
 
 def test_a_history_widens_or_narrows_the_drift_and_only_its_calm_boots_count():
-    restless, usual = [50, 51.5] * 6, drift_with([])
-    assert drift_with(history(restless)) == pytest.approx(1.048 * log(1.03))
+    restless, usual = [50, 50.9] * 6, drift_with([])
+    assert drift_with(history(restless)) == pytest.approx(1.048 * log(1.018))
     assert drift_with(history([50, 50.05] * 10)) < 0.6 * usual
     assert drift_with(history([50] * 6 + [55] * 6)) < usual  # a step is no drift
     two_setups = [
@@ -146,13 +166,15 @@ def test_a_history_widens_or_narrows_the_drift_and_only_its_calm_boots_count():
         assert drift_with(ignored) == usual
 
 
-def test_the_bound_for_a_known_drift():
-    assert abba.effect([0, 0], 0.003).bound(abba.ALPHA) == pytest.approx(0.0163, abs=1e-4)
-    assert abba.effect([0, 0, 0, 0] * 2, 0.01).bound(abba.ALPHA) == pytest.approx(0.0267, abs=1e-4)
-    assert abba.effect([0.08, 0, 0, 0], 0.003).verdict() == "inconclusive"  # a bad boot of A
-    assert abba.bad_boot([0, 0, 0.1, 0, 0, 0, 0, 0], 0.003) == 2
-    assert abba.bad_boot([0, 0, 0.1, 0, 0, 0.1, 0, 0], 0.003) is None  # that is how B is
-    assert abba.without([0, 1, 9, 0, 0, 2, 3, 0], 2) == [0, 1, 2, 0, 0, 2, 3, 0]
+@pytest.mark.parametrize(
+    ("step", "status", "decided_by"), [(52.5, "unsure", "history"), (56.0, "broken", ""), (50.0, "held", "")]
+)
+def test_the_wildest_history_hides_no_large_loss_and_says_when_it_decides(step, status, decided_by):
+    baseline = Baseline.of([boot(seed=seed) for seed in range(5)])
+    reference = Reference(baseline, None, series_in(history([50, 54.5] * 10), "p")["box"])
+    rulings = decision_on(boot(step, seed=9), Preset(), reference, CI).rulings
+    (steps,) = (ruling for ruling in rulings if ruling.metric == "step_ms")
+    assert (steps.status, steps.comparison.decided_by) == (status, decided_by)
 
 
 @pytest.mark.parametrize(

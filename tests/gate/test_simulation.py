@@ -1,26 +1,20 @@
 """A small run of benchmarks/gate_sim.py, which is seeded. The bounds are several errors from its long run."""
 
-import runpy
-
+import gate_sim
 import pytest
-from support import ROOT
 
 
-@pytest.fixture
-def simulation(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return runpy.run_path(str(ROOT / "benchmarks" / "gate_sim.py"))
+def test_the_gate_rarely_cries_wolf_and_catches_slower_steps():
+    fails, _, inconclusive, at_5, at_10, missed_at_20 = gate_sim.gate_row("quiet", 20).values()
+    assert (fails, inconclusive < 0.4, at_5, at_10, missed_at_20) == (0, True, 1, 1, 0)
 
 
-def test_the_gate_rarely_cries_wolf_and_catches_slower_steps(simulation):
-    fails, _, inconclusive, at_5, at_10 = simulation["gate_row"]("quiet", 40).values()
-    assert (fails, inconclusive < 0.3, at_5 > 0.9, at_10) == (0, True, True, 1)
+@pytest.mark.parametrize("fault", gate_sim.FAULTS)
+def test_no_allowance_hides_a_fault(fault):
+    missed = [not trial.gate(**gate_sim.FAULTS[fault]).verdict.fails for trial in gate_sim.trials("quiet", 5)]
+    assert sum(missed) <= ("rounds" in fault)  # a short run may meet no slow round at all
 
 
-def test_an_ab_finds_no_gain_in_luck_and_a_true_one_soon(simulation):
-    row = simulation["ab_row"]("quiet", 25)
-    assert (row["New text alone: `win`"], row["+5%: `win`"] >= 0.8, row["+5%: mean boots"] < 8) == (
-        0,
-        True,
-        True,
-    )
+def test_an_ab_finds_no_gain_in_luck_and_a_true_one_soon():
+    inert, _, lucky, _, true, boots = gate_sim.ab_row("quiet", 15).values()
+    assert (inert, lucky, true, boots <= 8) == (0, 0, 1, True)

@@ -43,19 +43,22 @@ def test_runs_share_a_kept_server_until_it_is_down(project, up, cli):
     assert cli("down", "p") == (0, "p is not up\n")
 
 
-@pytest.mark.parametrize("change", ["flag", "shell", "code", "recording"])
+@pytest.mark.parametrize("change", ["flag", "env", "shell", "code", "recording"])
 def test_another_setup_or_a_recording_gets_a_fresh_boot(project, up, monkeypatch, change):
     up()
     if change == "shell":
         monkeypatch.setenv("VLLM_USE_SOMETHING", "1")
     if change == "code":
         project.vllm.write_text(project.vllm.read_text() + "# patched\n")
-    args = {"flag": ["--vllmbench-set=server.max-num-seqs=2"], "recording": ["--vllmbench-update"]}.get(
-        change, []
-    )
+    args = {
+        "flag": ["--vllmbench-set=server.max-num-seqs=2"],
+        "env": ["--vllmbench-set=env.OMP_NUM_THREADS=2"],
+        "recording": ["--vllmbench-update"],
+    }.get(change, [])
     result = project.run(*SPEED, *args)
     why = {
         "flag": "differs in server.max-num-seqs",
+        "env": "differs in env.OMP_NUM_THREADS",
         "shell": "differs in $VLLM_USE_SOMETHING",
         "code": "vllm has changed since",
     }

@@ -1,5 +1,6 @@
 """Spending time where the doubt is: rounds, coverage, plans and budgets."""
 
+import json
 import os
 import re
 import sys
@@ -168,6 +169,19 @@ def test_a_budget_leaves_out_what_does_not_fit_and_that_is_unchecked(project, mo
         True,
     )
     assert "would leave holes" in said(project.run("--vllmbench-budget=1m", "--vllmbench-update"))
+
+
+def test_a_budget_goes_to_the_telling_tests_first(project):
+    project.suite(
+        "def test_soak(vllm_bench):\n    vllm_bench.soak(1)\ndef test_decode(vllm_bench):\n    vllm_bench.decode()"
+    )
+    project.record()
+    baseline = project.baseline()
+    baseline["costs"]["test_suite.py::test_soak"]["seconds"] = 40
+    baseline["costs"]["test_suite.py::test_decode"]["seconds"] = 45
+    project.baseline_path().write_text(json.dumps(baseline))
+    project.run("--vllmbench-budget=1m")
+    assert [case.outcome for case in project.latest.cases] == ["skipped", "passed"]
 
 
 def test_times_as_people_write_them():

@@ -13,9 +13,15 @@ from zipfile import ZipFile
 
 import pytest
 import yaml
-from support import ROOT, program, write_files
+from support import ROOT, SUITE, program, write_files
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+EVENTS = [
+    {"event": "labeled", "label": {"name": "accept-baseline"}, "actor": {"login": "first-adder"}},
+    {"event": "unlabeled", "label": {"name": "accept-baseline"}, "actor": {"login": "remover"}},
+    {"event": "labeled", "label": {"name": "accept-baseline"}, "actor": {"login": "last-adder"}},
+    {"event": "labeled", "label": {"name": "speed"}, "actor": {"login": "other-adder"}},
+]
 
 
 def git(*args):
@@ -24,14 +30,14 @@ def git(*args):
 
 @pytest.fixture
 def github(cleanup):
-    """The part of GitHub's API that comments use. Gives its URL, and the comments."""
+    """The part of GitHub's API that comments and labels use. Gives its URL, and the comments."""
     comments = []
 
     class Api(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200 if self.headers["authorization"] == "Bearer job-token" else 401)
             self.end_headers()
-            self.wfile.write(json.dumps(comments).encode())
+            self.wfile.write(json.dumps(EVENTS if "/issues/7/events" in self.path else comments).encode())
 
         def do_POST(self):
             sent = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -112,7 +118,7 @@ def branch(project, job, tmp_path):
     )[0]
     assert "SCRIPT_VERSION" in (project.path / "gated/box/p.json").read_text()
     git("init", "-qb", "main")
-    git("add", "gated", "suites/presets")
+    git("add", "gated", "suites/presets", "suites/test_suite.py")
     git("commit", "-qm", "Record")
     git("clone", "-q", "--bare", ".", tmp_path / "origin")
     git("remote", "add", "origin", tmp_path / "origin")
@@ -146,27 +152,55 @@ def test_one_pull_request_takes_a_change_from_red_to_green(project, branch, job,
     passed, _, summary = branch(labels=["accept-baseline"], comment="true")
     assert (passed, summary.startswith("## ✅ p: pass")) == (True, True)
     assert (
-        "since it has the label accept-baseline.\n\nAgainst the base branch's baseline: regression."
-        in summary
+        "accept-baseline; last-adder added it.\n\nAgainst the base branch's baseline: regression." in summary
     )
     (comment,) = github[1]
     assert "p: pass" in comment["body"]
     assert job.context["steps.scope.outputs.artifact"] != first_artifact
 
 
-def test_a_change_of_docs_takes_no_gpu_and_one_of_baselines_alone_is_judged_by_them(project, branch):
+def test_a_change_of_docs_takes_no_gpu(project, branch):
     write_files(project.path, {"README.md": "A typo."})
     git("add", "README.md")
     git("commit", "-qm", "Mend a typo")
     passed, _, summary = branch()
     assert (passed, summary.startswith("Nothing was measured"), len(project.boots)) == (True, True, 1)
 
-    project.live(tpot=0.004)
+
+def test_a_lower_baseline_alone_needs_the_label(project, branch):
+    project.live(tpot=0.0034)
     project.record("-o", "vllmbench_baselines=gated")
     git("commit", "-qam", "Record again")
-    passed, output, summary = branch(comment="true", token="no right to comment")
+    project.live(tpot=0.002)
+    passed, _, summary = branch()
+    assert (passed, "better" in summary, "needs the label accept-baseline" in summary) == (False, False, True)
+    assert summary.split("\n\n")[1].startswith("this lowers the baseline: ")
+    passed, output, summary = branch(labels=["accept-baseline"], comment="true", token="has no rights")
     assert (passed, "::warning::the comment was not posted" in output) == (True, True)
-    assert "its own baseline, since it changes nothing but baselines" in summary
+    assert ("this lowers the baseline: " in summary, "who added it is not known" in summary) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "marker", "line"),
+    [
+        ({"gate": {"tolerance": "99%"}}, "", "gate.tolerance: 0.03 -> 0.99"),
+        (
+            {},
+            '@pytest.mark.vllm_gate(tolerance="99%")\n',
+            "adds pytest.mark.vllm_gate(tolerance='99%') on test_speed",
+        ),
+    ],
+    ids=["preset", "marker"],
+)
+def test_a_looser_rule_needs_the_label(project, branch, keys, marker, line):
+    project.preset(script={"tpot": 0.0036}, **keys)
+    project.suite(SUITE.replace("def test_speed", marker + "def test_speed"))
+    git("commit", "-qam", "Ask for less")
+    passed, output, summary = branch()
+    assert (passed, line in output) == (False, True)
+    assert summary.split("\n\n")[1].startswith("this changes a rule: ")
+    passed, output, _ = branch(labels=["accept-baseline"])
+    assert (passed, line in output, "last-adder added it" in output) == (True, True, True)
 
 
 def test_a_rerun_keeps_the_baselines_of_its_merge_commit(project, branch, job):
@@ -239,9 +273,9 @@ def test_an_input_is_never_run(project, job):
     assert not any("${{" in step.get("run", "") for step in ACTION["runs"]["steps"])
 
 
-def test_actionlint_passes_on_what_init_writes_and_on_our_own_workflow(pytester, cli):
+def test_actionlint_passes_on_what_init_writes_and_on_our_own_workflows(pytester, cli):
     git("init", "-q")
     cli("init", "--github")
     workflows = [*Path(".github/workflows").iterdir(), *(ROOT / ".github" / "workflows").iterdir()]
-    assert len(workflows) == 4
+    assert len(workflows) == 5
     subprocess.run([program("actionlint"), *workflows], check=True)

@@ -10,11 +10,13 @@ def prefill(tokens, count, script, rng):
     found, state = [None], language.state_after(tokens[:1])
     is_corrupt = script.scoring == "corrupt" and len(tokens) <= GRAPH_SIZE
     for token in tokens[1:]:
-        logits = language.logits(state + is_corrupt, script)
         if script.believes and language.TEXTS.get(token, "").strip() in script.says.split():
-            logits[token] = 1.0
-        rating = language.logprobs(_noisy(logits, script, rng))
-        ranks = {other: rank for rank, other in enumerate(rating, 1)}
+            rating = language.logprobs(
+                _noisy(language.logits(state + is_corrupt, script) | {token: 1.0}, script, rng)
+            )
+        else:
+            rating = _rating(state + is_corrupt, script, rng)
+        ranks = dict(zip(rating, range(1, 1000), strict=False))
         found.append(
             {
                 str(other): {"logprob": value, "rank": ranks.get(other, 1000), "decoded_token": "x"}
@@ -27,6 +29,12 @@ def prefill(tokens, count, script, rng):
 
 def _noisy(logits, script, rng):
     return language.shaken(logits, script.noise, rng) if script.noise else logits
+
+
+def _rating(state, script, rng):
+    if script.lossy or script.noise:
+        return language.logprobs(_noisy(language.logits(state, script), script, rng))
+    return language.true_rating(state, script)
 
 
 def is_struck(engine, prompt_ids, cached):
@@ -47,8 +55,11 @@ def decode(prompt_ids, body, script, rng, is_damaged):
     temperature = body.get("temperature", 1) * {"hot": 1.4, "cool": 0.7, "greedy": 0}.get(fault, 1)
     top_k, first = -1 if fault == "no_top_k" else body.get("top_k", -1), True
     while True:
-        logits = _noisy(language.logits(state, script), script, rng)
-        rating = language.logprobs(language.shaken(logits, script.damage, rng) if is_damaged() else logits)
+        if is_damaged():
+            logits = _noisy(language.logits(state, script), script, rng)
+            rating = language.logprobs(language.shaken(logits, script.damage, rng))
+        else:
+            rating = _rating(state, script, rng)
         token = language.draw(rating, temperature, top_k, rng)
         if fault == "lenient" and not first and rng.random() < 0.1:
             token = list(rating)[1]
@@ -61,7 +72,11 @@ def free_text(prompt_ids, length, script, seed, rng):
     state, found = language.state_after(prompt_ids), []
     for place in range(length):
         if seed != "usual":
-            ranking = list(language.logprobs(language.logits(state, script)))
+            ranking = list(
+                language.logprobs(language.logits(state, script))
+                if script.lossy
+                else language.true_rating(state, script)
+            )
             token = ranking[
                 1 if seed == "flipped" else 1 + language.state_after([language.id_of(f"{seed}{place}")]) % 4
             ]

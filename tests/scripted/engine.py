@@ -22,15 +22,25 @@ class Engine:
     def __init__(self, script, flags, name, boot):
         self.script, self.flags, self.name, self.boot = script, flags, name, boot
         self.draft_length = json.loads(flags.get("speculative-config", "{}")).get("num_speculative_tokens", 0)
-        self.slowness = (
-            1 + random.Random(boot).gauss(0, script.drift) + 0.25 * (str(boot) in script.bad_boots.split(","))
-        )
+        self.slowness = 1 + random.Random(boot).gauss(0, script.drift)
+        self.slowness += 0.25 * self._is_among(script.bad_boots) - 0.05 * self._is_among(script.fast_boots)
         self.counts, self.cache, self.codes = Counter(), set(), []
         self.served = self.running = self.long_prompts = 0
         self.ranks, self.turn = int(flags.get("data-parallel-size", 1)), 0
         lora = flags.get("lora-modules", "").partition("=")[0]
         self.served_names = [flags.get("served-model-name", name), *filter(None, [lora])]
         self.slots = asyncio.Semaphore(script.slots)
+
+    def _is_among(self, boots):
+        return str(self.boot) in boots.split(",")
+
+    def _has_slow_steps(self):
+        script = self.script
+        if script.slow_steps_every and self.served % script.slow_steps_every == 0:
+            return True
+        return self.served > script.worn_after and (
+            not script.worn_boots or self._is_among(script.worn_boots)
+        )
 
     def scrape(self):
         labels = f'engine="0",model_name="{self.name}"'
@@ -66,14 +76,17 @@ class Engine:
         self.counts.update(prefix_cache_queries=len(prompt_ids), prefix_cache_hits=hits)
         return hits
 
-    def _steps(self, tokens, fault):
+    def _steps(self, body, tokens, fault):
         """The tokens of each chunk."""
         if fault == "burst":
             return [tokens[:1], tokens[1:]]
         steps, at, rng = [tokens[:1]], 1, random.Random("".join(tokens) if self.script.lucky else len(tokens))
+        accept = self.script.accept
+        if self.script.sampled_accept and body.get("temperature"):
+            accept, rng = self.script.sampled_accept, self._luck()
         while at < len(tokens):
             accepted = 0
-            while accepted < self.draft_length and rng.random() < self.script.accept:
+            while accepted < self.draft_length and rng.random() < accept:
                 self.counts[accepted] += 1
                 accepted += 1
             self.counts.update(
@@ -201,6 +214,7 @@ class Engine:
             await asyncio.sleep(0.05)  # so that the others have arrived
         is_slow = self.running >= script.crowded or len(prompt_ids) >= script.deep
         is_slow |= script.slow_sampler and bool(body.get("temperature"))
+        pace = (3 if is_slow else 1) * (2 if self._has_slow_steps() else 1)
         with_ids, chat = (
             body.get("return_token_ids") and not script.version.startswith("0.10."),
             "messages" in body,
@@ -223,10 +237,12 @@ class Engine:
             }
             return json.dumps(data | more | ({"due": due} if script.exact else {}), separators=(",", ":"))
 
-        for number, step in enumerate(steps := self._steps(tokens, fault)):
+        for number, step in enumerate(steps := self._steps(body, tokens, fault)):
             steps_so_far = number + 9 * (number // script.stall_every if script.stall_every else 0)
             decoding_time = script.step * steps_so_far or script.tpot * (done + len(step) - 1)
-            due = (ttft + decoding_time * (3 if is_slow else 1)) * slowness
+            due = (ttft + decoding_time * pace) * slowness
+            if number == len(steps) - 1:
+                due *= 1 + script.late_end
             await asyncio.sleep(0 if script.exact else started + due - time.monotonic())
             prompt_part = {"prompt_token_ids": prompt_ids} if with_ids and not number else {}
             if chat and not number:

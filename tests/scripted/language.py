@@ -1,5 +1,6 @@
 """A language model in a few lines: for each context it has one ranking of a few words, in decode and in prefill."""
 
+import functools
 import math
 import random
 import zlib
@@ -61,9 +62,27 @@ def best(state):
     return _ranked(state, 0)
 
 
+def _lead(state, script):
+    return 0.02 if (state >> 20) % 100 < 100 * script.ties else 0.6 + (state >> 16) % 8 / 3
+
+
+@functools.cache
+def _by_rank(lead):
+    return list(
+        logprobs({rank: -lead - 0.5 * (rank - 1) if rank else 0.0 for rank in range(len(IDS))}).values()
+    )
+
+
+def true_rating(state, script):
+    """The same as logprobs(logits()) where nothing is lossy, in a fifth of the time."""
+    count, stride = len(IDS), 1 + (state >> 8) % (len(IDS) - 1)
+    ranking = [IDS[at % count] for at in range(state % count, state % count + count * stride, stride)]
+    return dict(zip(ranking, _by_rank(_lead(state, script)), strict=True))
+
+
 def logits(state, script):
     """What both paths share."""
-    lead = 0.02 if (state >> 20) % 100 < 100 * script.ties else 0.6 + (state >> 16) % 8 / 3
+    lead = _lead(state, script)
     found = {_ranked(state, rank): -lead - 0.5 * (rank - 1) if rank else 0.0 for rank in range(len(IDS))}
     return shaken(found, script.lossy, random.Random(state)) if script.lossy else found
 

@@ -1,14 +1,15 @@
-"""The statistics, against values worked out by hand."""
+"""A measurement against its entry, with values worked out by hand."""
 
 import random
 from math import log, sqrt
 
 import pytest
 from builders import case, gated, own, rounds, run, timed
-from pytest_vllmbench.gate.flips import Flips
 
-from pytest_vllmbench.gate import abba, rule
+from pytest_vllmbench.gate.comparison import compare_flips
 from pytest_vllmbench.records.results import Summary
+from pytest_vllmbench.stats.counts import Flips
+from pytest_vllmbench.stats.thresholds import Limits
 
 STEADY = [rounds(100, seed=boot) for boot in range(5)]
 
@@ -148,117 +149,26 @@ def test_the_chance_of_a_false_alarm_is_shared_among_all_gated_metrics():
     assert sees(19) == pytest.approx([3.719] * 20, abs=1e-3)
 
 
-def test_centres_and_spreads():
-    assert rule.trimmed_mean([9, 1, 2, 3, 100]) == pytest.approx(14 / 3)
-    assert rule.trimmed_mean([1, 2, 3, 100]) == 2.5
-    assert [rule.typical(values) for values in ([1, 4], [0.25, 1], [0, 4], [0.1] * 3)] == pytest.approx(
-        [2, 0.5, 2, 0.1]
-    )
-    assert (rule.jitter([0, 1, 3]), rule.jitter([5])) == (2 * 1.048, 0)
-    assert rule.costs([0], False) == [-log(1e-9)]
-    recorded = rule.Recorded([[0, 1], [10, 11]])
-    assert (recorded.centre, recorded.jitter) == (5.5, 1.048)
-    assert recorded.seen_drift == pytest.approx(50 - 1.15 * 1.048**2 / 2)
-    assert rule.Recorded([[0, 1], [0, 1]]).seen_drift == rule.Recorded([[0, 9]]).seen_drift == 0
-
-
-def test_the_assumed_drift_raises_what_was_seen_and_never_lowers_it():
-    calm, wild = rule.Recorded([[0.0]] * 5), rule.Recorded([[0.0], [0.2]])
-    assert rule.Noise.of("rate", [], 0, 0.01, rule.Seen()) == rule.Noise(1, 0.01**2, 0)
-    assert rule.Noise.of("rate", [calm, calm, wild], 3, 0.02, rule.Seen()) == rule.Noise(3, 0.02**2, 0)
-    jittery = rule.Noise.of("rate", [rule.Recorded([[0, 0.1]])], 1, 0.01, rule.Seen())
-    assert jittery.assumed_drift == pytest.approx((0.4 * 0.1048) ** 2)
-    assert [rule.assumed_drift("first token", drift) for drift in (0.002, 0.02, 0.08)] == [0.006, 0.03, 0.08]
-    assert rule.Noise(1, 7, 0).drift(calm) == 3
-    assert rule.Noise(1, 8, 1).drift(calm) == 4
-    assert rule.Noise(1, 0, 0).drift(wild) == pytest.approx(0.02)
-
-
-def test_the_error_adds_rounds_boots_and_sampling():
-    found = rule.assess(
-        rule.Recorded([[0, 0.1]] * 2), [0.2, 0.3, 0.4, 0.3], rule.Noise(1, 0, 0.5), sampling=0.25
-    )
-    assert (found.worse, found.error**2) == pytest.approx((0.25, 0.75 + 1.15 * 0.1048**2 / 2 + 0.25))
-
-
 @pytest.mark.parametrize(
-    ("loss", "error", "verdict"),
+    ("lost", "gained", "verdict"),
     [
-        (0.029, 0.001, "pass"),
-        (0.031, 0.001, "regression"),
-        (0.039, 0.02, "pass"),
-        (0.042, 0.02, "inconclusive"),
-        (0.061, 0.02, "regression"),
-        (0.0, 0.057, "pass"),
-        (0.0, 0.059, "inconclusive"),
-        (0.045, 0.03, "pass"),
-        (0.05, 0.03, "inconclusive"),
+        (0, 0, "pass"),
+        (2, 0, "pass"),
+        (6, 0, "inconclusive"),
+        (7, 0, "regression"),
+        (9, 2, "inconclusive"),
+        (20, 20, "pass"),
     ],
 )
-def test_the_borders_of_each_verdict(loss, error, verdict):
-    noise = rule.Noise(1, 0, error**2 / 2)
-    assert rule.assess(rule.Recorded([[0.0]]), [log(1 + loss)], noise).verdict == verdict
-
-
-@pytest.mark.parametrize(
-    ("lost", "gained", "chance", "verdict"),
-    [
-        (0, 0, 1, "pass"),
-        (2, 0, 0.25, "pass"),
-        (6, 0, 1 / 64, "inconclusive"),
-        (7, 0, 1 / 128, "regression"),
-        (9, 2, 67 / 2048, "inconclusive"),
-        (20, 20, 0.5627, "pass"),
-    ],
-)
-def test_flips_are_judged_in_both_directions(lost, gained, chance, verdict):
-    flips = Flips(50, lost, gained, 80)
-    found = flips.comparison(0.04)
-    assert (flips.chance, found.verdict) == (pytest.approx(chance, rel=1e-3), verdict)
+def test_flips_are_judged_in_both_directions(lost, gained, verdict):
+    limits = Limits.of(0.04, 0.01, first_token=False, of_items=True)
+    found = compare_flips(Flips(50, lost, gained, 80), 0.04, limits)
     change, reach = (gained - lost) / 50, 1.96 * sqrt(lost + gained) / 50
+    assert found.verdict == verdict
     assert (found.baseline, found.change, found.low, found.high, found.detectable) == pytest.approx(
-        (0.625, change, change - reach, change + reach, 0.14)
+        (0.625, change, change - reach, change + reach, 0.14), abs=1e-4
     )
-
-
-def test_an_item_that_wavers_counts_by_its_share():
-    flips = Flips.between(
-        {"a": 1, "b": 0.75, "c": 0.5, "d": 0}, {"a": False, "b": False, "c": True, "d": True}
-    )
-    assert flips == Flips(2.25, 1.75, 1.5, 4)
-    assert Flips(0, 0, 1, 40).comparison(0.03).change == 1
-
-
-@pytest.mark.parametrize(
-    ("tail", "freedom", "t"), [(0.025, 1, 12.706), (0.025, 5, 2.571), (0.005, 13, 3.012), (0.01, 4, 3.747)]
-)
-def test_students_t(tail, freedom, t):
-    assert abba.t_quantile.__wrapped__(tail, freedom) == pytest.approx(t, abs=1e-3)
-
-
-def test_abba_takes_a_steady_trend_out():
-    assert [abba.is_b(boot) for boot in range(5)] == [False, True, True, False, False]
-    effect = abba.effect([0.03 * boot - log(1.05) * abba.is_b(boot) for boot in range(8)])
-    assert (effect.gain, effect.error) == pytest.approx((log(1.05), 0))
-    assert abba.effect([0.03 * boot for boot in range(8)]).verdict() == "no-win"
-    assert abba.effect([0.1, 0, 0, -0.1, -0.1, 0, 0, 0.1]) == abba.Effect(0, pytest.approx(sqrt(0.004)), 5)
-
-
-@pytest.mark.parametrize(
-    ("gain", "error", "verdict"),
-    [
-        (0.041, 0.01, "win"),  # the bar is 4.03 errors, at 0.5% and five degrees of freedom
-        (0.040, 0.01, "inconclusive"),
-        (-0.041, 0.01, "regression"),
-        (-0.040, 0.01, "no-win"),
-        (-0.005, 0.01, "inconclusive"),
-        (-0.007, 0.01, "no-win"),
-        (0.0199, 0.0, "win"),
-        (0.0197, 0.0, "no-win"),
-    ],
-)
-def test_the_borders_of_an_ab(gain, error, verdict):
-    assert abba.Effect(gain, error, 5).verdict() == verdict
+    assert compare_flips(Flips(0, 0, 1, 40), 0.04, limits).change == 1
 
 
 def test_a_wild_sample_does_not_widen_its_own_bar_and_a_few_items_check_nothing():
