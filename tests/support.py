@@ -145,11 +145,13 @@ class Project:
             shutil.copy(path, self.path / "suites")
 
     def preset(self, name="p", script=None, **keys):
+        # Relative paths let projects share a recording, and mean nothing in a container or on another host.
+        journal = self.journal if {"launch", "host"} & keys.keys() else self.journal.name
         env = script_env(
             **{
                 **NOISE,
                 "exact": self.exact,
-                "journal": self.journal.name,
+                "journal": str(journal),
                 "live": "live.json",
                 **(script or {}),
             }

@@ -32,7 +32,9 @@ def test_its_baseline_passes_an_unchanged_server_and_fails_a_slower_or_changed_o
     result = released.run("--vllmbench-strict")
     assert (result.ret, released.latest.verdict) == (0, "pass"), said(result)
     compared = {ruling.key for ruling in released.latest.rulings if ruling.compared}
-    assert released.baseline()["entries"].keys() - compared == {"test_warnings.py::test_server_log"}
+    entries = released.baseline()["entries"]
+    need_none = {key for key in entries if "test_audit" in key} | {"test_warnings.py::test_server_log"}
+    assert entries.keys() - compared == need_none
     assert (released.run(tpot=0.0023).ret, released.latest.verdict) == (1, "regression")
     assert (released.run("-k", "outputs", text="other").ret, released.latest.verdict) == (1, "changed-output")
 

@@ -67,8 +67,6 @@ def _more_evidence(ruling: Ruling) -> str:
     """Says what would settle a doubt. A quieter machine does nothing for a text or a score."""
     if ruling.comparison is None:
         return "run it again"
-    if ruling.comparison.note == ONE_BOOT_ONLY:
-        return "run it again, and suspect the setup if that recurs"
     if catalog.about_drafts(ruling.metric) or ruling.comparison.decided_by == "luck":
         return "give it more prompts, as `acceptance(concurrency=8)` does"
     return "quiet the machine, or run an A/B" if catalog.is_timing(ruling.metric) else "give it more items"
@@ -79,6 +77,8 @@ def _after_a_doubt(ruling: Ruling, accept: str) -> str:
     if found is None:
         return f"{ruling.key} is in doubt: {_more_evidence(ruling)}."
     where = f"{ruling.metric} in {ruling.key}"
+    if found.note == ONE_BOOT_ONLY:
+        return f"{where} was worse on one boot only: run it again, and suspect the setup if that recurs."
     if ruling.is_uncleared:
         fix = "undo the change" if ruling.cause is Cause.QUALITY else f"accept the loss {accept}"
         return (

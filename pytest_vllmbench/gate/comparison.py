@@ -226,10 +226,10 @@ class Pairing:
             found = replace(found, call=Call.UNCLEAR)
             note = IMPLAUSIBLE_GAIN
         spread = rule.judge_spread(old, new, sides.noise, limits)
-        if spread and found.call is not Call.WORSE:
-            found = replace(
-                spread, of_limit=max(spread.of_limit, found.of_limit), detectable=found.detectable
-            )
+        if spread and spread.call >= found.call:
             note = f"its rounds differ by {new.spread:.0%}, and those of the baseline by {old.spread:.0%}"
+        if spread and found.call is not Call.WORSE:
+            of_limit = max(spread.of_limit, found.of_limit)
+            found = replace(spread, of_limit=of_limit, detectable=found.detectable)
             decided_by = ""
         return _comparison(level, scale, shown, found, note=note, decided_by=decided_by)

@@ -54,7 +54,7 @@ def is_real_gain(estimate: Estimate) -> bool:
 def _in_words(estimate: Estimate, tail: float, moved: str, doubt: str) -> str:
     if abs(estimate.loss) > max(SMALLEST_SHOWN, estimate.reach(tail)):
         return moved
-    return f"unchanged within the {doubt}" if abs(estimate.loss) > NOTICEABLE else "unchanged"
+    return f"{moved} (within the {doubt})" if abs(estimate.loss) > NOTICEABLE else "unchanged"
 
 
 def which_moved(steps: Estimate | None, acceptance: Estimate | None) -> str:

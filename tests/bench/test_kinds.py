@@ -177,7 +177,7 @@ def test_bad_vectors_need_no_baseline(bench, task, fault, words):
 
 
 def test_a_pooling_server_is_timed_and_skips_the_rest(bench):
-    embedder = bench({"max-model-len": 128}, task="embed", noise=0.01)
+    embedder = bench({"max-model-len": 128}, {"workload": {"rounds": 3}}, task="embed", noise=0.01)
     run = embedder.pooling(2048, 2)
     assert {reply.prompt_tokens for reply in run.replies} == {97} and len(run.replies) == 3 * 32
     assert run.input_tps == pytest.approx(97 * run.request_rps, rel=0.01) and "decode_tps" not in run

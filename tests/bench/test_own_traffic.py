@@ -130,7 +130,7 @@ def test_images_come_from_files_or_are_made_and_are_new_to_the_server(served, tm
         urls = [part["image_url"]["url"] for part in last()["messages"][0]["content"][:-1]]
         return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).size for url in urls]
 
-    bench.throughput(prompts="sub/rows.jsonl")
+    bench.throughput(prompts="sub/rows.jsonl", rounds=3)
     assert sizes() == [(3, 2), (64, 48)]
     bodies = [entry["body"] for entry in journal_entries(tmp_path / "j", "body")[1:]]
     assert len({body["messages"][0]["content"][0]["uuid"] for body in bodies}) == len(bodies) == 4

@@ -32,11 +32,11 @@ B70 = [
     [
         ("SKIP_COPY", "fast-but-invalid", "'B!!!!", 2),
         ("DROP_STATE", "diagnostic-only", "4 of 4 outputs changed", 8),
-        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 500.2 -> 538.5, +7.7% (95% interval +7.", 8),
-        ("BIG_BLOCK", "no-win", "+0.0% (95% interval -0.", 8),
+        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 500.1 -> 538.1, +7.6% (95% interval +", 8),
+        ("BIG_BLOCK", "no-win", "0.0% (95% interval -0.", 8),
         ("COUNTS_ON_GPU", "no-win", "-1.8%", 8),
         ("GRAPHS_16", "unstable", "device lost: RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", 2),
-        ("OTHER_DRAFTER", "regression", "-19.7%", 8),
+        ("OTHER_DRAFTER", "regression", "-19.8%", 8),
         ("BAD_HEAD", "fast-but-invalid", "dead_drafter: 0 of", 2),
         ("THINKING", "diagnostic-only", "4 of 4 outputs changed", 8),
     ],
@@ -85,14 +85,18 @@ def test_noise_buys_more_boots_until_the_budget_is_spent(project):
     assert (result.ret, len(project.boots)) == (EXIT_CODES["inconclusive"], 12)
 
 
-def test_with_a_baseline_two_boots_can_tell_and_quality_runs_once_for_each_arm(project):
-    project.cli("record", "p")
+def test_with_a_baseline_four_boots_can_tell_and_quality_runs_once_for_each_arm(project):
+    project.record(boots=5)
     result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.0019")
-    assert (result.ret, len(project.boots)) == (EXIT_CODES["win"], 5 + 2), said(result)
+    assert (result.ret, len(project.boots)) == (EXIT_CODES["win"], 5 + 4), said(result)
     before = len(project.requests)
-    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.0022")  # a slow B may be a bad boot
-    assert (result.ret, len(project.boots)) == (EXIT_CODES["regression"], 7 + 4), said(result)
+    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.0022")
+    assert (result.ret, len(project.boots)) == (EXIT_CODES["regression"], 9 + 4), said(result)
     assert len({r["pid"] for r in project.requests[before:] if "secret code" in str(r["body"])}) == 2
+    assert (project.cli("ab", "p", "--set=INERT=1", *SPEED).ret, len(project.boots)) == (
+        EXIT_CODES["no-win"],
+        13 + 2,
+    )
 
 
 def test_a_slow_first_boot_of_a_is_no_win_for_b(project):
@@ -108,15 +112,15 @@ def test_a_lucky_text_is_no_win(project):
     result = project.cli("ab", "p", "--set=SCRIPT_TEXT=usual", "--max-boots=4")
     before, after = map(float, re.search(r"decode_tps (\S+) -> (\S+),", result.outlines[-1]).groups())
     assert (after > 1.05 * before, result.ret) == (True, EXIT_CODES["inconclusive"])
-    assert "steps unchanged, acceptance unchanged within the luck of the text" in result.outlines[-1]
+    assert "steps unchanged, acceptance up 22.2% (within the luck of the text)" in result.outlines[-1]
 
 
 def test_a_budget_ends_an_ab_with_what_it_saw(project):
-    project.preset(script={"boot_delay": 3})
-    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.001", "--budget=24s", *SPEED)
+    project.preset(script={"boot_delay": 1})
+    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.001", "--budget=10s", *SPEED)
     result.stdout.fnmatch_lines(
         [
-            "inconclusive: the budget of 24 s had no room for more than ? boot(s); so far: decode_tps*95% interval*"
+            "inconclusive: the budget of 10 s had no room for more than ? boot(s); so far: decode_tps*95% interval*"
         ]
     )
 

@@ -1,7 +1,7 @@
 """An experiment and `compare` ask what the gate asks."""
 
 import pytest
-from support import SPECULATION, SUITE, said
+from support import QUIET, SPECULATION, SUITE, said
 
 FASTER = {"tpot": 0.0016}
 DRIFT = "\n@pytest.mark.vllm_quality\ndef test_drift(vllm_bench):\n    vllm_bench.drift()\n"
@@ -18,8 +18,8 @@ def test_no_win_unless_b_did_all_that_a_did(project):
 
 def test_a_drafter_is_a_means_and_b_may_win_without_one(project):
     project.suite(SUITE + "def test_drafts(vllm_bench):\n    vllm_bench.acceptance()")
-    project.preset(server=SPECULATION, expect={"acceptance_rate": "> 0.1"})
-    project.preset("q", script=FASTER)
+    project.preset(server=SPECULATION, script=QUIET, expect={"acceptance_rate": "> 0.1"})
+    project.preset("q", script=FASTER | QUIET)
     assert project.cli("ab", "p", "q", "--max-boots=4").ret == 0
 
 
@@ -106,7 +106,7 @@ def test_an_ab_obeys_the_markers_of_each_test(project):
     project.suite(
         marked.replace("def test_outputs", "@pytest.mark.vllm_gate(outputs='fail')\ndef test_outputs")
     )
-    project.preset(gate={"outputs": "warn"})
+    project.preset(script=QUIET, gate={"outputs": "warn"})
     change = ["ab", "p", "--max-boots=4", "--set=SCRIPT_TPOT=0.0016", "--set=SCRIPT_TTFT=0.012"]
     assert [project.cli(*change, *more).ret for more in ([], ["--set=SCRIPT_TEXT=other"])] == [0, 13]
 

@@ -52,7 +52,8 @@ def test_only_a_boot_under_the_same_load_clears_a_loss(recorded, levels, rested,
     first, *between, last = (timed(step_ms=float(level)) for level in levels)
     earlier = [case(first), *(case(one, confirming=True, rested=True) for one in between)]
     result = gated(run(case(last, earlier=earlier, confirming=True, rested=rested)), *recorded, policy=CI)
-    assert (result.verdict, result.rulings[-1].comparison.note) == (verdict, note)
+    said = result.rulings[-1].comparison.note
+    assert (result.verdict, "" if said.startswith("steps ") else said) == (verdict, note)
 
 
 def test_a_mere_rerun_clears_no_large_loss():

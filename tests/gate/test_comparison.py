@@ -5,12 +5,14 @@ from math import log, sqrt
 
 import pytest
 from builders import case, gated, own, rounds, run, timed
+from msgspec.structs import replace
 
 from pytest_vllmbench.gate.comparison import compare_flips
 from pytest_vllmbench.records.results import Summary
 from pytest_vllmbench.stats.counts import Flips
 from pytest_vllmbench.stats.thresholds import Limits
 
+Z = 1.959964  # errors on each side of a 95% interval
 STEADY = [rounds(100, seed=boot) for boot in range(5)]
 
 
@@ -64,14 +66,15 @@ def test_drift_between_boots_widens_the_bar_and_says_so():
     assert found.detectable > 0.25 > 0.1 > compared("decode_tps", STEADY, rounds(100)).detectable
 
 
-def test_one_stalled_round_changes_no_verdict():
-    assert compared("decode_tps", STEADY, [*rounds(100, count=4), 50]).verdict == "pass"
+def test_one_stalled_round_asks_for_more_rounds_which_outvote_it():
+    found = [compared("decode_tps", STEADY, [*rounds(100, count=count), 50]) for count in (4, 11)]
+    assert [(one.verdict, one.settled) for one in found] == [("inconclusive", False), ("pass", True)]
 
 
 def test_one_quiet_boot_has_the_error_of_the_assumed_drift():
     found, error = compared("ttft_ms", [100.0], 110.0), 0.03 * sqrt(2)
     assert (found.change, log(1 + found.low), log(1 + found.high)) == pytest.approx(
-        (0.1, log(1.1) - 1.96 * error, log(1.1) + 1.96 * error)
+        (0.1, log(1.1) - Z * error, log(1.1) + Z * error)
     )
     assert log(1 + found.detectable) == pytest.approx((2.8782 + 1.6449) * error, rel=1e-4)
 
@@ -98,7 +101,7 @@ def test_a_percentile_has_the_error_of_its_rank_on_both_sides():
         return result.cases[0].measurements[0].comparisons["ttft_ms.p95"]
 
     assert [found(tail(150.0, error), 1).verdict for error in (3, 30)] == ["regression", "inconclusive"]
-    assert log((1 + found(tail(150.0, 15), 4).high) / 1.5) == pytest.approx(1.96 * 0.1 * sqrt(1.25))
+    assert log((1 + found(tail(150.0, 15), 4).high) / 1.5) == pytest.approx(Z * 0.1 * sqrt(1.25))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +118,7 @@ def test_a_rate_is_judged_with_its_sampling_error(value, error, verdict):
     result = gated(run(own("gsm8k", value, error)), run(own("gsm8k", 0.8, error)))
     found = result.cases[0].measurements[0].comparisons["gsm8k"]
     assert (result.verdict, found.change) == (verdict, pytest.approx(value / 0.8 - 1))
-    assert found.high - found.change == pytest.approx(1.96 * sqrt(2 * (error / 0.8) ** 2 + 2 * 0.01**2))
+    assert found.high - found.change == pytest.approx(Z * sqrt(2 * (error / 0.8) ** 2 + 2 * 0.01**2))
 
 
 def test_the_noise_of_the_machine_is_pooled_and_does_not_reach_an_own_number():
@@ -163,7 +166,7 @@ def test_the_chance_of_a_false_alarm_is_shared_among_all_gated_metrics():
 def test_flips_are_judged_in_both_directions(lost, gained, verdict):
     limits = Limits.of(0.04, 0.01, first_token=False, of_items=True)
     found = compare_flips(Flips(50, lost, gained, 80), 0.04, limits)
-    change, reach = (gained - lost) / 50, 1.96 * sqrt(lost + gained) / 50
+    change, reach = (gained - lost) / 50, Z * sqrt(lost + gained) / 50
     assert found.verdict == verdict
     assert (found.baseline, found.change, found.low, found.high, found.detectable) == pytest.approx(
         (0.625, change, change - reach, change + reach, 0.14), abs=1e-4
@@ -172,12 +175,14 @@ def test_flips_are_judged_in_both_directions(lost, gained, verdict):
 
 
 def test_a_wild_sample_does_not_widen_its_own_bar_and_a_few_items_check_nothing():
-    recorded = run(own("x", 100.0, 1.0, "lower", count=50))
-    assert gated(run(own("x", 790.0, 590.0, "lower", count=50)), recorded).verdict == "regression"
-    assert [gated(run(own("x", 100.0, 1.0, "lower", count=n)), recorded).verdict for n in (25, 24)] == [
-        "pass",
-        "unchecked",
-    ]
+    def mean(value, error, count=50):
+        found = own("x", value, error, "lower", count=count)
+        found.metrics["x"] = replace(found.metrics["x"], p50=100.0)
+        return run(found)
+
+    recorded = mean(100.0, 1.0)
+    assert gated(mean(790.0, 590.0), recorded).verdict == "regression"
+    assert [gated(mean(100.0, 1.0, count), recorded).verdict for count in (25, 24)] == ["pass", "unchecked"]
 
 
 def test_ten_noisy_own_numbers_rarely_cry_wolf():

@@ -19,7 +19,10 @@ VOID = timed(flaws=[Code.FOREIGN_TRAFFIC, Code.NOISY, Code.THROTTLED], decode_tp
 OTHER = timed("t::other", ttft_ms=10.0)
 LOST = "in the baseline, and not measured"
 HALVED = "regression: decode_tps went from 100 to 50 (-50.0%; 95% interval -51.4% to -48.6%)"
-UNSURE = "No loss was shown, and not all were ruled out: quiet the machine, or run an A/B."
+VARIED = "held outputs - [t::outputs stable_share] t::outputs: 1 of 3 answers are not gated, as they varied in the baseline"
+UNSURE = (
+    "decode_tps in t::speed moved by -3.5%, and noise leaves it in doubt: quiet the machine, or run an A/B."
+)
 
 
 def failed(cause, key="t::test", **fields):
@@ -125,7 +128,8 @@ def test_a_pass_says_what_it_held():
         timed(decode_tps=9.0, e2e_ms=1.0, cache_hit_rate=0.5), graded("110"), texts("a", "b"), scored()
     )
     result = gated(healthy, healthy, expect={"decode_tps": "> 1"})
-    assert (result.verdict, told(result)) == ("pass", [])
+    ungated = "t::items: 1 item(s) are not gated, as the baseline missed them: q2"
+    assert (result.verdict, told(result)) == ("pass", [f"held items - [t::items check_pass_rate] {ungated}"])
     assert held(result) == [
         ("threshold", "t::speed", "decode_tps", 0),
         ("metric", "t::speed", "decode_tps", 1),
@@ -304,9 +308,12 @@ def test_a_large_set_is_judged_by_its_flips():
         == held(judged(9, tolerances={"check_pass_rate": 0.5}))
         == [("items", "t::items", "check_pass_rate", 30)]
     )
-    assert told(judged(4)) == [
-        "unsure items invalid [t::items check_pass_rate] " + moved.format(4, "-10.3%", 0.19)
-    ]
+    assert told(judged(3))[0].startswith(
+        "unsure items invalid [t::items check_pass_rate] " + moved.format(3, "-6.9%", 0.31)
+    )
+    assert told(judged(4))[0].startswith(
+        "unsure items quality [t::items check_pass_rate] not cleared: " + moved.format(4, "-10.3%", 0.19)
+    )
     assert told(judged(12))[0].split("\n  ") == [
         "broken items quality [t::items check_pass_rate] regression: " + moved.format(12, "-37.9%", 0.0017),
         *(f"q{at} passed in the baseline, and is now missed: 'no'" for at in range(5)),
@@ -331,8 +338,9 @@ def test_changed_text_under_each_policy():
     failing, warning, off = (
         gated(now, recorded, gate={"outputs": policy}) for policy in ("fail", "warn", "off")
     )
-    assert told(failing) == [f"broken outputs changed [t::outputs stable_share] {diff}"]
-    assert (told(warning), warning.verdict) == ([f"held outputs - [t::outputs stable_share] {diff}"], "pass")
+    assert told(failing) == [VARIED, f"broken outputs changed [t::outputs stable_share] {diff}"]
+    assert told(warning) == [VARIED, f"held outputs - [t::outputs stable_share] {diff}"]
+    assert warning.verdict == "pass"
     assert (told(off), held(off)) == (
         ["unchecked gated name other [ ] nothing that these tests measure is gated; see gate.metrics"],
         [],
@@ -370,7 +378,8 @@ def test_text_that_wavers():
     assert told(gated(run(texts("a|b")), gate={"outputs": "warn"}))[1:] == []
     result = gated(run(texts("x|a", "b", "c")), run(texts("a", "b", "c|d")))
     assert told(result) == [
-        "unsure outputs invalid [t::outputs stable_share] 1 answer(s) that were stable now differ between repeats"
+        VARIED,
+        "unsure outputs invalid [t::outputs stable_share] 1 answer(s) that were stable now differ between repeats",
     ]
     assert next(result.measurements()).compared_cases == 2
     assert gated(run(texts("x|y", "b")), run(texts("a", "b"))).verdict == "changed-output"
@@ -509,10 +518,11 @@ def test_a_confirming_boot_must_show_the_same_regression():
             run(FAST, timed("t::b", decode_tps=50.0)),
         )
 
-    once = "a regression on one boot, and not on the other"
+    once = "a loss on one boot, and not on another under the same load"
     assert told(confirmed(SLOW, timed(decode_tps=60.0, output_tps=90.0)))[0].count("to 60") == 1
     assert len(told(confirmed(SLOW, SLOW))) == 1
-    assert told(confirmed(SLOW, FAST)) == [f"unsure metric invalid [t::speed decode_tps] decode_tps: {once}"]
+    (cleared,) = told(confirmed(SLOW, FAST))
+    assert cleared.startswith(f"unsure metric invalid [t::speed decode_tps] decode_tps: {once} (-50.0% and ")
     result = confirmed(SLOW, timed(decode_tps=100.0, output_tps=9.0))
     assert [(c.verdict, c.note) for c in next(result.measurements()).comparisons.values()] == [
         ("inconclusive", once)

@@ -16,7 +16,7 @@ from pytest_vllmbench.gate.reference import Reference
 from pytest_vllmbench.gate.restoring import restoring
 from pytest_vllmbench.presets.schema import Gate, Preset
 from pytest_vllmbench.records.results import Drafted, HistoryEntry
-from pytest_vllmbench.records.verdicts import Status, Verdict
+from pytest_vllmbench.records.verdicts import Verdict
 
 DRAFTER = {"server.speculative-config.num_speculative_tokens": "3"}
 OTHER_DRAFTER = {"server.speculative-config.num_speculative_tokens": "5"}
@@ -70,7 +70,7 @@ def test_slower_steps_may_pay_for_themselves(text):
 def test_one_prompt_cannot_condemn_a_new_drafter():
     results = [judged(step=55, gain=0.12, text=str(n), prompts=1, identity=OTHER_DRAFTER) for n in range(25)]
     assert not any(result.verdict.fails for result in results)
-    assert "too few prompts to tell" in results[0].decision.that_are(Status.UNSURE)[0].reason
+    assert "give it more prompts" in results[0].advice
 
 
 def test_one_new_text_does_not_excuse_the_others():

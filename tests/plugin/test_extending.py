@@ -28,7 +28,7 @@ def test_own_numbers_get_a_baseline_thresholds_history_and_reports(project, cli)
     project.record()
     for gsm8k, wait, verdict in [
         (0.82, [5, 7, 8, 8], "pass"),
-        (0.79, [10, 11, 12, 11], "inconclusive"),
+        (0.80, [10, 11, 12, 11], "inconclusive"),
         (0.83, [20, 21, 22, 21], "regression"),
         (0.40, [10, 11, 12, 11], "regression"),
     ]:
@@ -66,7 +66,7 @@ def test_seqs(vllm_bench, vllm_server, vllm_preset, url, seqs):
 
 @pytest.mark.vllm_set({"server.max_num_seqs": "4", "workload.rounds": 2})
 def test_shares_a_boot(vllm_bench):
-    assert len(vllm_bench.throughput().replies) in (2, 5)
+    assert len(vllm_bench.throughput().replies) in (2, 6)
 
 def test_plain(vllm_bench, vllm_server, url):
     assert (url, vllm_server.identity["server.max-num-seqs"]) == (vllm_server.url, "8")

@@ -192,7 +192,7 @@ def adapter_loaded():
 
 
 def test_a_suspects_further_rounds_play_inside_the_call(project):
-    project.preset(workload={"record_rounds": 15})
+    project.preset(workload={"rounds": 3, "record_rounds": 15})
     project.suite(
         ADAPTER + "def test_speed(vllm_bench):\n    with adapter_loaded():\n"
         "        vllm_bench.throughput()\n    vllm_bench.throughput(32)"
@@ -336,7 +336,7 @@ def test_b(vllm_server):
         (CATCHING.format("import pytest; pytest.skip('flaky')"), {"collapse_over": 3}, "fast-but-invalid"),
         (CATCHING.format("pass"), {"fault": "die", "fault_after": 2}, "unstable"),
         (CATCHING.format("pass"), {"fault": "error", "fault_after": 2}, "failed"),
-        (SWALLOWING_ITS_OWN, {"fault": "die", "fault_after": 5}, "unstable"),
+        (SWALLOWING_ITS_OWN, {"fault": "die", "fault_after": 4}, "unstable"),
         (f"import pytest\n{SPEED}    pytest.skip('enough')", {"tpot": 0.004}, "regression"),
         (IN_TEARDOWN, {"tpot": 0.004}, "regression"),
     ],

@@ -36,7 +36,7 @@ PROFILES = {
         {"state_fault": "cached"},
         "fast-but-invalid",
     ),
-    "weak model": ({"wrong": "canaries", "calls": "none"}, {"server": PARSERS, "quality": {"structured": False}}, {"collapse_over": 500}, "fast-but-invalid"),
+    "weak model": ({"wrong": "canaries", "calls": "none"}, {"server": PARSERS, "quality": {"structured": False}, "gate": {"waive": ["tool_pass_rate"]}}, {"collapse_over": 500}, "fast-but-invalid"),
 }  # fmt: skip
 
 
@@ -101,10 +101,20 @@ def test_a_lost_feature_is_a_regression(project, script, change, lost):
 
 def test_a_feature_that_not_every_boot_showed_is_not_required(project):
     project.preset(server=PARSERS)
+    project.live(calls="single")
+    project.record("-k", "speed")
+    project.live()
+    assert project.run("-k", "speed", "--vllmbench-extend").ret == 0
+    project.live(calls="single")
+    assert project.run("-k", "speed").ret == 0
+
+
+def test_an_extension_cannot_give_a_feature_up(project):
+    project.preset(server=PARSERS)
     project.record("-k", "speed")
     project.live(calls="single")
-    assert project.run("-k", "speed", "--vllmbench-extend").ret == 0
-    assert project.run("-k", "speed").ret == 0
+    result = project.run("-k", "speed", "--vllmbench-extend")
+    assert (result.ret, "the server lost its parallel tool calls" in said(result)) == (1, True)
 
 
 def test_the_description_is_shown_and_stored(project):

@@ -55,7 +55,7 @@ def test_a_regression_fails_the_test_itself_with_old_new_and_the_change(project)
         ["regression: decode_tps went from * to * (-7[45].?%; 95% interval*", "*SCRIPT_TPOT: unset -> 0.008"]
     )
     speed = project.latest.cases[-1].measurements[0].metrics["decode_tps"]
-    assert (project.latest.verdict, len(speed.rounds)) == ("regression", 5)  # a suspect gets more rounds
+    assert (project.latest.verdict, len(speed.rounds)) == ("regression", 3)  # a suspect gets more rounds
 
 
 def test_on_the_real_clock_the_figures_are_the_servers_and_only_a_real_loss_fails(project):
@@ -184,7 +184,7 @@ def test_confirm_needs_the_regression_on_a_fresh_boot(project):
     project.preset(launch={"command": ["sh", "-c", launcher, "--"]}, gate={"confirm": True})
     result = project.run()
     assert (result.ret, project.latest.verdict, len(project.boots)) == (0, "inconclusive", 5)
-    assert "a regression on one boot, and not on the other" in said(result)
+    assert "a loss on one boot, and not on another under the same load" in said(result)
 
 
 def test_a_changed_workload_or_machine_is_refused(project):

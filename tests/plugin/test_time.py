@@ -138,10 +138,10 @@ def test_a_plan_is_a_labelled_guess_until_there_is_a_baseline(project, cli):
     project.cli("plan", "p").stdout.fnmatch_lines(
         [
             "(boot) *5 min  guess",
-            "speed *6,000 *1,200 *44 s  guess",
+            "speed *4,500 *900 *33 s  guess",
             "hidden *not known",
             "A guess is for a 27B*",
-            "record: *5 boots, in 3? min",
+            "record: *5 boots, in 29 min",
         ]
     )
     assert not project.boots

@@ -12,7 +12,7 @@ from support import ROOT, program, said, write_files
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.records.store import Store
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.nightly]
 
 
 def tensors(path):

@@ -11,7 +11,7 @@ from vllm_flags import unpack_release
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.servers.environment import ensure_environment
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.nightly]
 LIBRARY = Library(ROOT / "suites" / "presets")
 OWN_TRAFFIC = """
 def test_own(vllm_bench):

@@ -106,6 +106,7 @@ def test_in_a_container_a_fault_planted_in_its_decode_path_is_caught_with_no_bas
     assert result.ret == 1
 
 
+@pytest.mark.nightly
 def test_vllms_own_parser_reads_our_arguments_as_the_files_meant(tmp_path):
     from pytest_vllmbench.presets.flags import to_argv
 

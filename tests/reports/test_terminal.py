@@ -55,7 +55,7 @@ def test_a_rate_of_zero_that_passes_says_why():
         for marks in ("00", "10")
     ]
     assert [(row.value, row.verdict) for row in rows] == [
-        ("0", "not gated, as none was right in the baseline"),
+        ("0", "guards nothing"),
         ("0.5", "pass, no worse than the baseline"),
     ]
 

@@ -48,7 +48,7 @@ def test_the_borders_of_each_call(loss, error, call, is_large):
     [
         (0.05, luck(-0.2), False, WORSE, False),  # a lucky text hides no slower machine
         (0.05, luck(-0.2), True, SAME, False),  # a new drafter may pay for it
-        (0.05, luck(-0.1, 0.01), False, SAME, False),  # and so may acceptance that is really higher
+        (0.05, luck(-0.06, 0.01), False, SAME, False),  # and so may acceptance that is really higher
         (0.0, luck(0.08), False, SAME, False),
         (0.0, luck(0.2), False, UNCLEAR, True),  # luck may explain it, and has not cleared it
         (0.0, luck(0.08, 0.01), False, WORSE, False),
@@ -146,11 +146,11 @@ def test_an_experiment_takes_no_luck_for_a_change(machine, acceptance, call, nee
     ("steps", "acceptance", "words"),
     [
         (Estimate(log(1.04), 0.01), luck(0.0), "steps 4.0% slower, acceptance unchanged"),
-        (Estimate(-0.004), luck(0.1), "steps unchanged, acceptance unchanged within the luck of the text"),
+        (Estimate(-0.004), luck(0.1), "steps unchanged, acceptance down 9.5% (within the luck of the text)"),
         (
             Estimate(0.04, 0.03),
             luck(-log(1.1), 0.01),
-            "steps unchanged within the noise, acceptance up 10.0%",
+            "steps 4.1% slower (within the noise), acceptance up 10.0%",
         ),
         (None, luck(-log(0.9), 0.0), "acceptance down 10.0%"),
     ],
