@@ -134,6 +134,7 @@ def _child(module, args, folder, env, outputs):
     for number, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY), number)
     sys.path.insert(0, folder)
+    gc.disable()  # a short run has no need of it, and saves a tenth
     trials.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": _ForkedBoot, "run": _run_forked})
     if not library:  # NVML's state would be shared with the fork
         sampler.subprocess = watchdog.subprocess = SimpleNamespace(

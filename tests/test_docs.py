@@ -3,10 +3,11 @@
 import json
 import re
 import shlex
+from importlib.metadata import version
 
 import pytest
 import yaml
-from support import ROOT, SPECULATION, run_line, said, write_files
+from support import DATA, ROOT, SPECULATION, run_line, said, write_files
 
 from pytest_vllmbench.cli import parser
 from pytest_vllmbench.experiments.ab import EXIT_CODES
@@ -88,6 +89,19 @@ def test_every_preset_key_has_a_row_of_its_own_and_a_sentence_in_the_schema(cli)
     assert all(meaning.endswith(".") for _, meaning in rows)
     schema = json.loads(cli("schema", "preset")[1])
     assert schema["$defs"]["Gate"]["properties"]["tolerance"]["description"] in PAGES["keys.md"]
+
+
+def test_the_upgrade_notes_name_this_version_and_each_default_that_changed():
+    notes = PAGES["limits.md"].partition(f"## Upgrading to {version('pytest-vllmbench')}\n")[2]
+    today = flatten(Preset().model_dump(mode="json"))
+    changed = {
+        key
+        for path in DATA.glob("format-*/defaults.json")
+        for key, default in json.loads(path.read_text()).items()
+        if today[key] != default
+    }
+    assert changed >= {"gate.outputs", "gate.confirm"}
+    assert {key for key in changed if f"`{key}`" not in notes} == set()
 
 
 def test_a_page_that_names_another_tool_says_what_it_is():

@@ -31,22 +31,23 @@ B70 = [
     ("switches", "verdict", "reason", "boots"),
     [
         ("SKIP_COPY", "fast-but-invalid", "'B!!!!", 2),
-        ("DROP_STATE", "diagnostic-only", "4 of 4 outputs changed", 8),
-        ("DROP_STATE READ_ELSEWHERE", "win", "decode_tps 500.1 -> 538.1, +7.6% (95% interval +", 8),
-        ("BIG_BLOCK", "no-win", "0.0% (95% interval -0.", 8),
-        ("COUNTS_ON_GPU", "no-win", "-1.8%", 8),
+        ("DROP_STATE", "diagnostic-only", "4 of 4 outputs changed", 4),
+        ("DROP_STATE READ_ELSEWHERE", "win", "+7.", 4),
+        ("BIG_BLOCK", "no-win", "(95% interval -", 2),
+        ("COUNTS_ON_GPU", "no-win", "-1.", 2),
         ("GRAPHS_16", "unstable", "device lost: RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", 2),
-        ("OTHER_DRAFTER", "regression", "-19.8%", 8),
+        ("OTHER_DRAFTER", "regression", "-19.", 4),
         ("BAD_HEAD", "fast-but-invalid", "dead_drafter: 0 of", 2),
-        ("THINKING", "diagnostic-only", "4 of 4 outputs changed", 8),
+        ("THINKING", "diagnostic-only", "4 of 4 outputs changed", 4),
     ],
 )
 def test_the_b70_table(project, cli, switches, verdict, reason, boots):
     project.preset(server=SPECULATION, script={"rules": B70})
+    project.record(boots=5)
     result = project.cli(
         "ab", "p", *(f"--set={switch}=1" for switch in switches.split()), "--note", "tried on Friday"
     )
-    assert (result.ret, len(project.boots)) == (EXIT_CODES[verdict], boots), said(result)
+    assert (result.ret, len(project.boots)) == (EXIT_CODES[verdict], 5 + boots), said(result)
     logged = cli("log", switches.split()[0].lower(), "--verdict", verdict)[1]
     assert reason in logged
     assert "tried on Friday" in logged

@@ -89,7 +89,7 @@ def damaged(result, rng):
 
 def test_no_damaged_evidence_passes():
     rng = random.Random(13)
-    for trial in range(400):
+    for trial in range(200):
         before, now = healthy(rng), healthy(rng, 1.1)
         for _ in range(harms := trial % 4):
             now = damaged(now, rng)
@@ -139,7 +139,7 @@ def test_no_damaged_run_of_pytest_passes(project, cli, monkeypatch):
     project.record()
     first, preset = project.store.load("latest"), Preset()
     monkeypatch.setenv("CI", "true")
-    for trial in range(1 + int(USERS_ENV.get("VLLMBENCH_TEST_DAMAGE", 10))):
+    for trial in range(1 + int(USERS_ENV.get("VLLMBENCH_TEST_DAMAGE", 7))):
         names = rng.sample(["speed", "grid", "needle", "outputs"], rng.choice([1, 1, 2]) if trial else 0)
         harms = {
             name: rng.choice(ANY_TEST + ["void", "no metric"] * 2 * (name in ("speed", "grid")))

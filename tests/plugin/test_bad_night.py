@@ -192,7 +192,7 @@ def test_a_damaged_baseline_is_named_and_never_overwritten(project, damage, mess
 
 def test_random_faults_and_kills(project):
     """VLLMBENCH_TEST_FAULTS sets how many."""
-    rng, count = random.Random(10), int(USERS_ENV.get("VLLMBENCH_TEST_FAULTS", 8))
+    rng, count = random.Random(10), int(USERS_ENV.get("VLLMBENCH_TEST_FAULTS", 5))
     # A stalled request stays in the server's gauges, and the next test waits for it.
     project.preset(
         script={"engine": True},

@@ -1,6 +1,7 @@
 """The scripted server's command line and HTTP."""
 
 import asyncio
+import gc
 import json
 import os
 import signal
@@ -73,15 +74,18 @@ async def complete(engine, writer, body):
     is_long = len(model.prompt_of(body)[1]) >= decoding.LONG
     engine.running += 1
     engine.long_prompts += is_long
+    held = []
+    # Where each event says when it was due, one write will do, at half the cost.
+    send = held.append if engine.script.exact and not fault else writer.write
     try:
         async with engine.slots:
             async for data in engine.stream(body, fault):
                 event = f"data: {data}\n\n".encode()
-                writer.write(b"%x\r\n%s\r\n" % (len(event), event))
+                send(b"%x\r\n%s\r\n" % (len(event), event))
     finally:
         engine.running -= 1
         engine.long_prompts -= is_long
-    return writer.write(b"0\r\n\r\n")
+    return writer.write(b"".join([*held, b"0\r\n\r\n"]))
 
 
 async def route(engine, writer, path, headers, body):
@@ -155,6 +159,7 @@ async def serve(script, flags, name, boot):
 
 
 def main():
+    gc.disable()
     name, *words = sys.argv[2:]
     flags = {
         word[2:]: "true" if following.startswith("--") else following
