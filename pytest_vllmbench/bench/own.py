@@ -111,6 +111,8 @@ class OwnBench(BenchBase):
         return Run(self._notebook.open(OWN, name, quality=self._notebook.quality, **fields))
 
     def _check_name(self, name: str, where: str) -> None:
+        if not isinstance(name, str):
+            raise InputError(f"{where}: the first argument is the number's name, as text")
         if catalog.definition(name) or name.rpartition(".")[2] in catalog.STATISTICS:
             raise InputError(
                 f"{where}: that is the name of one of our metrics or percentiles; choose another"

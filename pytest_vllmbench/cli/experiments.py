@@ -270,7 +270,7 @@ def bisect(arguments: Arguments) -> int:
     schedule = trials.schedule(good)
     takes = f"up to {_takes(schedule, trials.planned, trials.planned, trials.planned)} for one culprit among {count} candidates"
     if not _announce(
-        arguments, schedule, f"{takes}, and about {trials.planned - 2} more boots for each other"
+        arguments, schedule, f"{takes}, and about {trials.planned - 3} more boots for each other"
     ):
         return 0
     if ordered:

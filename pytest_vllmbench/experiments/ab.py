@@ -128,7 +128,7 @@ class Duel:
         if contrast.scores.synthetic:
             return ", on synthetic prompts alone, which is no win; add vllm_bench.decode()"
         if loss := control.uncleared(arm(boots, True), self.b):
-            return f"; but a guard has a large loss in {loss}"
+            return f"; but nothing cleared a loss in {loss}"
         for stored in filter(None, (self.stored, self.stored_of_b)):
             if loss := stored.loss_of_winner(arm(boots, True), self.b):
                 name = stored.reference.baseline.preset
@@ -153,6 +153,7 @@ class Duel:
         elif outcome.verdict is Verdict.WIN:
             outcome.reason += " at a price that no drift() measured"
         unsure = outcome.verdict is Verdict.INCONCLUSIVE
+        is_ahead = outcome.verdict is Verdict.WIN
         changed = control.changed_outputs(of_b, self.b)
         if outcome.verdict is Verdict.REGRESSION:
             pass
@@ -169,7 +170,8 @@ class Duel:
             outcome.reason += obstacle
         if len(boots) < FIRST_LOOK:
             unsure |= not self._may_end_early(outcome.verdict, boots, contrast, guards)
-            unsure |= outcome.verdict is Verdict.WIN and control.doubts_a_test(of_b, self.b)
+            may_still_win = is_ahead and outcome.verdict in (Verdict.WIN, Verdict.INCONCLUSIVE)
+            unsure |= may_still_win and control.doubts_a_test(of_b, self.b)
         if changed:
             outcome.reason += f"; {changed.reason}"
         return outcome, unsure

@@ -203,7 +203,7 @@ class Adoption:
         ]
         keys = list(dict.fromkeys(ruling.key for ruling in changes))
         notes = [
-            f"{key} is as in the baseline on a fresh boot, so it stays"
+            f"the fresh boots did not show the change in {key} again, so its entry stays"
             for key in self.keys
             if key not in keys
         ]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import ceil, log2
+from math import ceil, log1p, log2
 from statistics import median
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..presets.flags import as_text, flatten, merge, nest
 from ..presets.schema import Preset
 from ..records.results import PresetResult, Ruling
 from ..records.verdicts import Verdict
+from ..stats.thresholds import ODD_BOOT
 from .ab import Goal
 from .contrast import Contrast
 from .control import Control
@@ -49,8 +50,8 @@ def smallest_set(keys: Sequence[str], is_bad: Callable[[frozenset[str]], Answer]
 
 
 def most_boots(candidates: int) -> int:
-    """For one culprit: both ends, the search, and a try of the culprit alone."""
-    return 3 + ceil(log2(max(1, candidates)))
+    """For one culprit: both ends, the search, a try of the culprit alone, and one to confirm it."""
+    return 4 + ceil(log2(max(1, candidates)))
 
 
 def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
@@ -146,6 +147,18 @@ class Symptom:
             shares.append(share)
         return shares[-1] >= LIKE_GOOD and median(shares) > 0.5
 
+    def confirm(self, culprit: Arm) -> None:
+        """Boots the culprit once more, if its loss is one that a bad boot could have made."""
+        other = self._loss.comparison if self._loss else None
+        loss = abs(log1p(max(-0.99, other.change))) if other else self._gap
+        if not 0 < loss <= ODD_BOOT:
+            return
+        self._trials.planned = self._trials.boots + 1
+        if not self.shows_in(culprit):
+            raise InputError(
+                f"{culprit} was not slow on a second boot, so a bad boot misled the search; run it again"
+            )
+
     def shows_in(self, arm: Arm) -> Answer:
         answer = self._answer(arm)
         self._trials.say(
@@ -177,7 +190,9 @@ def bisect_settings(trials: Trials, good: Arm, bad: Arm, goal: Goal) -> tuple[Sy
     # The bad end runs with the good one's workload, so that their numbers compare.
     symptom = Symptom(trials, good, with_keys(list(moves)), goal)
     is_bad = cache(lambda keys: len(keys) == len(moves) or symptom.shows_in(with_keys(keys)))
-    return symptom, list(with_keys(smallest_set(list(moves), is_bad)).overrides[len(good.overrides) :])
+    culprit = with_keys(smallest_set(list(moves), is_bad))
+    symptom.confirm(culprit)
+    return symptom, list(culprit.overrides[len(good.overrides) :])
 
 
 def bisect_ordered(
@@ -186,4 +201,6 @@ def bisect_ordered(
     """The symptom, and the positions of the last good and the first bad setting."""
     arms = [base.plus(setting) for setting in settings]
     symptom = Symptom(trials, arms[0], arms[-1], goal)
-    return symptom, *first_bad(len(arms) - 1, cache(lambda position: symptom.shows_in(arms[position])))
+    good, bad = first_bad(len(arms) - 1, cache(lambda position: symptom.shows_in(arms[position])))
+    symptom.confirm(arms[bad])
+    return symptom, good, bad

@@ -134,8 +134,14 @@ class Control:
         return bool(set.intersection(*doubts))
 
     def uncleared(self, boots: Boots, preset: Preset) -> Ruling | None:
-        """Finds a loss too large to pass that most boots measured in one test."""
-        suspects = [r for boot in boots for r in self._decide(boot, preset).failures if r.is_suspect]
+        """Finds a loss too large to pass, or stalling rounds, that most boots measured in one test."""
+        decisions = [self._decide(boot, preset) for boot in boots]
+        suspects = [
+            ruling
+            for decision in decisions
+            for ruling in decision.rulings
+            if (ruling.is_suspect and ruling.fails) or (ruling.comparison and ruling.comparison.erratic)
+        ]
         seen = Counter((ruling.key, ruling.metric) for ruling in suspects)
         return next((ruling for ruling in suspects if 2 * seen[ruling.key, ruling.metric] > len(boots)), None)
 

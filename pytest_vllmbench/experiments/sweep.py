@@ -1,7 +1,7 @@
 """Trying many values of some keys: screen each, drop clear losers, and confirm the best on fresh boots."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import log
 
@@ -11,6 +11,7 @@ from ..presets.schema import Preset
 from ..presets.yamlfile import parse_yaml
 from ..records.results import PresetResult, Price
 from ..records.verdicts import Verdict
+from ..stats.thresholds import ODD_BOOT
 from .ab import Duel, Goal, boot_control, run_ab
 from .contrast import Contrast
 from .control import Control
@@ -152,9 +153,24 @@ class Sweep:
         contrast = self._contrast(than, point)
         return bool(contrast and contrast.verdict(self._goal.margin) is Verdict.REGRESSION)
 
+    def _may_be_a_bad_boot(self, point: Point) -> bool:
+        return len(point.boots) == 1 and (point.cost or 0) <= ODD_BOOT
+
+    def _retry_slow_points(self) -> None:
+        """Boots again what one boot would log as a dead end, and forgets that boot if it was a bad one."""
+        for point in self._running():
+            if not (self._may_be_a_bad_boot(point) and self._is_slower(point, self.base)):
+                continue
+            self._boot(point)
+            first, second = (replace(point, boots=[boot]) for boot in point.boots)
+            if point.outcome is None and self._is_slower(first, second):
+                point.boots = second.boots
+                self._score(point)
+
     def _settle(self, point: Point, reason: str) -> None:
         """Ends a point that gets no A/B. Its few boots can show a loss, and never a win."""
-        verdict = Verdict.REGRESSION if self._is_slower(point, self.base) else Verdict.INCONCLUSIVE
+        is_slower = self._is_slower(point, self.base) and not self._may_be_a_bad_boot(point)
+        verdict = Verdict.REGRESSION if is_slower else Verdict.INCONCLUSIVE
         point.outcome = Outcome(verdict, reason, {"boots": len(point.boots)})
         if contrast := self._contrast(self.base, point):
             point.outcome.reason += f"; {contrast}"
@@ -198,6 +214,7 @@ class Sweep:
         for point in self._running():
             self._score(point)
         self._drop_changed()
+        self._retry_slow_points()
         self._drop_losers()
         for point in reversed(self._running()) if len(self._running()) > 1 else ():
             self._boot(point)

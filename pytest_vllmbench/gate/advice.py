@@ -110,6 +110,8 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     accept = "in the preset that gate.reference names" if commands.borrowed else f"with `{record}`"
     if commands.accept and known.can_accept:
         accept = f"with `{commands.accept}`"
+    if ruling.comparison and ruling.comparison.erratic and ruling.status is Status.BROKEN:
+        return f"Some rounds of {ruling.key} are far slower than the rest: undo the change, or look for what stalls the server."
     if ruling.status is Status.UNSURE:
         return _after_a_doubt(ruling, accept)
     if ruling.check is Check.GUARD and ruling.came_right:

@@ -13,6 +13,7 @@ from .reference import Reference
 
 MOST_ITEMS = 10
 NOTED_LOSS = 0.03  # even where the tolerance is wider
+BLUNTED = 1.5  # times the loss that could be seen before
 
 
 def _shared(old: Entry, new: Entry, gate: Gate) -> list[str]:
@@ -73,7 +74,20 @@ def _guarded(entry: Entry) -> set[str]:
     return names | {name for name in ("scored", "rated", "vectors") if getattr(entry, name)}
 
 
-def given_up(old: Baseline, new: Baseline, gate: Gate) -> Iterator[str]:
+def blunted(old: Baseline, new: Baseline, gate: Gate) -> Iterator[str]:
+    """Says where the boots of a new baseline differ so much more that it sees only far larger losses."""
+    references = Reference(old), Reference(new)
+    for key in (key for key in old.entries if key in new.entries and old.entries[key] != new.entries[key]):
+        before, after = (
+            moves(one.baseline.entries[key], one.baseline.entries[key], one, gate) for one in references
+        )
+        for metric in (metric for metric in before if metric in after):
+            saw, sees = before[metric].detectable, after[metric].detectable
+            if sees > BLUNTED * saw:
+                yield f"this blunts the baseline: {key} {metric} sees a loss of {sees:.0%}, and saw {saw:.0%}"
+
+
+def given_up(old: Baseline, new: Baseline, gate: Gate, noted: float = NOTED_LOSS) -> Iterator[str]:
     """Says what the entries of a new baseline give up of those that they replace."""
     reference = Reference(old)
     for key, after in new.entries.items():
@@ -81,7 +95,7 @@ def given_up(old: Baseline, new: Baseline, gate: Gate) -> Iterator[str]:
         if before is None or before == after:
             continue
         moved = moves(before, after, reference, gate)
-        for metric in past_tolerance(before, after, reference, gate, NOTED_LOSS):
+        for metric in past_tolerance(before, after, reference, gate, noted):
             found = moved[metric]
             now = found.baseline * (1 + found.change) if found.baseline else after.values(metric)[0][0]
             yield f"this lowers the baseline: {key} {metric} goes from {found.baseline:.4g} to {now:.4g}"

@@ -188,7 +188,9 @@ class Pairing:
             return found
         if (wider := self._wider(other_prompts())) is None:
             return found
-        again = rule.judge(Effect(self.effect(metric, wider).firm), limits)
+        effect = self.effect(metric, wider)
+        lost_nothing = wider.loss <= limits.tolerated
+        again = rule.judge(Effect(effect.firm) if lost_nothing else effect, limits)
         return replace(again, call=max(Call.SAME, again.call), detectable=found.detectable)
 
     def _what_decided(
@@ -226,10 +228,11 @@ class Pairing:
             found = replace(found, call=Call.UNCLEAR)
             note = IMPLAUSIBLE_GAIN
         spread = rule.judge_spread(old, new, sides.noise, limits)
-        if spread and spread.call >= found.call:
+        erratic = spread is not None and spread.call >= found.call
+        if erratic:
             note = f"its rounds differ by {new.spread:.0%}, and those of the baseline by {old.spread:.0%}"
         if spread and found.call is not Call.WORSE:
             of_limit = max(spread.of_limit, found.of_limit)
             found = replace(spread, of_limit=of_limit, detectable=found.detectable)
             decided_by = ""
-        return _comparison(level, scale, shown, found, note=note, decided_by=decided_by)
+        return _comparison(level, scale, shown, found, note=note, decided_by=decided_by, erratic=erratic)

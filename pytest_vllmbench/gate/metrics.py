@@ -44,8 +44,9 @@ def all_items(metric: str, entry: Entry) -> float | None:
     """Gives the value that stands for all items, if the metric is a share of items."""
     if metric not in entry.counts or f"{metric}.p50" in entry.percentiles:
         return None
-    # No share of 1 has so large an error.
-    runs_to_100 = entry.errors.get(metric, 0.0) * sqrt(entry.counts[metric]) > 0.51
+    # No share of 1 has so large a value or error.
+    spread = entry.errors.get(metric, 0.0) * sqrt(entry.counts[metric])
+    runs_to_100 = spread > 0.51 or max(map(max, entry.values(metric))) > 1
     return 100.0 if runs_to_100 and entry.workload.get("unit") == "%" else 1.0
 
 

@@ -143,7 +143,11 @@ def _updated(
         for result in boots:
             _require_fit(path, stored, result, preset)
         # Further boots show more of the drift. Each a little slower, they must not walk the bar down.
-        moving = {key: () for key, entry in stored.entries.items() if entry.boots >= ENOUGH_BOOTS}
+        whole = {key: entry for key, entry in stored.entries.items() if entry.boots >= ENOUGH_BOOTS}
+        moving = dict.fromkeys(whole, ())
+        for key in whole.keys() & new.entries.keys():
+            if whole[key].is_judged_by_flips:  # its bar is each item's share of right answers
+                new.entries[key] = whole[key]
     if stored and not first.machine.changes_since(stored.machine):
         _hold_bars(stored, new, boots, preset, moving or {})
         notes += bars.given_up(stored, new, preset.gate)

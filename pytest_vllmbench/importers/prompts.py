@@ -114,7 +114,7 @@ def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collectio
 
 def names_a_file(text: str, folder: Path) -> bool:
     """Tells the name of a file of prompts from a prompt. One word counts even if no such file exists."""
-    if not re.search(r"(?i)\.(jsonl?|ndjson|[ct]sv|txt|xlsx|ya?ml|parquet)\Z", text):
+    if not re.search(r"(?i)\.(jsonl?|ndjson|[ct]sv|txt|xlsx|ya?ml|parquet)(\.(gz|bz2|xz|zst|zip))?\Z", text):
         return False
     return len(text.split()) == 1 or os.path.isfile(folder / os.path.expanduser(text))
 

@@ -9,30 +9,47 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..presets.library import SUFFIXES, Library
+from ..presets.loosening import RULE_SECTIONS
 from ..presets.schema import Preset
 
-_RULE_SECTIONS = ("gate", "expect", "log", "quality")
+_ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
+
+
+def _names_in(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    return {one.id for one in ast.walk(node) if isinstance(one, ast.Name) and isinstance(one.ctx, use)}
+
+
+def _with_its_constants(node: ast.AST, module: ast.Module) -> str:
+    """Gives a node's source, and that of each assignment of the module that it rests on."""
+    parts = [node]
+    for part in parts:  # it grows meanwhile
+        used = _names_in(part, ast.Load)
+        assignments = (one for one in module.body if isinstance(one, _ASSIGNMENTS) and one not in parts)
+        parts += [one for one in assignments if used & _names_in(one, ast.Store)]
+    return ", with ".join(map(ast.unparse, parts))
+
+
+def _sets_a_rule(source: str) -> bool:
+    names_a_section = any(f"'{section}" in source for section in RULE_SECTIONS)
+    return "vllm_gate" in source or ("vllm_set" in source and names_a_section)
 
 
 def _gate_markers(source: bytes) -> set[str]:
     """Lists the markers that set a rule, each with the test or the class that it stands on."""
+    if b"vllm_" not in source:
+        return set()
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        module = ast.parse(source)
     except (SyntaxError, ValueError):
         return set()
-    owners = {
-        inner: getattr(node, "name", "")
-        for node in nodes
-        for decorator in getattr(node, "decorator_list", ())
-        for inner in ast.walk(decorator)
-    }
-    markers = set()
-    for call in (node for node in nodes if isinstance(node, ast.Call)):
-        name, text = getattr(call.func, "attr", ""), ast.unparse(call)
-        sets_a_rule = any(f"'{section}" in text for section in _RULE_SECTIONS)
-        if name == "vllm_gate" or (name == "vllm_set" and sets_a_rule):
-            markers.add(f"{text} on {owners.get(call, 'the module')}")
-    return markers
+    places: list[tuple[ast.AST, str]] = []
+    for node in ast.walk(module):
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            places += [(decorator, node.name) for decorator in node.decorator_list]
+        elif isinstance(node, (*_ASSIGNMENTS, ast.Expr)) and not isinstance(node.value, ast.Constant):
+            places.append((node, "the module"))
+    texts = (f"{_with_its_constants(node, module)} on {owner}" for node, owner in places)
+    return set(filter(_sets_a_rule, texts))
 
 
 class BaseCommit:

@@ -20,6 +20,7 @@ from ..reports.github import LABEL, pull_request_labels, who_labelled
 from .base_commit import BaseCommit
 
 MOST_REASONS = 3
+FREE_LOSS = 0.01  # two recordings of one server differ by so much
 
 
 class PullRequest:
@@ -59,7 +60,8 @@ class PullRequest:
             if machine not in own:
                 yield f"this drops the baseline of {machine}"
                 continue
-            yield from bars.given_up(base, own[machine], preset.gate)
+            yield from bars.given_up(base, own[machine], preset.gate, FREE_LOSS)
+            yield from bars.blunted(base, own[machine], preset.gate)
             yield from bars.no_longer_guarded(base, own[machine])
 
     def bound(self, preset: Preset, library: Library, given: str) -> Preset:

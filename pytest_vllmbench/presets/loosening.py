@@ -6,10 +6,12 @@ from typing import Any
 
 from .expectations import Expectation, parse_expectations
 from .flags import as_text, nest
-from .rules import rules_of, with_rules
+from .rules import with_rules
 from .schema import Preset
 
-_LOWER_IS_STRICTER = ("tolerance", "drift", "max_kl", "max_logprob_change", "max_vector_change")
+RULE_SECTIONS = {"gate", "expect", "log", "quality"}
+_LOWER_IS_STRICTER = ("tolerance", "drift", "max_kl", "max_logprob_change", "max_vector_change", "near_tie")
+_HIGHER_IS_STRICTER = ("min_agreement", "min_recall", "min_pass_rate", "min_acceptance", "enabled")
 _OUTPUTS_BY_STRICTNESS = ["off", "warn", "ties-ok", "auto", "fail"]
 
 
@@ -61,7 +63,7 @@ def _is_stricter(change: Change, base: Preset) -> bool:
             return _OUTPUTS_BY_STRICTNESS.index(new) > _OUTPUTS_BY_STRICTNESS.index(old)
         case ("gate", "confirm"):
             return new is False
-        case ("quality", "min_agreement"):
+        case ("quality", *_, name) if name in _HIGHER_IS_STRICTER and old is not None and new is not None:
             return bool(new > old)
         case (*_, name) if name in _LOWER_IS_STRICTER and old is not None and new is not None:
             return bool(new < old)
@@ -69,7 +71,8 @@ def _is_stricter(change: Change, base: Preset) -> bool:
 
 
 def loosened(base: Preset, own: Preset) -> list[Change]:
-    return [change for change in _changes(rules_of(base), rules_of(own)) if not _is_stricter(change, base)]
+    before, after = (preset.model_dump(include=RULE_SECTIONS) for preset in (base, own))
+    return [change for change in _changes(before, after) if not _is_stricter(change, base)]
 
 
 def undone(preset: Preset, changes: list[Change]) -> Preset:

@@ -51,6 +51,7 @@ class Comparison(Struct, frozen=True, omit_defaults=True):
     gain: bool = False  # it is better by as much as would be a regression the other way
     of_limit: float = 0.0  # the loss that was judged, as a share of the one that a pass must rule out
     decided_by: Literal["", "history", "luck"] = ""  # without which the verdict would be another
+    erratic: bool = False  # its rounds differ far more than the baseline's
 
 
 class Drafted(Struct, frozen=True):

@@ -122,7 +122,7 @@ def allowances(result: PresetResult) -> list[str]:
     """Says where luck or the history, and not the number alone, gave the verdict on a number."""
     decided = defaultdict[str, list[str]](list)
     for ruling in result.rulings:
-        if (found := ruling.comparison) and found.decided_by:
+        if (found := ruling.comparison) and found.decided_by and not ruling.is_uncleared:
             decided[found.decided_by].append(f"{ruling.metric} in {short(ruling.key)} ({found.change:+.0%})")
     return [f"{_ALLOWANCES[which]}: {_some(numbers)}" for which, numbers in decided.items()]
 

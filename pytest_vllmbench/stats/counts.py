@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from math import comb, exp, lgamma, sqrt
 
 from .estimate import Estimate
+from .thresholds import FEWEST_RIGHT
+
+NEGLIGIBLE = 1e-18
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Flips:
         return Estimate((self.lost - self.gained) / right, sample_error=sqrt(self.lost + self.gained) / right)
 
 
+def has_too_few_right(right: float, total: int) -> bool:
+    """Tells whether even the loss of all the right items could not be told from luck."""
+    return right < min(FEWEST_RIGHT, total / 10)
+
+
 def _log_comb(total: int, chosen: int) -> float:
     return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)
 
@@ -48,7 +57,8 @@ def chance_of_rates(first: float, first_items: int, second: float, second_items:
     high = round(second * second_items)
     hits = round(first * first_items) + high
     ways = _log_comb(first_items + second_items, hits)
-    return sum(
+    falling = (
         exp(_log_comb(second_items, count) + _log_comb(first_items, hits - count) - ways)
         for count in range(high, min(hits, second_items) + 1)
     )
+    return sum(takewhile(lambda chance: chance > NEGLIGIBLE, falling))

@@ -13,7 +13,7 @@ MOST_PAIRED = 40  # pairs grow with the square of the rounds
 
 def costs(values: Sequence[float], lower_is_better: bool) -> list[float]:
     sign = 1 if lower_is_better else -1
-    return [sign * log(max(value, 1e-9)) for value in values]
+    return [sign * log(value if value > 0 else 1e-9) for value in values]
 
 
 def trimmed_mean(values: Sequence[float]) -> float:

@@ -21,6 +21,7 @@ IMPLAUSIBLE = log(2)  # a server that is twice as fast has often skipped some of
 FAR_SPREAD = 2.5  # times the baseline's spread between rounds, which a few rounds overstate
 LEAST_ERRATIC_ROUNDS = 4  # fewer cannot show a spread once the worst is left out
 OUTVOTING_ROUNDS = 12  # if one round in four were slow, 96% of such series would show a second one
+FEWEST_RIGHT = 5  # items of a large set; luck could take away all of fewer
 
 # Noise.
 DRIFT_PER_SPREAD = 0.4  # a jittery machine is taken to drift more
@@ -38,6 +39,7 @@ MARGIN = 0.02  # the least gain that is worth a change
 LIKELY_GAIN = 0.03  # the sequential bound is tightest for gains of this size
 LOOKS = 3  # a lucky sample gets a new chance at each, so it has only a share of the alpha
 BAD_BOOT = 5  # known deviations slower than the others of its arm
+ODD_BOOT = log(1.35)  # a bad boot can be so much slower, so such a loss must show on a second one
 USUAL_BOOT = 3  # deviations within which a boot is like those of its baseline
 
 

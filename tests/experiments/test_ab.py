@@ -32,7 +32,7 @@ B70 = [
     [
         ("SKIP_COPY", "fast-but-invalid", "'B!!!!", 2),
         ("DROP_STATE", "diagnostic-only", "4 of 4 outputs changed", 4),
-        ("DROP_STATE READ_ELSEWHERE", "win", "+7.", 4),
+        ("DROP_STATE READ_ELSEWHERE", "win", "(95% interval +", 4),
         ("BIG_BLOCK", "no-win", "(95% interval -", 2),
         ("COUNTS_ON_GPU", "no-win", "-1.", 2),
         ("GRAPHS_16", "unstable", "device lost: RuntimeError: UR_RESULT_ERROR_DEVICE_LOST", 2),

@@ -106,6 +106,27 @@ def test_promote_lists_what_is_missing_and_moves_one_tier_on_evidence(project, c
     assert "a pin: server.revision" in cli("promote", "p")[1]
 
 
+@pytest.mark.parametrize(("tpot", "verdict"), [(0.0018, "win"), (0.0022, "regression")])
+def test_a_sweep_logs_no_dead_end_for_one_bad_boot(project, cli, tpot, verdict):
+    project.preset(script={"bad_boots": "1" if verdict == "win" else "", **QUIET})
+    project.cli("sweep", "p", "--vary", f"SCRIPT_TPOT={tpot}", "--max-boots=4", "--", "-k", "speed")
+    assert f"  {verdict}  " in cli("log")[1]
+
+
+@pytest.mark.parametrize(
+    ("script", "last_words"),
+    [
+        ({"bad_boots": "1"}, "a bad boot misled the search"),
+        ({"rules": [[{"V": "2"}, {"tpot": 0.0025}]]}, "first bad: env.V=2"),
+    ],
+    ids=["bad boot", "real"],
+)
+def test_a_bisect_names_no_culprit_for_one_bad_boot(project, script, last_words):
+    project.preset(script=script)
+    result = project.cli("bisect", "p", "--over", "V=1,2", "--", "-k", "speed")
+    assert (last_words in said(result), len(project.boots)) == (True, 3)
+
+
 def test_a_step_of_a_bisect_that_is_like_neither_end_is_repeated(project):
     rules = [[{"V": "3"}, {"tpot": 0.0028}]]  # the bad boot is 25% slower, and the bad end 40%
     project.preset(script={"rules": rules, "bad_boots": "2"})

@@ -73,6 +73,7 @@ def test_the_host_is_never_blamed_for_a_score():
         (["00"], "00", "unchecked guard other [t::items check_pass_rate] check_pass_rate guards nothing", 0),
         (["10", "01"], "11", "unchecked guard other", 2),
         (["0" * 30], "1" * 30, "unchecked guard other", 30),
+        (["1" * 4 + "0" * 56], "0" * 60, "unchecked guard other", 0),
         (["10"], "10", "held items - [t::items check_pass_rate] t::items: 1 item(s) are not gated", 0),
         (["10"], "11", "held items", 1),
         (["11", "10"], "11", "held items", 0),
@@ -80,11 +81,36 @@ def test_the_host_is_never_blamed_for_a_score():
 )
 def test_what_is_not_guarded_is_named_on_every_run(recorded, now, line, came_right):
     result = gated(run(graded(now)), *(run(graded(pattern)) for pattern in recorded))
-    assert told(result)[0].startswith(line)
+    assert told(result)[-1].startswith(line)
     assert (result.rulings[-1].came_right, bool(accepting.changed_keys(result.decision))) == (
         came_right,
         came_right > 0,
     )
+
+
+@pytest.mark.parametrize(
+    ("rate", "better", "guards"),
+    [(0.08, "higher", False), (0.1, "higher", True), (1.0, "lower", False), (0.8, "lower", True)],
+)
+def test_a_rate_either_guards_nothing_or_fails_once_all_its_items_are_wrong(rate, better, guards):
+    before, now = (run(own("x", value, 0.04, better, count=50)) for value in (rate, float(better == "lower")))
+    assert gated(before, before, policy=CI).verdict.fails is not guards
+    assert gated(now, before, policy=CI).verdict.fails
+
+
+def test_a_rate_in_percent_of_very_many_items_and_a_tiny_number_can_fail():
+    before, now = own("x", 100.0, 1e-7, count=10**9), own("x", 92.0, 1e-3, count=10**9)
+    before.workload["unit"] = now.workload["unit"] = "%"
+    assert gated(run(now), run(before)).verdict == "regression"
+    assert gated(*(run(own("x", value, better="lower")) for value in (8e-10, 1e-10))).verdict == "regression"
+
+
+def test_answers_that_all_vary_are_unchecked_unless_waived():
+    verdicts = [
+        gated(run(texts("a|b")), run(texts("a|b")), policy=CI, gate={"waive": waive}).verdict.fails
+        for waive in ([], ["stable_share"])
+    ]
+    assert verdicts == [True, False]
 
 
 def test_a_number_that_was_0_and_a_text_that_varied_are_named_too():
@@ -110,6 +136,14 @@ def test_a_wrong_answer_is_never_acceptable(now, recorded, is_obstacle):
         is_obstacle,
         not is_obstacle,
     )
+
+
+def test_a_new_workload_lets_no_wrong_answer_in():
+    now = graded("10")
+    now.workload["tokens"] = 5
+    assert accepting.lost_answers(Baseline.of([run(graded("11"))]), run(now)) == [
+        "t::items: no longer passes q1"
+    ]
 
 
 @pytest.fixture
@@ -143,6 +177,18 @@ def test_a_boot_that_does_not_hold_extends_nothing(record, boot, why):
     record(*(run(*one.cases, graded("11")) for one in STEADY))
     with pytest.raises(InputError, match=why):
         record(boot, extend=True)
+
+
+def test_extensions_do_not_lower_the_bar_of_a_large_set(record):
+    record(*[run(graded("1" * 60))] * 5)
+    baseline = record(*[run(graded("0" * 5 + "1" * 55))] * 5, extend=True)
+    assert baseline.entries["t::items"].share_right("q0") == 1
+
+
+def test_a_baseline_with_the_same_level_and_wilder_boots_is_blunter():
+    steady, restless = Baseline.of(STEADY), Baseline.of(RESTLESS)
+    assert "step_ms sees a loss of" in next(bars.blunted(steady, restless, Preset().gate))
+    assert not list(bars.blunted(restless, steady, Preset().gate))
 
 
 def test_only_the_bars_that_are_to_move_do(record):

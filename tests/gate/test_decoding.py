@@ -17,6 +17,7 @@ from pytest_vllmbench.gate.restoring import restoring
 from pytest_vllmbench.presets.schema import Gate, Preset
 from pytest_vllmbench.records.results import Drafted, HistoryEntry
 from pytest_vllmbench.records.verdicts import Verdict
+from pytest_vllmbench.reports.terminal import summary_text
 
 DRAFTER = {"server.speculative-config.num_speculative_tokens": "3"}
 OTHER_DRAFTER = {"server.speculative-config.num_speculative_tokens": "5"}
@@ -99,10 +100,10 @@ def test_the_parts_follow_what_a_preset_says_of_decode_tps():
     assert judged({"metrics": ["acceptance_length"]}, step=55).verdict == "pass"
 
 
-def with_more_prompts(gain=0.0, gain_of_all=0.0, text="usual", seed=0):
-    """A timed test of one prompt, and one with 48 others."""
+def with_more_prompts(gain=0.0, gain_of_all=0.0, text="usual", seed=0, prompts=48):
+    """A timed test of one prompt, and one with so many others."""
     timed_one = boot(gain=gain + gain_of_all, text=text, prompts=1, seed=seed).cases[0].measurements[0]
-    others = boot(gain=gain_of_all, text=text, seed=seed).cases[0].measurements[0]
+    others = boot(gain=gain_of_all, text=text, seed=seed, prompts=prompts).cases[0].measurements[0]
     drafted = {f"other {name}": one for name, one in others.drafted.items()}
     return run(timed_one, replace(others, key="t::many", drafted=drafted), identity=DRAFTER)
 
@@ -114,14 +115,21 @@ def with_more_prompts(gain=0.0, gain_of_all=0.0, text="usual", seed=0):
 )
 def test_more_prompts_clear_an_unlucky_text_and_nothing_else(gain, gain_of_all, verdict):
     recorded = [with_more_prompts(seed=seed) for seed in range(5)]
-    assert gated(with_more_prompts(gain, gain_of_all, "new", 9), *recorded, policy=CI).verdict == verdict
+    result = gated(with_more_prompts(gain, gain_of_all, "new", 9), *recorded, policy=CI)
+    assert (result.verdict, "put down to luck" in summary_text(result)) == (verdict, verdict == "pass")
 
 
-def test_one_unlucky_prompt_that_nothing_clears_fails_under_ci_and_luck_is_named():
+def test_prompts_that_lost_too_clear_nothing():
+    recorded = [with_more_prompts(seed=seed, prompts=1) for seed in range(5)]
+    result = gated(with_more_prompts(0.0, -0.2, "new", 9, prompts=1), *recorded, policy=CI)
+    assert "decode_tps" in broken(result)
+
+
+def test_one_unlucky_prompt_that_nothing_clears_fails_under_ci():
     recorded = [boot(prompts=1, seed=seed) for seed in range(5)]
     result = gated(boot(gain=-0.2, text="new", prompts=1, seed=9), *recorded, policy=CI)
     assert (result.verdict, "give it more prompts" in result.advice) == ("failed", True)
-    assert result.cases[0].measurements[0].comparisons["decode_tps"].decided_by == "luck"
+    assert "put down to luck" not in summary_text(result)
 
 
 def test_the_first_token_may_drift_more_than_a_rate():

@@ -43,6 +43,10 @@ def test_a_gate_run(rulings, short, long):
     assert (rounds(pace, rulings), rounds(pace, rulings, seconds=20)) == (short, long)
 
 
+def test_one_long_round_does_only_for_a_brief_test():
+    assert [Pace(Preset(), recording=False, brief=brief).least(20) for brief in (True, False)] == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("measurement", "recording", "seconds", "count"),
     [

@@ -115,10 +115,19 @@ def test_accept_refuses_boots_that_moved_much_further_and_logs_what_it_wrote(rec
     assert logged(recorded)[0]["numbers"][f"{KEY} step_ms"] == pytest.approx(level / 2 - 1, abs=0.004)
 
 
-def test_one_fast_boot_of_b_is_no_win(recorded):
-    recorded.live(fast_boots="6")
-    result = recorded.cli("ab", "p", "--set=INERT=1", "--max-boots=4", "--", "-k", "speed")
+def test_one_fast_boot_of_b_is_no_win(project):
+    project.suite(SPEED)
+    project.preset(script={"fast_boots": "6"})
+    project.record(boots=5)
+    result = project.cli("ab", "p", "--set=INERT=1", "--max-boots=4")
     assert result.outlines[-1].startswith("inconclusive: "), said(result)
+    assert logged(project)[0]["numbers"]["change"] > 0.02
+
+
+def test_faster_steps_with_rounds_that_stall_are_no_win(recorded):
+    faster = ["--set=SCRIPT_TPOT=0.0018", "--set=SCRIPT_SLOW_STEPS_EVERY=4"]
+    result = recorded.cli("ab", "p", *faster, "--max-boots=4", "--", "-k", "speed")
+    assert (result.ret, "its rounds differ by" in result.outlines[-1]) == (11, True)
 
 
 def test_gains_in_the_history_teach_no_drift(recorded):
@@ -132,6 +141,7 @@ def test_gains_in_the_history_teach_no_drift(recorded):
 def test_a_quarter_of_rounds_twice_as_slow_is_a_regression(recorded, in_ci):
     result = recorded.run("-k", "speed", slow_steps_every=4)
     assert (result.ret, "its rounds differ by" in said(result)) == (1, True)
+    assert "what stalls the server" in result.outlines[-1]
 
 
 def test_accepting_a_gain_moves_no_other_bar(recorded):

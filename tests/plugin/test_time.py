@@ -83,9 +83,8 @@ def test_the_summary_says_what_was_not_covered(project):
 
 
 def test_acceptance_takes_48_prompts_in_batches(bench):
-    run = bench(SPECULATION, {"workload": {"prompts_per_class": None, "realistic_tokens": 40}}).acceptance(
-        concurrency=8
-    )
+    workload = {"prompts_per_class": None, "realistic_tokens": 40, "rounds": 3}
+    run = bench(SPECULATION, {"workload": workload}).acceptance(concurrency=8)
     assert (len(run.measurement.drafted), len(run.replies)) == (48, 3 * 48)
     assert run.tokens_per_step == pytest.approx(run.acceptance_length, rel=0.1)
 
@@ -149,7 +148,7 @@ def test_a_plan_is_a_labelled_guess_until_there_is_a_baseline(project, cli):
     assert said(result).index("this should take 1 boot") < said(result).index("boot 1 of up to")
     status, output = cli("plan", "p")
     assert (status, "guess" in output) == (0, False)
-    assert re.search(r"speed +6,000 +1,200 +\d+ s  baseline", output)
+    assert re.search(r"speed +4,500 +900 +\d+ s  baseline", output)
 
 
 def test_a_budget_leaves_out_what_does_not_fit_and_that_is_unchecked(project, monkeypatch):

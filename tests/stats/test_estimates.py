@@ -150,6 +150,10 @@ def test_other_prompts_show_how_far_luck_goes(own, luck):
     assert is_luck(own, [Pair(0.05, True), Pair(-0.05, True)] * 24) == luck
 
 
+def test_few_other_prompts_have_luck_of_their_own():
+    assert [is_luck([Pair(loss, True)], [Pair(0.0, True)]) for loss in (0.7, 0.8)] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("lost", "gained", "chance"),
     [(0, 0, 1), (2, 0, 0.25), (0, 7, 1 / 128), (9, 2, 67 / 2048), (20, 20, 0.5627)],

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from ...records.results import Measurement, Ruling
 from ...records.verdicts import Cause, Check, Grade
-from ...stats.counts import Flips
+from ...stats.counts import Flips, has_too_few_right
 from ..baseline import LARGE_SET
 from ..comparison import compare_flips
 from ..metrics import tolerance_of
-from .of_reference import Compared
+from .of_reference import TOO_FEW_RIGHT, Compared
 
 SHOWN_ITEMS = 5
 
@@ -45,13 +45,15 @@ class ItemsStillRight(Compared):
             reason = f"{len(cut)} item(s) that were right now run out of tokens: {_some(cut)}"
             yield self.unchecked(f"{reason}; raise sampling.max_tokens", key, metric, Cause.OTHER)
         by_flips = entry.is_judged_by_flips and len(shares) >= LARGE_SET
+        came_right = sum(share < 1 and grades[item] is Grade.OK for item, share in paired.items())
         if by_flips and any(shares.values()):
             yield self._by_flips(measurement, metric, shares)
+            if has_too_few_right(sum(shares.values()), len(shares)):
+                yield self.guards_nothing(metric, TOO_FEW_RIGHT, came_right)
         elif 1 in paired.values():
             yield from self._one_by_one(measurement, metric, shares)
         elif paired:
-            right_now = sum(grades[item] is Grade.OK for item in paired)
-            yield self.guards_nothing(metric, "no item was always right in the baseline", right_now)
+            yield self.guards_nothing(metric, "no item was always right in the baseline", came_right)
 
     def _one_by_one(
         self, measurement: Measurement, metric: str, shares: dict[str, float]

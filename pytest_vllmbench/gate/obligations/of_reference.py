@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 from ...presets.schema import Preset
@@ -10,14 +11,17 @@ from ...records import catalog
 from ...records.description import losses
 from ...records.results import NEED_NO_BASELINE, Comparison, Measurement, Ruling, owner_of
 from ...records.verdicts import Cause, Check, Status, Verdict
+from ...stats.counts import has_too_few_right
 from ...stats.sample import typical
 from .. import drafts
 from ..baseline import Entry
 from ..comparison import Pairing
 from ..evidence import Evidence
-from ..metrics import is_named, lower_is_better
+from ..metrics import all_items, is_named, lower_is_better
 from ..reference import Reference
 from .base import Obligation
+
+TOO_FEW_RIGHT = "the baseline got so few items right that luck could take them all"
 
 
 @dataclass(frozen=True)
@@ -141,10 +145,13 @@ class Compared(Obligation):
             return self.unsure(f"not cleared: {moved}", self.key, metric, cause, comparison=found, **more)
         return self.unsure(moved, self.key, metric, comparison=found, **more)
 
+    def is_waived(self, metric: str) -> bool:
+        return any(name == metric or name in self.key for name in self.preset.gate.waive)
+
     def guards_nothing(self, metric: str, why: str, came_right: int) -> Ruling:
         """Says that the entry could not get worse. That is unchecked, unless the preset waives it."""
         reason = f"{metric} guards nothing, as {why}"
-        if any(name == metric or name in self.key for name in self.preset.gate.waive):
+        if self.is_waived(metric):
             waived = f"{self.key}: {reason}; gate.waive allows that"
             return Ruling(Check.GUARD, Status.HELD, self.key, metric, waived, came_right=came_right)
         return Ruling(
@@ -168,6 +175,19 @@ class NoWorse(Compared):
         entries = ((self.reference.entry_for(found), found) for found in others if not found.void)
         return drafts.joined(drafts.pairs_of(entry, Entry.of(found)) for entry, found in entries if entry)
 
+    def _if_it_cannot_fall(self, now: float) -> Iterator[Ruling]:
+        entry, metric = self.entry, self.metric
+        recorded = entry.values(metric)
+        is_cost = lower_is_better(metric, entry, self.preset.gate)
+        if not is_cost and not any(map(any, recorded)):
+            yield self.guards_nothing(metric, "it is 0 in the baseline", int(now > 0))
+        elif whole := all_items(metric, entry):
+            shares = (value / whole for value in (fmean(map(fmean, recorded)), now))
+            items = entry.counts[metric]
+            right, right_now = (items * (1 - share if is_cost else share) for share in shares)
+            if has_too_few_right(right, items):
+                yield self.guards_nothing(metric, TOO_FEW_RIGHT, max(0, round(right_now - right)))
+
     def rule(self, evidence: Evidence) -> Iterator[Ruling]:
         key, metric, gate = self.key, self.metric, self.preset.gate
         for measurement in self.valid(evidence):
@@ -184,8 +204,7 @@ class NoWorse(Compared):
             if 2 * now.count < items:
                 reason = f"{metric} rests on {now.count or 'no'} items, and the baseline's on {items}"
                 yield self.unchecked(reason, key, metric)
-            if not any(map(any, recorded)) and not lower_is_better(metric, self.entry, gate):
-                yield self.guards_nothing(metric, "it is 0 in the baseline", int(now.value > 0))
+            yield from self._if_it_cannot_fall(now.value)
             pairing = self.pairing(measurement)
             if metric == "tokens_per_step" and pairing.acceptance is None:
                 return

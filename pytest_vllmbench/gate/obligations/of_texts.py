@@ -88,11 +88,12 @@ class SameText(Compared):
             )
         elif self._has_stand_ins(evidence):
             yield self.held(self.key, _SHARE, f"{none}, so the audit and the drift score stand in")
-        elif policy == "warn":
+        elif policy == "warn" or self.is_waived(_SHARE):
             yield self.held(self.key, _SHARE, f"{none}, so no hash is compared")
         elif evidence.whole:
+            why = f"{none}, and the audit and the drift score did not both run"
             yield self.unchecked(
-                f"{none}, and the audit and the drift score did not both run", self.key, _SHARE, Cause.OTHER
+                f"{why}; run them, or add {_SHARE} to gate.waive", self.key, _SHARE, Cause.OTHER
             )
 
     def _on_hashes(
