@@ -48,6 +48,7 @@ class Circumstances:
     restoring: Sequence[str] | None = None  # the settings that bring the baseline's setup back
     busy_host: str = ""
     can_accept: bool = False  # nothing else in the run stands in the way
+    of_acceptance: bool = False  # fewer tokens in a step made the loss, and no slower machine
 
 
 def _after_a_slowdown(ruling: Ruling, accept: str, commands: Recording, known: Circumstances) -> str:
@@ -63,19 +64,20 @@ def _after_a_slowdown(ruling: Ruling, accept: str, commands: Recording, known: C
     return undo
 
 
-def _more_evidence(ruling: Ruling) -> str:
+def _more_evidence(ruling: Ruling, known: Circumstances) -> str:
     """Says what would settle a doubt. A quieter machine does nothing for a text or a score."""
     if ruling.comparison is None:
         return "run it again"
-    if catalog.about_drafts(ruling.metric) or ruling.comparison.decided_by == "luck":
+    if known.of_acceptance or ruling.comparison.decided_by == "luck":
         return "give it more prompts, as `acceptance(concurrency=8)` does"
     return "quiet the machine, or run an A/B" if catalog.is_timing(ruling.metric) else "give it more items"
 
 
-def _after_a_doubt(ruling: Ruling, accept: str) -> str:
+def _after_a_doubt(ruling: Ruling, accept: str, known: Circumstances) -> str:
     found = ruling.comparison
+    remedy = _more_evidence(ruling, known)
     if found is None:
-        return f"{ruling.key} is in doubt: {_more_evidence(ruling)}."
+        return f"{ruling.key} is in doubt: {remedy}."
     where = f"{ruling.metric} in {ruling.key}"
     if found.note == ONE_BOOT_ONLY:
         return f"{where} was worse on one boot only: run it again, and suspect the setup if that recurs."
@@ -83,9 +85,9 @@ def _after_a_doubt(ruling: Ruling, accept: str) -> str:
         fix = "undo the change" if ruling.cause is Cause.QUALITY else f"accept the loss {accept}"
         return (
             f"{where} moved by {found.change:+.0%}, and nothing cleared that loss, so it fails under CI: "
-            f"{_more_evidence(ruling)}, or {fix}."
+            f"{remedy}, or {fix}."
         )
-    return f"{where} moved by {found.change:+.1%}, and noise leaves it in doubt: {_more_evidence(ruling)}."
+    return f"{where} moved by {found.change:+.1%}, and noise leaves it in doubt: {remedy}."
 
 
 def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
@@ -98,11 +100,8 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
             f"{ruling.metric} is over twice as good in {ruling.key}: check that the server does all the work, "
             f"and if it does, record it with `{commands.record}`."
         )
-    if (
-        known.busy_host
-        and catalog.is_timing(ruling.metric)
-        and ruling.check in (Check.METRIC, Check.THRESHOLD)
-    ):
+    may_be_the_machine = catalog.is_timing(ruling.metric) and not known.of_acceptance
+    if known.busy_host and may_be_the_machine and ruling.check in (Check.METRIC, Check.THRESHOLD):
         return f"The host was busy during {ruling.key} ({known.busy_host}): run again when it is quiet."
     if ruling.status is Status.UNCHECKED and ruling.check is Check.ENTRY:
         return f"{ruling.key} was not checked: bring it back, or drop its entry with `{commands.prune}`."
@@ -113,7 +112,7 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     if ruling.comparison and ruling.comparison.erratic and ruling.status is Status.BROKEN:
         return f"Some rounds of {ruling.key} are far slower than the rest: undo the change, or look for what stalls the server."
     if ruling.status is Status.UNSURE:
-        return _after_a_doubt(ruling, accept)
+        return _after_a_doubt(ruling, accept, known)
     if ruling.check is Check.GUARD and ruling.came_right:
         return f"{ruling.key} guards nothing, and has right answers now: take them in {accept}."
     if ruling.check is Check.GUARD:
@@ -122,7 +121,7 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
         )
     if ruling.comparison and ruling.comparison.note == COMES_WITH_USE:
         return f"The server gets slower with use, as {ruling.key} shows: look for a leak or a cache that fills up."
-    if ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC and catalog.is_timing(ruling.metric):
+    if ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC and may_be_the_machine:
         return _after_a_slowdown(ruling, accept, commands, known)
     text = _AFTER.get(
         ruling.cause, "See the failure of {test} above." if ruling.key else "Fix the cause above."

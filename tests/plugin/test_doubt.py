@@ -177,16 +177,18 @@ def test_a_new_text_excuses_no_time_that_a_batch_loses_outside_its_steps(project
     assert project.run(text="other", late_end=0.15).ret == 1
 
 
-def test_acceptance_that_falls_only_when_sampling_is_drawn_until_it_is_decided(project):
+@pytest.mark.parametrize(("boots", "verdict"), [(5, "regression"), (None, "inconclusive")])
+def test_acceptance_that_falls_only_when_sampling_is_drawn_to_the_end(project, boots, verdict):
     project.suite("def test_speed(vllm_bench):\n    vllm_bench.cover('sampled')")
-    project.preset(
-        server=SPECULATION, script=DRAFTS | {"sampled_accept": 0.6}, workload={"realistic_tokens": 128}
-    )
-    project.record()
+    script = DRAFTS | {"sampled_accept": 0.6}
+    project.preset(server=SPECULATION, script=script, workload={"realistic_tokens": 64})
+    project.record(boots=boots)
     assert project.run().ret == 0
-    result = project.run(sampled_accept=0.48)
-    assert (project.latest.verdict, "acceptance down" in said(result)) == ("regression", True)
-    assert "quiet" not in result.outlines[-1]
+    result = project.run(sampled_accept=0.53)
+    rounds = project.latest.cases[0].measurements[0].metrics["step_ms"].rounds
+    assert project.latest.verdict == verdict
+    assert len(rounds) == 15 or verdict == "regression"
+    assert ("acceptance down" in said(result), "quiet" in result.outlines[-1]) == (True, False)
 
 
 OWN = """

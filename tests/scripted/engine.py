@@ -25,6 +25,7 @@ class Engine:
         self.slowness = 1 + random.Random(boot).gauss(0, script.drift)
         self.slowness += 0.25 * self._is_among(script.bad_boots) - 0.05 * self._is_among(script.fast_boots)
         self.counts, self.cache, self.codes = Counter(), set(), []
+        self.drawn = Counter()
         self.served = self.running = self.long_prompts = 0
         self.ranks, self.turn = int(flags.get("data-parallel-size", 1)), 0
         lora = flags.get("lora-modules", "").partition("=")[0]
@@ -83,7 +84,12 @@ class Engine:
         steps, at, rng = [tokens[:1]], 1, random.Random("".join(tokens) if self.script.lucky else len(tokens))
         accept = self.script.accept
         if self.script.sampled_accept and body.get("temperature"):
-            accept, rng = self.script.sampled_accept, self._luck()
+            prompt = str(body.get("messages"))  # so that the order in which a batch arrives changes nothing
+            self.drawn[prompt] += 1
+            accept, rng = (
+                self.script.sampled_accept,
+                random.Random(f"{self.boot}{prompt}{self.drawn[prompt]}"),
+            )
         while at < len(tokens):
             accepted = 0
             while accepted < self.draft_length and rng.random() < accept:
