@@ -23,4 +23,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: bash .ci/run
+      - run: PYTHON=python3 bash .ci/run

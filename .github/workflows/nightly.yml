@@ -19,4 +19,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: bash .ci/run nightly
+      - run: PYTHON=python3 bash .ci/run nightly

@@ -140,7 +140,7 @@ class Control:
             ruling
             for decision in decisions
             for ruling in decision.rulings
-            if (ruling.is_suspect and ruling.fails) or (ruling.comparison and ruling.comparison.erratic)
+            if (ruling.is_suspect and ruling.fails) or ruling.is_erratic
         ]
         seen = Counter((ruling.key, ruling.metric) for ruling in suspects)
         return next((ruling for ruling in suspects if 2 * seen[ruling.key, ruling.metric] > len(boots)), None)

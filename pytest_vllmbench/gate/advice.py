@@ -109,7 +109,7 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     accept = "in the preset that gate.reference names" if commands.borrowed else f"with `{record}`"
     if commands.accept and known.can_accept:
         accept = f"with `{commands.accept}`"
-    if ruling.comparison and ruling.comparison.erratic and ruling.status is Status.BROKEN:
+    if ruling.is_erratic and ruling.status is Status.BROKEN:
         return f"Some rounds of {ruling.key} are far slower than the rest: undo the change, or look for what stalls the server."
     if ruling.status is Status.UNSURE:
         return _after_a_doubt(ruling, accept, known)
@@ -140,5 +140,7 @@ def advise(decision: Decision, commands: Recording, circumstances: Callable[[Rul
             return f"{mended.came_right} item(s) came right in {mended.key}: {keep}"
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
-    doubts = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.doubts]
-    return _after(doubts[0], commands, circumstances(doubts[0]))
+    worst = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.doubts][0]
+    if worst.is_erratic:  # a steady loss beside it says more
+        worst = next((r for r in decision.failures if r.is_slowdown and not r.is_erratic), worst)
+    return _after(worst, commands, circumstances(worst))

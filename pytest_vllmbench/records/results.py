@@ -317,6 +317,10 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
         return self.is_slowdown or self.is_uncleared
 
     @property
+    def is_erratic(self) -> bool:
+        return bool(self.comparison and self.comparison.erratic)
+
+    @property
     def is_gain(self) -> bool:
         return self.status is Status.HELD and self.comparison is not None and self.comparison.gain
 

@@ -28,7 +28,7 @@ def test_own_numbers_get_a_baseline_thresholds_history_and_reports(project, cli)
     project.record()
     for gsm8k, wait, verdict in [
         (0.82, [5, 7, 8, 8], "pass"),
-        (0.797, [10, 11, 12, 11], "inconclusive"),
+        (0.794, [10, 11, 12, 11], "inconclusive"),
         (0.83, [20, 21, 22, 21], "regression"),
         (0.40, [10, 11, 12, 11], "regression"),
     ]:
