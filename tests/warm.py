@@ -1,14 +1,25 @@
 """What the fork server of forked.py does once, so that no run has to."""
 
 import gc
+import inspect
+import io
 from importlib import import_module, metadata
+from itertools import takewhile
 
+import psutil
 from _pytest.config import default_plugins
+from _pytest.fixtures import FixtureManager
 
 from pytest_vllmbench import Preset
 
-PLUGINS = ["xdist.plugin", "xdist.looponfail", "pytest_benchmark.plugin", "pytest_rerunfailures"]
-LIBRARIES = ["httpcore", "bs4", "jsonschema", "rich.table", "plotly.offline"]
+PLUGINS = [
+    "xdist.plugin",
+    "xdist.looponfail",
+    "pytest_benchmark.plugin",
+    "pytest_benchmark.storage.file",
+    "pytest_rerunfailures",
+]
+LIBRARIES = ["httpcore", "bs4", "jsonschema", "rich.table", "plotly.offline", "pdb", "encodings.idna"]
 OURS = ["pytest_vllmbench.plugin.activation", "pytest_vllmbench.cli"]
 
 for name in [*(f"_pytest.{plugin}" for plugin in default_plugins), *PLUGINS, *LIBRARIES, *OURS]:
@@ -27,4 +38,21 @@ class _Installed:
 
 _WITH_PLUGINS = [found for found in map(_Installed, metadata.distributions()) if found.entry_points]
 metadata.distributions = lambda: _WITH_PLUGINS
+
+_open_text = psutil._pslinux.open_text
+
+
+def _without_closed_sockets(path):
+    """Linux lists the listeners first. The many sockets that other tests have closed would be a tenth too."""
+    if not path.endswith(("/net/tcp", "/net/tcp6")):
+        return _open_text(path)
+    with open(path) as table:
+        return io.StringIO("".join(takewhile(lambda line: line.split()[3] in ("st", "0A"), table)))
+
+
+psutil._pslinux.open_text = _without_closed_sockets
+FixtureManager._check_for_wrapped_fixture = lambda *_, **__: (
+    None
+)  # it only warns, of each plugin's every name
+inspect.getmodule(inspect.currentframe())  # fills the table that a traceback needs
 gc.freeze()

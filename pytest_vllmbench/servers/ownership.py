@@ -63,7 +63,7 @@ def marked_processes(wanted: Callable[[str], bool], session: int | None = None) 
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if alive(pid) and (os.getsid(pid) == session or wanted(process.environ().get(VARIABLE, ""))):
+            if (os.getsid(pid) == session or wanted(process.environ().get(VARIABLE, ""))) and alive(pid):
                 found.append(process)
     return [process for process in found if process.pid != os.getpid()]
 

@@ -96,7 +96,11 @@ def judge_rate(estimate: Estimate, chance: float, before: float, limits: Limits)
     found = judge(Effect(estimate), limits)
     call = min(max(found.call, Call.SAME), Call.UNCLEAR)
     if chance < ITEM_ALPHA and abs(estimate.loss) > limits.tolerated:
-        call = Call.WORSE if estimate.loss > 0 else Call.BETTER
+        # The exact test knows nothing of the drift between boots.
+        if not estimate.timing_error or abs(estimate.loss) > estimate.reach(INTERVAL_TAIL):
+            call = Call.WORSE if estimate.loss > 0 else Call.BETTER
+        elif estimate.loss > 0:
+            call = Call.UNCLEAR
     # One more error among very few is a large share of them. Unless it is suspect, it counts against the rest.
     weight = 1.0 if chance < SUSPECT_ALPHA else before / max(before, 1 - before)
     return replace(found, call=call, of_limit=weight * found.of_limit)

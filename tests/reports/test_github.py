@@ -113,10 +113,7 @@ def job(project, github, tmp_path):
 @pytest.fixture
 def branch(project, job, tmp_path):
     """A repository whose main branch has a baseline in `gated/`, on a new branch."""
-    assert job(
-        base="", preset="p", mode="record", boots="1", baselines="gated", set="env.SCRIPT_VERSION=7\n"
-    )[0]
-    assert "SCRIPT_VERSION" in (project.path / "gated/box/p.json").read_text()
+    project.record("-o", "vllmbench_baselines=gated", version=7)
     git("init", "-qb", "main")
     git("add", "gated", "suites/presets", "suites/test_suite.py")
     git("commit", "-qm", "Record")
@@ -124,6 +121,12 @@ def branch(project, job, tmp_path):
     git("remote", "add", "origin", tmp_path / "origin")
     git("switch", "-qc", "change")
     return partial(job, preset="p", baselines="gated")
+
+
+def test_the_action_records_with_its_settings(project, job):
+    given = {"mode": "record", "boots": "1", "baselines": "gated", "set": "env.SCRIPT_VERSION=7\n"}
+    assert job(base="", preset="p", **given)[0]
+    assert "SCRIPT_VERSION" in (project.path / "gated/box/p.json").read_text()
 
 
 def test_one_pull_request_takes_a_change_from_red_to_green(project, branch, job, github):
