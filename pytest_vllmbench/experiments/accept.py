@@ -241,6 +241,8 @@ class Adoption:
         }
         reasons = [f"{name} {change:+.1%}" for name, change in numbers.items()]
         reasons += [_in_words(ruling) for ruling in changes if f"{ruling.key} {ruling.metric}" not in numbers]
+        if len(reasons) > MOST_REASONS:
+            reasons[MOST_REASONS:] = [f"and {len(reasons) - MOST_REASONS} more"]
         entries = (self._baseline.entries[key] for key in moving if key in self._baseline.entries)
         before = configured(next(map(self._reference.setup_of, entries), result.identity))
         after = configured(result.identity)
@@ -254,7 +256,7 @@ class Adoption:
             change={name: [before.get(name), after.get(name)] for name in differing},
             stack={"machine": result.machine.name},
             verdict="accepted",
-            reason="; ".join(reasons[:MOST_REASONS]),
+            reason="; ".join(reasons),
             numbers=numbers,
             evidence=f"run {self._run.id}",
             note=scrub(note),
