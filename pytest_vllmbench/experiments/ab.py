@@ -14,7 +14,7 @@ from ..records.results import PresetResult
 from ..records.verdicts import Verdict
 from ..stats.estimate import BLOCK, FIRST_LOOK, is_b
 from ..stats.rule import rests_on_its_sample
-from ..stats.thresholds import AB_ALPHA, INTERVAL_TAIL, MARGIN, SUSPECT_ALPHA, USUAL_BOOT
+from ..stats.thresholds import AB_ALPHA, INTERVAL_TAIL, MARGIN, PLAIN_LOSS, SUSPECT_ALPHA, USUAL_BOOT
 from .contrast import Contrast, arm
 from .control import Control
 from .outcome import Boots, Outcome
@@ -158,7 +158,8 @@ class Duel:
         if outcome.verdict is Verdict.REGRESSION:
             pass
         elif loss := _broken_guard(guards) or control.lasting(of_b, self.b):
-            outcome.verdict, unsure = loss.verdict, False
+            is_plain = _broken_guard(guards) or control.lasting(of_b, self.b, PLAIN_LOSS)
+            outcome.verdict, unsure = loss.verdict, len(boots) < FIRST_LOOK and not is_plain
             outcome.reason += f"; {loss.reason}"
         elif changed and changed.verdict is Verdict.DIAGNOSTIC_ONLY:
             outcome.verdict, unsure = Verdict.DIAGNOSTIC_ONLY, False

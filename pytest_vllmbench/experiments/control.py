@@ -1,6 +1,7 @@
 """The gate's decision on a boot, with the control's boots as its baseline."""
 
 from collections import Counter
+from math import inf
 
 from msgspec.structs import replace
 
@@ -145,10 +146,13 @@ class Control:
         seen = Counter((ruling.key, ruling.metric) for ruling in suspects)
         return next((ruling for ruling in suspects if 2 * seen[ruling.key, ruling.metric] > len(boots)), None)
 
-    def lasting(self, boots: Boots, preset: Preset) -> Outcome | None:
-        """A loss that most boots show in one test, or a number that was void in half of them."""
+    def lasting(self, boots: Boots, preset: Preset, least: float = -inf) -> Outcome | None:
+        """Finds a loss that most boots show in one test, or a number that was void in half of them.
+
+        A loss counts from the `least` share of a large one on.
+        """
         found = [{_place(r): r for r in self._decide(boot, preset).failures}.values() for boot in boots]
-        rulings = [ruling for one in found for ruling in one]
+        rulings = [r for one in found for r in one if not r.comparison or r.comparison.of_limit > least]
         seen = Counter(map(_place, rulings))
         for ruling in (r for r in rulings if r.is_slowdown and 2 * seen[_place(r)] > len(boots)):
             return Outcome(_verdict_of(ruling), f"a guard got worse in {ruling}")

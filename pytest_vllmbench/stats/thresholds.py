@@ -40,6 +40,7 @@ LIKELY_GAIN = 0.03  # the sequential bound is tightest for gains of this size
 LOOKS = 3  # a lucky sample gets a new chance at each, so it has only a share of the alpha
 BAD_BOOT = 5  # known deviations slower than the others of its arm
 ODD_BOOT = log(1.35)  # a bad boot can be so much slower, so such a loss must show on a second one
+PLAIN_LOSS = 2  # times a large loss; two boots of A say too little of one test's drift to show less
 USUAL_BOOT = 3  # deviations within which a boot is like those of its baseline
 
 
