@@ -102,7 +102,7 @@ def main() -> None:
         released = Path(scratch, "released")
         subprocess.run(["git", "archive", "-o", f"{released}.tar", RELEASE], cwd=ROOT, check=True)
         shutil.unpack_archive(f"{released}.tar", released)
-        for name, tree in (("This commit", ROOT), ("Release 0.1.0", released)):
+        for name, tree in (("This commit", ROOT), ("The first release", released)):
             row = Trial(tree, Path(tempfile.mkdtemp(dir=scratch))).row()
             print(f"| {name} | {' | '.join(row)} |", flush=True)
 
