@@ -89,7 +89,7 @@ def damaged(result, rng):
 
 def test_no_damaged_evidence_passes():
     rng = random.Random(13)
-    for trial in range(200):
+    for trial in range(400):
         before, now = healthy(rng), healthy(rng, 1.1)
         for _ in range(harms := trial % 4):
             now = damaged(now, rng)

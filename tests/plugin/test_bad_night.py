@@ -203,7 +203,7 @@ def test_random_faults_and_kills(project):
     # Only a forced length can come up short: an answer to a real prompt may stop where it likes.
     project.suite(SUITE.replace('prompts=["Tell a story."]', ""))
     project.record()
-    requests = len(project.requests) - 2  # a gate run plays two rounds fewer
+    requests = len(project.requests) - 1  # a gate run plays two rounds, and a recording three
     for trial in range(count):
         fault = rng.choice([*FAULTS, "crash", "collapse", *KILLS, *KILLS])
         script = {
@@ -212,7 +212,7 @@ def test_random_faults_and_kills(project):
             **{kill: [] for kill in KILLS},
         }.get(fault)
         if script is None:  # only a timed request can come up short, or show a restart
-            first = requests - 3 if fault in ("short", "restart", "429") else 0
+            first = requests - 2 if fault in ("short", "restart", "429") else 0
             script = [f"FAULT={fault}", f"FAULT_AFTER={rng.randrange(first, requests - 1)}"]
         arguments = [f"--vllmbench-set=env.SCRIPT_{setting}" for setting in script]
         arguments += ["--vllmbench-update"] * (rng.random() < 0.5)
