@@ -51,8 +51,7 @@ def _without_closed_sockets(path):
 
 
 psutil._pslinux.open_text = _without_closed_sockets
-FixtureManager._check_for_wrapped_fixture = lambda *_, **__: (
-    None
-)  # it only warns, of each plugin's every name
+# That check only warns, and looks at every name of every plugin.
+FixtureManager._check_for_wrapped_fixture = lambda *_, **__: None
 inspect.getmodule(inspect.currentframe())  # fills the table that a traceback needs
 gc.freeze()

@@ -157,8 +157,8 @@ class Duel:
         changed = control.changed_outputs(of_b, self.b)
         if outcome.verdict is Verdict.REGRESSION:
             pass
-        elif loss := _broken_guard(guards) or control.lasting(of_b, self.b):
-            is_plain = _broken_guard(guards) or control.lasting(of_b, self.b, PLAIN_LOSS)
+        elif loss := (broken := _broken_guard(guards)) or control.lasting(of_b, self.b):
+            is_plain = broken or control.lasting(of_b, self.b, PLAIN_LOSS)
             outcome.verdict, unsure = loss.verdict, len(boots) < FIRST_LOOK and not is_plain
             outcome.reason += f"; {loss.reason}"
         elif changed and changed.verdict is Verdict.DIAGNOSTIC_ONLY:

@@ -76,14 +76,15 @@ def _guarded(entry: Entry) -> set[str]:
 
 def blunted(old: Baseline, new: Baseline, gate: Gate) -> Iterator[str]:
     """Says where the boots of a new baseline differ so much more that it sees only far larger losses."""
-    references = Reference(old), Reference(new)
-    for key in (key for key in old.entries if key in new.entries and old.entries[key] != new.entries[key]):
-        before, after = (
-            moves(one.baseline.entries[key], one.baseline.entries[key], one, gate) for one in references
-        )
-        for metric in (metric for metric in before if metric in after):
-            saw, sees = before[metric].detectable, after[metric].detectable
-            if sees > BLUNTED * saw:
+    of_old, of_new = Reference(old), Reference(new)
+    for key, before in old.entries.items():
+        after = new.entries.get(key)
+        if after is None or before == after:
+            continue
+        now = moves(after, after, of_new, gate)
+        for metric, earlier in moves(before, before, of_old, gate).items():
+            saw = earlier.detectable
+            if metric in now and (sees := now[metric].detectable) > BLUNTED * saw:
                 yield f"this blunts the baseline: {key} {metric} sees a loss of {sees:.0%}, and saw {saw:.0%}"
 
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from ..presets.expectations import parse_expectations
 from ..presets.schema import Preset
 from ..records import catalog
-from ..records.catalog import about_drafts, follows_the_text
 from ..records.findings import Code
 from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling, configured
 from ..records.verdicts import Check, Status, Verdict
@@ -118,11 +117,11 @@ def _thin_entries(result: PresetResult, reference: Reference) -> Iterator[str]:
 
 def _is_of_acceptance(ruling: Ruling, decision: Decision) -> bool:
     """Tells whether the steps of a test held, while its tokens per step fell or are the less certain part."""
+    if catalog.about_drafts(ruling.metric):
+        return True
     own = {other.metric: other.comparison for other in decision.rulings if other.key == ruling.key}
     steps, drafts = own.get("step_ms"), own.get("tokens_per_step")
-    if about_drafts(ruling.metric):
-        return True
-    if not (follows_the_text(ruling.metric) and drafts and steps and steps.verdict is Verdict.PASS):
+    if not (catalog.follows_the_text(ruling.metric) and drafts and steps and steps.verdict is Verdict.PASS):
         return False
     is_noisier = drafts.high - drafts.low > steps.high - steps.low
     return drafts.verdict is not Verdict.PASS or (ruling.status is Status.UNSURE and is_noisier)

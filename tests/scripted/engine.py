@@ -86,10 +86,8 @@ class Engine:
         if self.script.sampled_accept and body.get("temperature"):
             prompt = str(body.get("messages"))  # so that the order in which a batch arrives changes nothing
             self.drawn[prompt] += 1
-            accept, rng = (
-                self.script.sampled_accept,
-                random.Random(f"{self.boot}{prompt}{self.drawn[prompt]}"),
-            )
+            accept = self.script.sampled_accept
+            rng = random.Random(f"{self.boot}{prompt}{self.drawn[prompt]}")
         while at < len(tokens):
             accepted = 0
             while accepted < self.draft_length and rng.random() < accept:
