@@ -1,6 +1,6 @@
-"""The audit on trial: planted faults and healthy servers on the real vLLM, noise and cost on the scripted one.
+"""The audit on trial: planted faults and healthy servers on the real vLLM, and its cost on the scripted one.
 
-usage: audit_trials.py planted|healthy|price [NAME ...] | noise [RUNS [FIRST_SEED]] | cost
+usage: audit_trials.py planted|batch|lossy|healthy [NAME ...] | sampled | price | cost
 """
 
 import json
@@ -8,14 +8,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import yaml
 
+from pytest_vllmbench.presets.flags import merge
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.records.results import PresetResult
 from pytest_vllmbench.records.store import Store
@@ -24,7 +24,7 @@ from pytest_vllmbench.servers.environment import ensure_environment
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 from forked import run_module  # noqa: E402
-from support import SPECULATION, WORST_GPU, script_env, write_vllm  # noqa: E402
+from support import SPECULATION, script_env, write_vllm  # noqa: E402
 
 FAULTS = "lost_writes kv_4_bit shifted_positions lenient batch_leak one_row mixed_batch deep cache hot cool no_top_k late"
 SMALL, SMALL_REVISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -40,7 +40,8 @@ SPECULATING: dict[str, dict[str, Any]] = {
     "plain": {"server": {"speculative-config": None}},
     "draft": {"model": LARGE, "server": DRAFTED},
 }
-AUDITED = {"extends": ["smollm2-cpu"], "quality": {"audit": {"depth": 2048}}}
+PENALISED = {"override-generation-config": {"presence_penalty": 1.5, "frequency_penalty": 0.5}}
+AUDITED: dict[str, Any] = {"extends": ["smollm2-cpu"], "quality": {"audit": {"depth": 2048}}}
 HEALTHY = {
     f"{dtype}-{name}": keys | {"server": keys["server"] | {"dtype": dtype}}
     for dtype in ("float32", "bfloat16")
@@ -61,8 +62,11 @@ class Trial:
         with open("output.txt", "a") as output, redirect_stdout(output):
             run_module(module, *args, timeout=None)
 
-    def run(self, preset: dict[str, Any], *args: str) -> PresetResult:
+    def write(self, preset: dict[str, Any]) -> None:
         (self.folder / "suites" / "presets" / "trial.yaml").write_text(yaml.safe_dump(preset))
+
+    def run(self, preset: dict[str, Any], *args: str) -> PresetResult:
+        self.write(preset)
         self.call("pytest", "suites", "--preset=trial", *args)
         return self.store.load("latest").presets[0]
 
@@ -93,15 +97,52 @@ def show(name: str, result: PresetResult) -> None:
         f"not tried: {', '.join(path for audit in audits for path in audit.not_covered) or 'nothing'}",
         flush=True,
     )
-    for ruling in result.rulings if result.verdict != "fast-but-invalid" else ():
-        print(f"  {ruling.reason}\n" * bool(ruling.reason), end="")
+    for ruling in result.rulings:
+        if said := ruling.reason.partition("\n")[0] or ruling.price:
+            print(f"  {said}", flush=True)
+    for found in tries:
+        if found.worst_row:
+            print(
+                f"  {found.label}: KL {found.kl:.2g}, {found.worst_row}, cache gap {found.cache_gap}",
+                flush=True,
+            )
+
+
+def one_after_another(trial: Trial, faults: Sequence[str], keys: dict[str, Any]) -> None:
+    """Audits one boot under each fault."""
+    switch = trial.folder / "fault"
+    switch.write_text(faults[0])
+    env = {"PYTHONPATH": str(HERE / "planted"), "PLANTED_FAULT": str(switch)}
+    preset = merge(AUDITED, keys | {"env": env})
+    trial.write(preset)
+    trial.call("pytest_vllmbench.cli", "up", "trial")
+    try:
+        for fault in faults:
+            switch.write_text(fault)
+            show(fault, trial.run(preset, "-k", "audit"))
+    finally:
+        trial.call("pytest_vllmbench.cli", "down")
 
 
 def planted(trial: Trial, *names: str) -> None:
-    for fault in names or FAULTS.split():
-        (trial.folder / "fault").write_text(fault)
-        env = {"PYTHONPATH": str(HERE / "planted"), "PLANTED_FAULT": str(trial.folder / "fault")}
-        show(fault, trial.run({**AUDITED, "env": env}, "-k", "audit"))
+    one_after_another(trial, names or ["none", *FAULTS.split()], {"server": PENALISED})
+
+
+def batch(trial: Trial, *names: str) -> None:
+    server = {"dtype": "bfloat16", "max-num-seqs": 32}
+    audit = {"depth": 1024, "paths": ["alone", "short", "batch", "beside", "depth", "cache"]}
+    faults = names or ["none", "batch_leak", "one_row", "mixed_batch"]
+    one_after_another(trial, faults, {"server": server, "quality": {"audit": audit}})
+
+
+def lossy(trial: Trial, *names: str) -> None:
+    faults = names or ["lossy_cache", "lossy_cache+lost_writes", "lossy_cache+cache"]
+    audit = {"depth": 1024, "paths": ["alone", "short", "batch", "depth", "cache"]}
+    one_after_another(trial, faults, {"gate": {"max_kl": 0.1}, "quality": {"audit": audit}})
+
+
+def sampled(trial: Trial) -> None:
+    one_after_another(trial, ["mended_sampling", "none"], {"quality": {"audit": {"paths": ["sampled"]}}})
 
 
 def healthy(trial: Trial, *names: str) -> None:
@@ -124,19 +165,6 @@ def price(trial: Trial) -> None:
     for name, keys in changes.items():
         result = trial.run(base | keys, "-k", "drift")
         print(name, result.verdict, *(ruling.price for ruling in result.rulings if ruling.price), flush=True)
-
-
-def noise(trial: Trial, runs: str = "1000", first_seed: str = "0") -> None:
-    verdicts, floors = Counter[str](), []
-    for seed in range(int(first_seed), int(first_seed) + int(runs)):
-        preset = trial.scripted(exact=True, noise_seed=seed, **WORST_GPU) | {
-            "quality": {"audit": {"depth": 2048}}
-        }
-        verdicts[(result := trial.run(preset, "-k", "test_audit")).verdict] += 1
-        floors.append(next(iter(result.measurements())).metrics["audit_floor"].value)
-        if result.verdict != "pass":
-            show(f"seed {seed}", result)
-    print(dict(verdicts), f"median floor {median(floors):.3f}")
 
 
 def cost(trial: Trial) -> None:
@@ -167,7 +195,7 @@ def cost(trial: Trial) -> None:
 
 
 if __name__ == "__main__":
-    trials = {trial.__name__: trial for trial in (planted, healthy, price, noise, cost)}
+    trials = {trial.__name__: trial for trial in (planted, batch, lossy, sampled, healthy, price, cost)}
     if sys.argv[1:2] not in ([name] for name in trials):
         sys.exit(__doc__)
     os.environ.pop("CI", None)

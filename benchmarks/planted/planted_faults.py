@@ -14,12 +14,14 @@ LONGEST_STEP = 4  # a token and three drafts; a longer query is a prefill
 DEEP = 1200
 LATE = 80
 CROWD = 6
+LOSSY = "lossy_cache"  # no fault, and others can be named after it with a plus
 
 
 class State:
     """What the wrapped functions share."""
 
     fault = ""
+    is_lossy = False
     requests = 0
     hit_blocks: frozenset[int] = frozenset()
 
@@ -32,11 +34,21 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     return install
 
 
-def decoding() -> tuple[Any, Any, int]:
-    """For each token of the step, whether it is decoded and how long its sequence is; and how many sequences decode."""
+def step() -> Any:
     from vllm.forward_context import get_forward_context
 
-    batch = next(iter(get_forward_context().attn_metadata.values()))
+    return next(iter(get_forward_context().attn_metadata.values()))
+
+
+def fresh() -> Any:
+    """For each token of the step, whether its sequence has nothing in the cache yet."""
+    lengths = step().query_start_loc.diff()
+    return (step().seq_lens == lengths).repeat_interleave(lengths)
+
+
+def decoding() -> tuple[Any, Any, int]:
+    """For each token of the step, whether it is decoded and how long its sequence is; and how many sequences decode."""
+    batch = step()
     lengths = batch.query_start_loc.diff()
     decodes = (lengths <= LONGEST_STEP) & (batch.seq_lens > lengths)
     return decodes.repeat_interleave(lengths), batch.seq_lens.repeat_interleave(lengths), int(decodes.sum())
@@ -69,10 +81,21 @@ def attend(layer: Any, positions: Any, hidden_states: Any) -> Any:
         value[int(decoded.nonzero()[-1])] = value[int(decoded.nonzero()[0])]
     elif fault == "mixed_batch" and len(positions) > 256:
         value[decoded] = 0
+    if (
+        State.is_lossy
+    ):  # as TurboQuant does: a prompt's first chunk attends to exact values, and stores rounded ones
+        exact = layer.attn(query, key, value).clone()
+        stored = layer.attn(query, rounded(key, 5), rounded(value, 4))
+        return layer.o_proj(torch.where(fresh()[:, None], exact, stored))[0]
     return layer.o_proj(layer.attn(query, key, value))[0]
 
 
+def planted() -> list[str]:
+    return Path(os.environ["PLANTED_FAULT"]).read_text().strip().split("+")
+
+
 def register() -> None:
+    from vllm.config import CacheConfig
     from vllm.model_executor.models.llama import LlamaAttention
     from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
     from vllm.v1.core.kv_cache_manager import KVCacheManager
@@ -81,7 +104,8 @@ def register() -> None:
 
     @wrap(Scheduler, "add_request")
     def count(original: Any, scheduler: Any, request: Any) -> Any:
-        fault, sampling = Path(os.environ["PLANTED_FAULT"]).read_text().strip(), request.sampling_params
+        fault, sampling = planted()[-1], request.sampling_params
+        State.is_lossy = LOSSY in planted()
         State.fault, State.requests = fault, State.requests + 1 if fault == State.fault else 1
         if fault == "hot" or fault == "cool":
             sampling.temperature *= 1.4 if fault == "hot" else 0.7
@@ -103,6 +127,17 @@ def register() -> None:
             logits = args[4]
             logits[torch.arange(len(drafts)), drafts.long()] += 2
         return original(drafts, *args, **kwargs)
+
+    @wrap(rejection_sampler, "expand_batch_to_tokens")
+    def expand(original: Any, values: Any, ends: Any, *args: Any, **kwargs: Any) -> Any:
+        if State.fault != "mended_sampling":  # no fault either: it mends the CPU build's own
+            return original(values, ends, *args, **kwargs)
+        values = values.masked_fill(values == kwargs.get("replace_from", 0), kwargs.get("replace_to", 0))
+        return values.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)).long())
+
+    @wrap(CacheConfig, "metrics_info")
+    def report(original: Any, config: Any) -> Any:
+        return original(config) | ({"cache_dtype": "planted_4bit"} if LOSSY in planted() else {})
 
     @wrap(KVCacheManager, "get_computed_blocks")
     def look_up(original: Any, manager: Any, request: Any) -> Any:

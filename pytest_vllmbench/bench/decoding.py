@@ -9,6 +9,7 @@ from typing_extensions import Unpack
 from ..errors import InputError, InvalidMeasurement, NotApplicable, Unused, suggest
 from ..presets.schema import Coverage
 from ..quality.acceptance import looks_up
+from ..quality.known_bugs import CPU_SAMPLING
 from ..records.description import Task
 from ..records.findings import Code
 from ..records.raw import Prompt
@@ -127,7 +128,7 @@ class DecodingBench(SpeedBench):
 
     def _sampled(self) -> Plan:
         if limits.dies_when_sampling(self._deployment):
-            raise NotApplicable("vLLM's CPU build can die when it samples under speculation")
+            raise NotApplicable(CPU_SAMPLING)
         if self._session.greedy:
             self._override("cover", {"sampling": USUAL_SAMPLING})
         return self._forced(realistic.short_prompts()[:SAMPLED_STREAMS])

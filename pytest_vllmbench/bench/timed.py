@@ -19,7 +19,7 @@ from ..stats.sample import typical
 from ..workloads.formulas import Figures, energy_figures, summarise, total_counters
 from ..workloads.plans import Plan, repeated
 from ..workloads.realistic import short_prompts
-from ..workloads.steps import drafted_by_prompt
+from ..workloads.steps import drafted_by_prompt, has_uncounted_steps
 from .notebook import Notebook
 from .run import Run
 from .spool import Reservoir, Spool
@@ -38,6 +38,7 @@ _NEEDS_TOKEN_TIMES = (
 )
 _OF_ALL_ROUNDS = (
     Code.NOISY,
+    Code.STEPS_UNKNOWN,
     Code.BUSY_HOST,
     Code.CLIENT_BEHIND,
     Code.THROTTLED,
@@ -164,6 +165,15 @@ class TimedRun:
                 "tokens came in a burst that speculation does not explain, so decode timings are left out",
             )
 
+    def _parts_left_out(self) -> Iterator[Flaw]:
+        metrics = self.measurement.metrics
+        absent = [name for name in PARTS if name not in metrics]
+        if absent and "decode_tps" in metrics and has_uncounted_steps(self._batches):
+            yield (
+                Code.STEPS_UNKNOWN,
+                f"its chunks may hold several steps, and no counter says which, so it has no {' or '.join(absent)}",
+            )
+
     def conclude(self) -> None:
         measurement, preset = self.measurement, self._preset
         measurement.findings[:] = [
@@ -177,6 +187,7 @@ class TimedRun:
         measurement.drafted.clear()
         if "tokens_per_step" in measurement.metrics:
             measurement.drafted.update(drafted_by_prompt(self._batches))
+        self._report(self._parts_left_out())
         self._report(validity.run_flaws(self.rounds))
         self._report(validity.host_flaws(self.rounds, self._deployment.resources.busiest_others))
         self._report(validity.neighbour_flaws(self._neighbours, self._deployment.resources.idle_load))

@@ -70,9 +70,15 @@ class Control:
         self.root = self.api.removesuffix("/v1")
         self._deadline = endpoint.deadline
         self._http = http_client(endpoint)
+        # These are other servers, so they get neither our key nor our headers.
+        self._replicas = {
+            url: Control(Endpoint(url, ca_file=endpoint.ca_file)) for url in endpoint.metrics_urls
+        }
 
     def close(self) -> None:
         self._http.close()
+        for replica in self._replicas.values():
+            replica.close()
 
     def _exchange(
         self, request: httpx.Request, url: str, limit: int, seconds: float
@@ -154,10 +160,25 @@ class Control:
             self.fetch(f"{self.api}/models", timeout=QUICK)
         return (time.perf_counter() - started) / 3
 
-    def scrape(self) -> Scrape:
-        """Empty when /metrics is missing, broken or too large; inference may work all the same."""
+    def _read_metrics(self, url: str) -> Scrape:
+        return parse_scrape(self.fetch(url, timeout=QUICK, limit=SCRAPE_LIMIT).decode(errors="replace"))
+
+    def _read_replica(self, url: str) -> Scrape:
+        """Raises where it cannot be read, since a sum that lacks one server would be wrong."""
+        replica = self._replicas[url]
         try:
-            text = self.fetch(f"{self.root}/metrics", timeout=QUICK, limit=SCRAPE_LIMIT)
+            found = replica._read_metrics(f"{replica.root.removesuffix('/metrics')}/metrics")
+        except ServerError as error:
+            raise ServerError(f"launch.metrics_urls: {error}; check that this server runs") from None
+        if not found.counters:
+            raise ServerError(f"launch.metrics_urls: {url} has none of vLLM's counters; name a vLLM server")
+        return found
+
+    def scrape(self) -> Scrape:
+        """Reads the counters. If its own /metrics is missing, broken or too large, inference may still work."""
+        if self._replicas:
+            return Scrape.sum_of([self._read_replica(url) for url in self._replicas])
+        try:
+            return self._read_metrics(f"{self.root}/metrics")
         except ServerError:
             return Scrape()
-        return parse_scrape(text.decode(errors="replace"))

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -10,6 +11,7 @@ _COUNTERS = {
     "vllm:request_success_total": "finished",
     "vllm:prompt_tokens_total": "prompt_tokens",
     "vllm:generation_tokens_total": "generation_tokens",
+    "vllm:inter_token_latency_seconds_count": "steps",  # it has a sample for each step of each request
     "vllm:num_preemptions_total": "preemptions",
     "vllm:prefix_cache_queries_total": "cache_queries",
     "vllm:prefix_cache_hits_total": "cache_hits",
@@ -45,6 +47,17 @@ class Scrape:
     gauges: dict[str, float] = field(default_factory=dict)
     cache_config: dict[str, str] = field(default_factory=dict)
     engines: int = 0
+    parts: Sequence["Scrape"] = ()  # if it is the sum over several servers
+
+    @classmethod
+    def sum_of(cls, parts: Sequence["Scrape"]) -> "Scrape":
+        counters, gauges = defaultdict[str, float](float), defaultdict[str, float](float)
+        for part in parts:
+            for name, value in part.counters.items():
+                counters[name] += value
+            for name, value in part.gauges.items():
+                gauges[name] = max(gauges[name], value) if name == "kv_usage" else gauges[name] + value
+        return cls(dict(counters), dict(gauges), parts[-1].cache_config, parts[-1].engines, parts)
 
     @property
     def in_flight(self) -> float | None:
@@ -60,6 +73,8 @@ class Scrape:
         }
 
     def restarted_since(self, earlier: "Scrape") -> bool:
+        if self.parts:  # the others' gains may hide that one has started anew
+            return any(map(Scrape.restarted_since, self.parts, earlier.parts))
         starts = self.gauges.get("started"), earlier.gauges.get("started")
         new_process = None not in starts and starts[0] != starts[1]
         return new_process or any(change < 0 for change in self.since(earlier).values())

@@ -3,15 +3,28 @@
 import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from msgspec import structs
+
 from ..errors import NotApplicable, ServerError, Unused
 from ..records.description import Description, Task
 from ..records.findings import Code, Flawed
-from ..records.raw import PROBE, Batch, Endpoint, Message, Prompt, Reply, Request, ToolCall, digest
+from ..records.raw import (
+    PROBE,
+    Batch,
+    Endpoint,
+    Message,
+    Prompt,
+    Reply,
+    Request,
+    ToolCall,
+    cache_hits,
+    digest,
+)
 from .control import RETRIES, Control, Refused, retry_wait
 from .images import has_images, with_images
 from .processes import send_spread
@@ -22,7 +35,11 @@ SETTLE_LIMIT = 3.0
 STREAMS_PER_PROCESS = 1024
 BUSY_SHARE = 0.7
 # Stated outright, so that the model's generation_config.json cannot fill them in.
-NEUTRAL = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+NEUTRAL = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0, "skip_special_tokens": True}
+NO_PENALTIES = {
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}  # part of the API, so any engine takes them
 SWITCHES = ("enable_thinking", "thinking")  # templates know one or the other
 QUERY = "What happened at the harbour?"  # a reranker scores each text against this
 
@@ -55,8 +72,28 @@ class Session:
 
     @property
     def salted(self) -> bool:
-        """Whether a new salt hides what earlier requests left in the cache."""
+        """Whether a new salt, or a nonce that is made of it, hides what earlier requests left in the cache."""
         return self.description.takes("cache_salt")
+
+    def nonce(self, salt: str | None = None) -> str:
+        """Gives a start for a prompt that keeps others' cache from it, or nothing where the salt does so."""
+        description = self.description
+        if description.obeys_salt is not False and description.fields & {"cache_salt", "cache_prompt"}:
+            return ""
+        # Nine digits are always the same number of tokens.
+        return f"[{int(digest(salt or secrets.token_hex(12)), 16) % 10**9:09d}] "
+
+    @cached_property
+    def nonce_tokens(self) -> int:
+        if not (self.description.side_routes and self.nonce()):
+            return 0
+        return len(self.tokenize(f"{self.nonce()}The")) - len(self.tokenize("The"))
+
+    @cached_property
+    def template_tokens(self) -> int:
+        """The length of a chat with hardly any text in it."""
+        has_template = self.description.side_routes and self.description.chat
+        return len(self.tokenize(Prompt.of("The").messages)) if has_template else 0
 
     @property
     def thinks(self) -> bool:
@@ -98,6 +135,9 @@ class Session:
     def _taken(self, **optional: Any) -> dict[str, Any]:
         return {name: value for name, value in optional.items() if self.description.takes(name)}
 
+    def _neutral(self) -> dict[str, Any]:
+        return self._taken(**NEUTRAL) | (NO_PENALTIES if self.description.side_routes else {})
+
     def _caching(self, salt: str | None) -> dict[str, Any]:
         return self._taken(cache_salt=salt or secrets.token_hex(12), cache_prompt=salt is not None)
 
@@ -124,7 +164,7 @@ class Session:
         length, force = prompt.output_tokens or output_tokens, force and self.description.takes("ignore_eos")
         body: dict[str, Any] = {"model": self.model, "max_tokens": length, "stream": True}
         body["stream_options"] = {"include_usage": True, **self._taken(continuous_usage_stats=True)}
-        body |= self._taken(**NEUTRAL) | self._caching(salt)
+        body |= self._neutral() | self._caching(salt)
         if ids or self.description.holds_tokens or "tools" in prompt.fields:
             body |= self._taken(
                 return_token_ids=True
@@ -164,7 +204,7 @@ class Session:
         Those that are sent `together` go to one data-parallel engine, and so can share a batch.
         """
         body = {"model": self.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
-        body |= {"temperature": 0, "top_p": 1, **self._taken(**NEUTRAL), **self._caching(salt)}
+        body |= {"temperature": 0, "top_p": 1, **self._neutral(), **self._caching(salt)}
         body |= {"stream_options": {"include_usage": True}}
         body |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
         headers = self._routing(salt or ("together" if together else None))
@@ -200,18 +240,42 @@ class Session:
         return False
 
     def scrape(self) -> Scrape:
-        return self.control.scrape() if self.description.side_routes else Scrape()
+        found = self.control.scrape() if self.description.side_routes else Scrape()
+        return Scrape(cache_config=found.cache_config) if self.description.partial_metrics else found
+
+    def _counted(self, before: Scrape, after: Scrape, requests: int) -> dict[str, float]:
+        """Gives the counters' growth, as one server that did all the work would show it."""
+        counters = after.since(before)
+        if self.description.hands_over:
+            counters.pop("external_cache_hits", None)
+        if self.description.counts_twice:  # the prefilling server ends each request after one token
+            for name in counters.keys() & {"finished", "generation_tokens"}:
+                counters[name] -= requests
+        return counters
+
+    def cache_hits(self, replies: Sequence[Reply], before: Scrape) -> float | None:
+        """Counts the prompt tokens of these replies that came from a cache."""
+        if (reported := cache_hits(replies, {})) is not None:
+            return reported
+        return cache_hits([], self._counted(before, self.scrape(), len(replies)))
+
+    def _send(self, requests: list[Request], concurrency: int | None, processes: int) -> Batch:
+        batch = send_spread(self.endpoint, requests, concurrency, processes)
+        if self.description.hands_over and self.description.cached_tokens is False:
+            batch.replies = [structs.replace(reply, cached_tokens=None) for reply in batch.replies]
+        return batch
 
     def measure(
         self, requests: list[Request], concurrency: int | None, label: str = "", cold: bool = True
     ) -> Batch:
         before = self.scrape()
-        batch = send_spread(self.endpoint, requests, concurrency, self._process_count(concurrency))
+        batch = self._send(requests, concurrency, self._process_count(concurrency))
         if batch.client.cpu_share > BUSY_SHARE and batch.duration > 1:
             self._grown = 2 * batch.client.processes
         after = self._settled(before, batch)
         batch.label, batch.cold = label, cold
-        batch.counters, batch.restarted = after.since(before), after.restarted_since(before)
+        batch.counters = self._counted(before, after, len(requests))
+        batch.restarted = after.restarted_since(before)
         batch.left_running = after.in_flight
         self.on_batch(batch)
         return batch
@@ -225,7 +289,8 @@ class Session:
         deadline = time.monotonic() + SETTLE_LIMIT
         while True:
             after = self.scrape()
-            counted = after.since(before).get("finished", len(batch.replies)) >= len(batch.replies)
+            sent = len(batch.replies)
+            counted = self._counted(before, after, sent).get("finished", sent) >= sent
             broken = after.restarted_since(before) or any(reply.error for reply in batch.replies)
             if (counted and not after.in_flight) or broken or time.monotonic() > deadline:
                 return after
@@ -236,7 +301,7 @@ class Session:
         replies: dict[int, Reply] = {}
         pending = list(range(len(requests)))
         for attempt in range(RETRIES + 1):
-            batch = send_spread(self.endpoint, [requests[index] for index in pending], concurrency, 1)
+            batch = self._send([requests[index] for index in pending], concurrency, 1)
             self.on_batch(batch)
             replies.update(zip(pending, batch.replies, strict=True))
             pending = [index for index in pending if replies[index].status == 429]
@@ -294,6 +359,7 @@ class Session:
         return tokens
 
     def require_room(self, tokens: int) -> None:
+        tokens += self.nonce_tokens
         if self.context_limit is not None and tokens > self.context_limit:
             raise NotApplicable(
                 f"needs {tokens} tokens of context, and the server's limit is {self.context_limit}"

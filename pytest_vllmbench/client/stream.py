@@ -95,11 +95,12 @@ def error_message(body: object) -> str:
 
 
 def _ratings(logprobs: Any) -> list[Rating]:
-    """From a completion with return_tokens_as_token_ids. Any other shape gives none."""
+    """Reads a completion with return_tokens_as_token_ids. Any other shape gives none, as do mere zeros."""
     try:
         return [
             {int(name.split("token_id:")[1]): float(v) for name, v in top.items()}
             for top in logprobs["top_logprobs"]
+            if any(top.values())
         ]
     except (LookupError, TypeError, ValueError, AttributeError):
         return []

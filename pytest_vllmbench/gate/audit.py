@@ -3,46 +3,108 @@
 from collections.abc import Mapping, Sequence
 from statistics import median
 
+from ..presets.schema import Preset
 from ..records.results import PathTry
 
 LIMIT = 0.05
-EXACT_FLOOR = 1e-6  # under this the server's sums are as good as exact, and so less is excused
-EXACT_LIMIT = 0.01
-AGAINST_OTHERS = (0.03, 10)  # the least limit, and how many times the other paths' KL is too much
-AGAINST_BASELINE = (0.01, 5)
+EXACT_LIMIT = 0.01  # in float32
+HEALTHY_GAP = 0.025  # the most that a healthy server is known to show on every path at once
+TIMES_THE_OTHERS = 10
+LEAST_AGAINST_OTHERS = 0.03
+LEAST_AGAINST_OTHERS_IN_A_BATCH = 0.015  # its mean is over far more tokens
+TIMES_THE_BASELINE = 5
+LEAST_AGAINST_BASELINE = 0.01
 FLOORS = 4
 FLOOR_CAP = 0.06  # a broken server is noisy too
+TIMES_THE_CACHE_GAP = 3  # decoding reads more of a lossy cache than our test of that cache does
 GROSS = 10  # times the limit: that needs no second try to confirm it
-SUSPICIOUS, CERTAIN = 2.0, 4.5  # deviations of the sampler
+LEAST_TOKENS = 10
+SUSPICIOUS = 2.0  # deviations of the sampler
+CERTAIN = 4.5
 LEAST_ERROR = 1.1  # of the temperature
+Paths = Mapping[str, Sequence[PathTry]]
 
 
-def limit_of(
-    path: str,
-    paths: Mapping[str, Sequence[PathTry]],
-    recorded: Sequence[float] = (),
-    chosen: float | None = None,
-) -> float:
-    """The KL that this path may have: by the server's floor, by its other paths, and by its own past."""
-    if chosen:
-        return chosen
-    floor = max(found.floor for found in paths[path])
-    limits = [EXACT_LIMIT if floor < EXACT_FLOOR else LIMIT]
-    others = [tries[0].kl for name, tries in paths.items() if name != path and tries[0].kl is not None]
+def usual_gap(paths: Paths) -> float:
+    """Gives the median KL of the paths, which a fault on a few of them does not move."""
+    return median([tries[0].kl for tries in paths.values() if tries[0].kl is not None] or [0.0])
+
+
+def most_cache_gap(preset: Preset) -> float:
+    return preset.gate.max_kl or LIMIT
+
+
+def _gap_by_design(found: PathTry, usual: float, preset: Preset) -> float:
+    """Gives the KL that a lossy cache explains, as far as the preset accepts it."""
+    if not found.lossy_cache:
+        return 0.0
+    if found.cache_gap is None:  # then only a price that the user has named can excuse it
+        return min(usual, preset.gate.max_kl or 0.0)
+    explained = usual if usual <= TIMES_THE_CACHE_GAP * found.cache_gap else 0.0
+    return min(max(found.cache_gap, explained), most_cache_gap(preset))
+
+
+def _limit_of_any_server(found: PathTry, paths: Paths) -> float:
+    if found.float32:
+        return EXACT_LIMIT
+    usual = usual_gap(paths)
+    healthy = LIMIT if found.lossy_cache and found.cache_gap is None else HEALTHY_GAP
+    if len(paths) > 2 and usual <= healthy:
+        return max(LIMIT, FLOORS * usual)
+    return LIMIT
+
+
+def limit_of(path: str, paths: Paths, preset: Preset, recorded: Sequence[float] = ()) -> float:
+    """Gives the KL that a path may have: by the server's floor, by its other paths, and by its own past."""
+    if preset.quality.audit.max_kl:
+        return preset.quality.audit.max_kl
+    first = paths[path][0]
+    limits = [_limit_of_any_server(first, paths)]
+    others = {name: tries for name, tries in paths.items() if name != path and tries[0].kl is not None}
     if len(others) > 2:
-        limits.append(max(AGAINST_OTHERS[0], AGAINST_OTHERS[1] * median(others)))
+        least = LEAST_AGAINST_OTHERS_IN_A_BATCH if path == "batch" else LEAST_AGAINST_OTHERS
+        limits.append(max(least, TIMES_THE_OTHERS * usual_gap(others)))
     if recorded:
-        limits.append(max(AGAINST_BASELINE[0], AGAINST_BASELINE[1] * max(recorded)))
-    return max(min(limits), FLOORS * min(floor, FLOOR_CAP))
+        limits.append(max(LEAST_AGAINST_BASELINE, TIMES_THE_BASELINE * max(recorded)))
+    noise = min(max(found.floor for found in paths[path]), FLOOR_CAP)
+    floor = max(noise, _gap_by_design(first, usual_gap(paths), preset))
+    return max(min(limits), FLOORS * floor)
+
+
+def _row_excess(found: PathTry, limit: float) -> float:
+    """Gives the worst row's KL, in multiples of what one row may have."""
+    if found.worst_row is None:
+        return 0.0
+    least = EXACT_LIMIT if found.float32 else LIMIT
+    return found.worst_row.kl / max(limit, least, FLOORS * found.worst_row.others)
+
+
+def _excess(found: PathTry, limit: float) -> float:
+    return max((found.kl or 0) / limit, _row_excess(found, limit))
+
+
+def is_too_thin(tries: Sequence[PathTry], limit: float) -> bool:
+    """Whether too few tokens were rated to call a path right, or anything but grossly wrong."""
+    is_gross = any(found.forbidden or _excess(found, limit) > GROSS for found in tries)
+    return max(found.tokens for found in tries) < LEAST_TOKENS and not is_gross
 
 
 def is_suspect(found: PathTry, limit: float) -> bool:
-    """Worth a second try. A token that its own logprobs rule out needs none."""
-    return not found.forbidden and ((found.kl or 0) > limit or abs(found.surprise) > SUSPICIOUS)
+    """Whether it is worth a second try. A token that its own logprobs rule out needs none."""
+    return not found.forbidden and (_excess(found, limit) > 1 or abs(found.surprise) > SUSPICIOUS)
+
+
+def excess_in_words(found: PathTry, limit: float) -> str:
+    row = found.worst_row
+    if row and (found.kl or 0) <= limit:
+        return (
+            f"row {row.number} has a KL of {row.kl:.2g} from its own prefill, and the others {row.others:.2g}"
+        )
+    return f"its KL from its own prefill is {found.kl:.2g}, over the limit of {limit:.2g}"
 
 
 def fault_of(tries: Sequence[PathTry], limit: float) -> tuple[str, PathTry] | None:
-    """What is wrong, and the try that shows it."""
+    """Says what is wrong, with the try that shows it."""
     for found in tries:
         if found.forbidden:
             rule = "outside top-k" if found.temperature else "not the best one"
@@ -55,12 +117,12 @@ def fault_of(tries: Sequence[PathTry], limit: float) -> tuple[str, PathTry] | No
                 f"asked for temperature {asked:g}, it draws as if at {seen:.2g} ({last.surprise:+.1f} deviations)",
                 last,
             )
-    worst = max(tries, key=lambda found: found.kl or 0)
-    if all((found.kl or 0) > limit for found in tries) or (worst.kl or 0) > GROSS * limit:
-        return f"its KL from its own prefill is {worst.kl:.2g}, over the limit of {limit:.2g}", worst
+    worst = max(tries, key=lambda found: _excess(found, limit))
+    if all(_excess(found, limit) > 1 for found in tries) or _excess(worst, limit) > GROSS:
+        return excess_in_words(worst, limit), worst
     return None
 
 
-def is_doubtful(tries: Sequence[PathTry], limit: float) -> bool:
-    """Clearly wrong once, and right the other time."""
-    return any((found.kl or 0) > 2 * limit for found in tries)
+def doubtful_try(tries: Sequence[PathTry], limit: float) -> PathTry | None:
+    """Finds a try that is clearly wrong, on a path that was right the other time."""
+    return next((found for found in tries if _excess(found, limit) > 2), None)

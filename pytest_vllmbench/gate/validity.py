@@ -102,17 +102,16 @@ def _counts(batch: Batch) -> Iterator[Flaw]:
 
 
 def _cache(batch: Batch) -> Iterator[Flaw]:
-    reported = [reply.cached_tokens for reply in batch.replies if reply.cached_tokens is not None]
-    hits = sum(reported) if reported else batch.counters.get("cache_hits")
+    hits, reported = batch.cache_hits, any(reply.cached_tokens is not None for reply in batch.replies)
     # Without usage, the counter may hold others' hits, or a preempted request's hits on itself.
     ambiguous = not reported and any(_traffic(batch))
     if hits is None:
         yield Code.CACHE_UNKNOWN, "the server reports no cached tokens, so the cache's state is not proven"
-    elif hits and batch.cold and not ambiguous:
+    elif batch.cold and hits > sum(request.template_tokens for request in batch.requests) and not ambiguous:
         yield (
             Code.CACHE_HIT,
             f"{hits:g} prompt tokens came from the cache in a cold test; does the server obey cache_salt? "
-            "If it cannot, as with gpt-oss before vLLM 0.11, set gate.validity.cache_hit: mark",
+            "If it cannot, put nothing long before the first message, such as tools",
         )
     elif not hits and not batch.cold:
         yield Code.CACHE_MISS, "nothing came from the cache: it is off, or the prefix is shorter than a block"

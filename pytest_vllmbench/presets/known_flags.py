@@ -1,16 +1,30 @@
 """vLLM's own flags, from the data that tools/vllm_flags.py makes with its parser."""
 
 import json
+import re
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+Release = tuple[int, int]
+
+
+@cache
+def _releases() -> dict[str, Any]:
+    return dict(json.loads(Path(__file__).with_name("vllm_flags.json").read_text("utf-8")))
 
 
 @cache
 def _table(name: str) -> dict[str, str]:
     """Where the releases differ, the newest counts."""
-    releases = json.loads(Path(__file__).with_name("vllm_flags.json").read_text("utf-8"))
-    return {key: value for release in releases.values() for key, value in release[name].items()}
+    return {key: value for release in _releases().values() for key, value in release.get(name, {}).items()}
+
+
+def release_of(text: str) -> Release | None:
+    """Finds a release of vLLM in a version, an image's tag or a requirement."""
+    found = re.search(r"(?<![\d.])(0)\.(\d+)\.\d", text)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def kind_of(flag: str) -> str | None:

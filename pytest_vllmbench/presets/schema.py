@@ -62,6 +62,17 @@ def _regex(pattern: str) -> str:
     return pattern
 
 
+def _http(url: str) -> str:
+    if url and "${" not in url:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must look like http://127.0.0.1:8000/v1")
+        if parts.username or parts.password:
+            raise ValueError("must not hold a password; use client.api_key or client.headers")
+    return url
+
+
+Url = Annotated[str, AfterValidator(_http)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Words = Annotated[
     list[Annotated[str, BeforeValidator(as_text)]], BeforeValidator(_split), Field(min_length=1)
@@ -102,7 +113,8 @@ class Launch(Section):
     command: Words | None = None
     requirements: Texts | None = None
     image: str | None = None
-    url: str | None = None
+    url: Url | None = None
+    metrics_urls: Annotated[list[Url], BeforeValidator(_listed)] = []
     pass_flags: bool = True
     args: Words | None = None
     python: str | None = None
@@ -130,16 +142,13 @@ class Launch(Section):
             raise ValueError(f"has both {' and '.join(chosen)}; keep one")
         return self
 
-    @field_validator("url")
+    @field_validator("metrics_urls")
     @classmethod
-    def _http(cls, url: str | None) -> str | None:
-        if url and "${" not in url:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("must look like http://127.0.0.1:8000/v1")
-            if parts.username or parts.password:
-                raise ValueError("must not hold a password; use client.api_key or client.headers")
-        return url
+    def _each_once(cls, urls: list[str]) -> list[str]:
+        roots = [re.sub(r"(/v1)?(/metrics)?/?$", "", url) for url in urls]
+        if len(set(roots)) < len(roots):
+            raise ValueError("names a server twice, which would double its counters; remove one")
+        return urls
 
     @property
     def kind(self) -> str:

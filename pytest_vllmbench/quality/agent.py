@@ -125,10 +125,7 @@ def play(session: Session, budget: int, settings: Collapse) -> tuple[dict[str, G
         for streamed in (False, True)
     }
     graded = {name: ask(*step, salt) for name, step in plan.items()}
-    reported = [
-        found.reply.cached_tokens for found in graded.values() if found.reply.cached_tokens is not None
-    ]
-    hits = sum(reported) if reported else session.scrape().since(before).get("cache_hits")
+    hits = session.cache_hits([found.reply for found in graded.values()], before)
     # A weak model misses cold as well. One that is right cold, and wrong warm, has a broken cache.
     missed = [name for name, found in graded.items() if found.grade is Grade.MISSED]
     only_warm = [name for name in missed if hits != 0 and ask(*plan[name], None).grade is Grade.OK]

@@ -1,84 +1,53 @@
 """Comparing what the server decoded with what its prefill says of the same tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
 
 from ..client.session import Session
-from ..records.raw import Rating, Reply, first_difference
 from ..records.results import BadToken, PathTry
 from ..redact import scrub
-from ..workloads.divergence import Draws, best, kl, margin, tail
-from .scorer import Ratings, Scorer, disagreement
+from ..workloads.divergence import Draws, best, margin, tail
+from . import rows
+from .decoded import Decoded, Place, covered
+from .scorer import Scorer, disagreement
 
 MOST_SCORINGS = 8  # of one path
+ODD_ROWS = 3  # that are scored besides
+FLOOR_SCORINGS = 3
 NOT_ITS_TOP = 0.01  # nats; tokens that tie have equal logprobs
 CLEARLY_BAD = 0.5
 CONTEXT = 16
 MOST_MARKED = 256
 
 
-@dataclass(frozen=True)
-class Decoded:
-    """A prompt, and the tokens that the server made after it."""
-
-    prompt: list[int]
-    reply: Reply
-
-    @property
-    def ids(self) -> list[int]:
-        return self.prompt + self.reply.token_ids
-
-
-@dataclass(frozen=True)
-class Place:
-    """One decoded token, with what the reference says in its place."""
-
-    text: Decoded
-    at: int
-    reference: Rating
-
-    @property
-    def token(self) -> int:
-        return self.text.reply.token_ids[self.at]
-
-    @property
-    def divergence(self) -> float:
-        """Where the server gives no logprobs while it decodes, a greedy token's margin stands in."""
-        ratings = self.text.reply.ratings
-        return kl(ratings[self.at], self.reference) if ratings else margin(self.token, self.reference)
-
-
-def covered(text: Decoded, reference: Decoded, ratings: Ratings) -> list[Place]:
-    """The places of a text that have the same context in another, which was rated."""
-    if (shared := first_difference(text.ids, reference.ids)) is None:
-        shared = min(len(text.ids), len(reference.ids))
-    offset = len(text.prompt) - len(reference.prompt)
-    places = range(min(len(text.reply.token_ids), shared - len(text.prompt) + 1))
-    return [Place(text, at, ratings[at + offset]) for at in places if at + offset in ratings]
-
-
 def rate_all(scorer: Scorer, texts: Sequence[Decoded], careful: bool) -> tuple[list[Place], float]:
-    """Streams of one prompt mostly agree, so a few scorings cover a large batch.
+    """Rates the texts in a few scorings, since streams of one prompt mostly agree. The oddest ones get their own.
 
     A `careful` rating also gives the server's own noise on these very texts.
     """
     found: list[list[Place]] = [[] for _ in texts]
-    waiting, floors = set(range(len(texts))), list[float]()
-    for _ in range(MOST_SCORINGS):
-        if not waiting:
-            break
-        chosen = texts[index := min(waiting, key=lambda at: (len(found[at]), -len(texts[at].ids), at))]
+    waiting = set(range(len(texts)))
+    floors: list[float] = []
+
+    def score(row: int) -> None:
+        chosen = texts[row]
         ratings = scorer.rate(chosen.prompt, chosen.reply.token_ids, careful)
-        if careful and len(floors) < 3:
-            floors.append(
-                disagreement(ratings, scorer.rate_in_company(chosen.prompt, chosen.reply.token_ids))
-            )
-        for at in list(waiting):
+        if careful and len(floors) < FLOOR_SCORINGS:
+            in_company = scorer.rate_in_company(chosen.prompt, chosen.reply.token_ids)
+            floors.append(disagreement(ratings, in_company))
+        for at in [at for at in waiting if texts[at].prompt == chosen.prompt]:
             found[at] = max(found[at], covered(texts[at], chosen, ratings), key=len)
-            if at == index or texts[at].ids == chosen.ids or len(found[at]) == len(texts[at].reply.token_ids):
+            if texts[at].ids == chosen.ids or len(found[at]) == len(texts[at].reply.token_ids):
                 waiting.remove(at)
+
+    for _ in range(MOST_SCORINGS):
+        if waiting:
+            score(min(waiting, key=lambda at: (len(found[at]), -len(texts[at].ids), at)))
+    odd = [row for row in rows.oddest_first(texts) if row in waiting] if waiting else []
+    for row in odd[:ODD_ROWS]:
+        if row in waiting:
+            score(row)
     return [place for places in found for place in places], fmean(floors or [0.0])
 
 
@@ -110,6 +79,7 @@ def summed_up(
     places: Sequence[Place],
     floor: float,
     sampling: tuple[float, int] | None = None,
+    by_row: bool = False,
 ) -> PathTry:
     """`sampling` is the temperature and top-k that the logprobs should be drawn by; without it they are greedy."""
     own, divergences = _own_places(texts), [place.divergence for place in places]
@@ -120,10 +90,10 @@ def summed_up(
         surprise, temperature = draws.surprise(sampling[0]), (sampling[0], round(draws.temperature(), 3))
     else:
         forbidden = [place for place in own if margin(place.token, place.reference) > NOT_ITS_TOP]
-    worst = min(CLEARLY_BAD, max(divergences, default=0.0))
-    suspects = forbidden or [
-        place for place, found in zip(places, divergences, strict=True) if found >= worst > 1e-3
-    ]
+    row = rows.worst_row(texts, places) if by_row else None
+    shown = [place for place in places if row is None or place.text is texts[row.number - 1]]
+    worst = min(CLEARLY_BAD, max((place.divergence for place in shown), default=0.0))
+    suspects = forbidden or [place for place in shown if place.divergence >= worst > 1e-3]
     first = min(suspects, key=lambda place: place.at, default=None)
     return PathTry(
         label,
@@ -136,4 +106,6 @@ def summed_up(
         temperature,
         _in_context(session, first) if first else None,
         _marked(session, first.text, suspects) if first else [],
+        worst_row=row,
+        agreement=fmean([margin(place.token, place.reference) <= NOT_ITS_TOP for place in places] or [1.0]),
     )

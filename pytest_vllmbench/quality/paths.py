@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from ..client.session import Session
 from ..errors import NotApplicable
-from ..records.raw import Prompt
+from ..records.raw import Prompt, Reply
 from ..records.results import PathTry
 from ..workloads import prose
 from ..workloads.divergence import TOP, spread, top
 from ..workloads.formulas import most_at_once
-from .audit import Decoded, covered, rate_all, summed_up
+from .audit import rate_all, summed_up
+from .decoded import Decoded, covered
+from .known_bugs import ZERO_LOGPROBS
 from .passages import NEXT_TURN, OPENINGS, QUESTIONS, RETELL
 from .scorer import Scorer
 
@@ -59,7 +61,7 @@ class Paths:
 
     def _long(self, length: int, seed: str) -> list[int]:
         """Cut in the middle, so that the template and the question stay."""
-        ids = self._ids(" ".join(prose.words(seed, length)) + RETELL)
+        ids = self._ids(self._session.nonce() + " ".join(prose.words(seed, length)) + RETELL)
         return ids if len(ids) <= length else ids[: length // 2] + ids[len(ids) - (length - length // 2) :]
 
     def _decode(
@@ -70,13 +72,20 @@ class Paths:
             [self._session.probe(ids, tokens, **asked | fields) for ids in prompts], at_once
         )
         self._sent += len(prompts)
+        return self._texts(prompts, replies)
+
+    def _texts(self, prompts: Sequence[list[int]], replies: Sequence[Reply]) -> list[Decoded]:
         if not all(reply.token_ids for reply in replies):
             raise NotApplicable("the server returns no token ids")
+        if self._scorer.top and not all(reply.ratings for reply in replies):
+            raise NotApplicable(ZERO_LOGPROBS)
         return [Decoded(ids, reply) for ids, reply in zip(prompts, replies, strict=True)]
 
-    def _against_prefill(self, label: str, texts: Sequence[Decoded], again: bool) -> PathTry:
+    def _against_prefill(
+        self, label: str, texts: Sequence[Decoded], again: bool, by_row: bool = False
+    ) -> PathTry:
         places, floor = rate_all(self._scorer, texts, again)
-        return summed_up(self._session, label, texts, places, max(floor, self._scorer.floor))
+        return summed_up(self._session, label, texts, places, max(floor, self._scorer.floor), by_row=by_row)
 
     def alone(self, again: bool, label: str = "alone") -> PathTry:
         texts = self._decode(self._questions[:2], self._sizes.tokens)
@@ -98,7 +107,7 @@ class Paths:
             together=True,
         )
         served = most_at_once([(text.reply.first_token or 0, text.reply.ended + 1e-9) for text in texts])
-        return self._against_prefill(f"in a batch of {served}", texts, again)
+        return self._against_prefill(f"in a batch of {served}", texts, again, by_row=True)
 
     def beside(self, again: bool) -> PathTry:
         if self._sizes.batch < 2:
@@ -116,7 +125,7 @@ class Paths:
         replies = session.ask(
             [*requests, session.probe(long, 1, at=self._first_token, together=True)], len(requests) + 1
         )
-        texts = [Decoded(ids, reply) for ids, reply in zip(prompts, replies, strict=False)]
+        texts = self._texts(prompts, replies[:-1])
         return self._against_prefill(f"beside a long prompt of {len(long)} tokens", texts, again)
 
     def depth(self, again: bool) -> PathTry:
@@ -126,11 +135,13 @@ class Paths:
         )
 
     def _with_hits(self, ids: list[int], tokens: int, salt: str) -> tuple[Decoded, float | None]:
-        before = self._session.scrape()
-        (text,) = self._decode([ids], tokens, salt=salt)
-        if text.reply.cached_tokens is not None:
-            return text, text.reply.cached_tokens
-        return text, self._session.scrape().since(before).get("cache_hits")
+        """Sends a prompt again. Behind a router, that takes until it reaches a replica which has seen it."""
+        for _ in range(self._session.description.replicas):
+            before = self._session.scrape()
+            (text,) = self._decode([ids], tokens, salt=salt)
+            if (hits := self._session.cache_hits([text.reply], before)) != 0:
+                break
+        return text, hits
 
     def cache(self, again: bool) -> PathTry:
         """A prompt cold, then the same from the cache, then a second turn whose hit reaches into the first answer."""

@@ -10,6 +10,7 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from math import inf
 from statistics import fmean, median
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..errors import NotApplicable
 from ..records.description import Task
 from ..records.findings import Code, Flawed
 from ..records.raw import Rating
+from ..workloads import prose
 from ..workloads.divergence import TOP, kl
 from .passages import PROSE, QUESTIONS
 
@@ -26,6 +28,7 @@ PADDED = 576  # past the largest CUDA graph, up to which vLLM can corrupt prompt
 GARBAGE = 0.3  # a median KL between two ways of rating that no healthy server comes near
 MOST_PLACES = 24
 COMPANY = 8
+CACHED_PLACES = 48
 Ratings = dict[int, Rating]  # by place among the rated tokens
 
 
@@ -85,8 +88,8 @@ class Scorer:
             if not reply.ratings:
                 raise Flawed(Code.FAILED_REQUEST, "the server did not return the logprobs of a token")
             found[place] = reply.ratings[0]
-            counted = self._session.scrape().since(before).get("cache_hits", 0) if before else 0
-            allowance -= start + place - int(reply.cached_tokens or counted)
+            hits = self._session.cache_hits([reply], before) if before else 0
+            allowance -= start + place - int(hits or 0)
             if allowance < 0:
                 break
         return found
@@ -109,6 +112,10 @@ class Scorer:
     @property
     def rates_whole_texts(self) -> bool:
         return self._padding is not None
+
+    @property
+    def needs_padding(self) -> bool:
+        return bool(self._padding)
 
     def rate(self, prompt: list[int], tokens: list[int], careful: bool = False) -> Ratings:
         """Each place if that is safe, and else some. A `careful` rating is padded whether that seems needed or not."""
@@ -152,6 +159,36 @@ class Scorer:
         """The server's own noise: the KL between two ratings of one text."""
         ids = self._session.tokenize(PROSE)
         return disagreement(self.rate(ids[:4], ids[4:]), self.rate_in_company(ids[:4], ids[4:]))
+
+    @cached_property
+    def cache_gap(self) -> float | None:
+        """The KL between ratings that read the KV cache and a fresh prefill. None if no prompt hits the cache."""
+        session, block = self._session, self._session.description.block
+        if not (block and self.top):
+            return None
+        passage = session.tokenize(PROSE)[1 : CACHED_PLACES + 1]
+        length = 2 * block + 64  # speculation drops the last block of a hit
+        context = session.tokenize(session.nonce() + " ".join(prose.words("cache", length)))[:length]
+        if length + len(passage) >= (session.context_limit or inf):
+            return None
+        salt, cached, allowance = secrets.token_hex(12), {}, 2 * length + 8192
+        for place in reversed(range(len(passage) + 1)):
+            before = session.scrape()
+            (reply,) = session.ask(
+                [session.probe(context + passage[:place], 1, salt=salt, logprobs=self.top)]
+            )
+            hits = session.cache_hits([reply], before) or 0
+            if hits and reply.ratings:
+                cached[place] = reply.ratings[0]
+            allowance -= length + place - int(hits)
+            if allowance < 0:
+                return None
+        if len(cached) < CACHED_PLACES // 2:
+            return None
+        requests = [session.probe(context + passage[:place], 1, logprobs=self.top) for place in cached]
+        replies = zip(cached, session.ask(requests), strict=True)
+        fresh = {place: reply.ratings[0] for place, reply in replies if reply.ratings}
+        return disagreement(cached, fresh)
 
 
 def disagreement(one: Ratings, other: Ratings) -> float:

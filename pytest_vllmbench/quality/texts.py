@@ -53,11 +53,10 @@ def cold_and_cached(
     """The first answers, the second ones, and the cached tokens if the server tells."""
     room = ((session.context_limit or 1 << 20) - tokens) // 24
     sentences = max(CACHED_SENTENCES, min(room, CACHED_BLOCKS * block // 12))  # one has 12 to 24 tokens
+    starts = [session.nonce() + " ".join(prose.sentences(prompt.text, sentences)) for prompt in prompts]
     longer = [
-        replace(
-            p, messages=Prompt.of(" ".join(prose.sentences(p.text, sentences)) + f"\n\n{p.text}").messages
-        )
-        for p in prompts
+        replace(prompt, messages=Prompt.of(f"{start}\n\n{prompt.text}").messages)
+        for start, prompt in zip(starts, prompts, strict=True)
     ]
     requests = [
         session.request(prompt, tokens, api=api, ids=True, salt=secrets.token_hex(12)) for prompt in longer
@@ -68,6 +67,9 @@ def cold_and_cached(
     else:
         replies = session.ask([request for request in requests for _ in range(2)])
         cold, cached = replies[::2], replies[1::2]
-    reported = [reply.cached_tokens for reply in cached if reply.cached_tokens is not None]
-    hits = sum(reported) if reported else session.scrape().since(before).get("cache_hits")
+    hits = session.cache_hits(cached, before)
+    if hits == 0 and session.description.replicas > 1:  # each went to a replica that had not seen it
+        times = session.description.replicas
+        cached = session.ask([request for request in requests for _ in range(times + 1)])[times :: times + 1]
+        hits = session.cache_hits(cached, before)
     return cold, cached, hits

@@ -19,6 +19,7 @@ _LOSSES = {
     "token_ids": "the token ids in its replies",
     "cached_tokens": "the cached tokens in its usage (enable-prompt-tokens-details)",
     "counters": "the counters in its /metrics",
+    "obeys_salt": "its obedience to cache_salt, so one client's prompts now hit another's cache",
 }
 _VLLM_FIELDS = (
     "cache_salt chat_template_kwargs continuous_usage_stats ignore_eos min_p prompt_logprobs "
@@ -54,7 +55,12 @@ class Description(Struct, frozen=True):
     ranks: int = 1  # data-parallel engines, each with a cache of its own
     lora: bool = False
     cached_tokens: bool | None = False
-    counters: bool = False
+    counters: bool | None = False
+    obeys_salt: bool | None = None
+    replicas: int = 1  # servers behind a router
+    partial_metrics: bool = False  # its /metrics shows only one of them
+    counts_twice: bool = False  # one server prefills and another decodes, and both count the request
+    hands_over: bool = False  # the decoding server takes each prompt for a hit in an outside cache
     template: str = ""  # a digest of one rendered prompt, without any date in it
     date: str = ""  # as it stands in that prompt
 
@@ -107,7 +113,15 @@ class Description(Struct, frozen=True):
             yield "takes LoRAs"
         if self.ranks > 1:
             yield f"has {self.ranks} data-parallel ranks"
-        reports = ["counters"] * self.counters + ["cached tokens"] * bool(self.cached_tokens)
+        if self.replicas > 1:
+            yield (
+                "prefills apart from decoding"
+                if self.counts_twice
+                else f"has {self.replicas} servers behind it"
+            )
+        if self.obeys_salt is False:
+            yield "ignores cache_salt"
+        reports = ["counters"] * bool(self.counters) + ["cached tokens"] * bool(self.cached_tokens)
         yield f"reports {' and '.join(reports) or 'no counters'}"
 
     def __str__(self) -> str:

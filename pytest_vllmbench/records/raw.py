@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -31,6 +31,7 @@ class Endpoint(Struct, frozen=True):
     stall: float = 300.0
     deadline: float = 1800.0
     ca_file: str | None = None
+    metrics_urls: tuple[str, ...] = ()  # in place of its own /metrics
 
     def __repr__(self) -> str:
         return f"Endpoint({self.url!r})"  # the headers hold the key
@@ -72,6 +73,7 @@ class Request(Struct, frozen=True):
     headers: dict[str, str] = {}
     may_think: bool = False
     may_loop: bool = False  # a base model does, however healthy its server
+    template_tokens: int = 0  # that stand before its nonce, and so may be cached although it is cold
 
 
 class ToolCall(Struct):
@@ -128,6 +130,14 @@ class ClientLoad(Struct, frozen=True):
     processes: int = 1
 
 
+def cache_hits(replies: Iterable[Reply], counters: Mapping[str, float]) -> float | None:
+    """Counts the prompt tokens that came from any cache: by usage, or else by the counters."""
+    if reported := [reply.cached_tokens for reply in replies if reply.cached_tokens is not None]:
+        return sum(reported)
+    counted = [counters[name] for name in ("cache_hits", "external_cache_hits") if name in counters]
+    return sum(counted) if counted else None
+
+
 class Batch(Struct):
     """Requests sent together, between two reads of the server's counters."""
 
@@ -141,6 +151,10 @@ class Batch(Struct):
     counters: dict[str, float] = {}
     restarted: bool = False
     left_running: float | None = None
+
+    @property
+    def cache_hits(self) -> float | None:
+        return cache_hits(self.replies, self.counters)
 
     @property
     def duration(self) -> float:

@@ -146,6 +146,14 @@ class BadToken(Struct, frozen=True):
     wanted: str  # what the reference thought best
 
 
+class BadRow(Struct, frozen=True):
+    """The row of a batch whose KL is the highest."""
+
+    number: int  # from 1, in the order of sending
+    kl: float
+    others: float
+
+
 class PathTry(Struct, frozen=True, omit_defaults=True):
     """What the audit found on one way through the server, in one try."""
 
@@ -159,6 +167,12 @@ class PathTry(Struct, frozen=True, omit_defaults=True):
     temperature: tuple[float, float] | None = None  # as asked, and as it seems to be
     bad_token: BadToken | None = None
     marked: list[tuple[str, bool]] = []  # the answer with that token, in pieces, each with whether it is bad
+    worst_row: BadRow | None = None
+    agreement: float = 1.0  # the share of tokens that the prefill finds best too
+    float32: bool = False
+    lossy_cache: str = ""  # its type, if the KV cache is compressed by design
+    cache_gap: float | None = None  # the KL between a fresh prefill and one that reads that cache
+    known_cause: str = ""  # which would explain a token that breaks the rules
 
 
 class Parting(Struct, frozen=True):

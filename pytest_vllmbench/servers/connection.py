@@ -59,7 +59,12 @@ def endpoint_of(preset: Preset, url: str) -> Endpoint:
     headers = {"authorization": f"Bearer {key}"} if key else {}
     headers |= {name.lower(): value for name, value in preset.client.headers.items()}
     return Endpoint(
-        api_url(url), headers, preset.timeouts.stall, preset.timeouts.request, preset.client.ca_file
+        url=api_url(url),
+        headers=headers,
+        stall=preset.timeouts.stall,
+        deadline=preset.timeouts.request,
+        ca_file=preset.client.ca_file,
+        metrics_urls=tuple(preset.launch.metrics_urls),
     )
 
 

@@ -18,6 +18,7 @@ from .identity import identify
 from .kept import Kept
 from .launch import launch
 from .resources import Resources, Site
+from .topology import unseen_counters
 
 _DRAFT_FLAGS = ("speculative-config.method", "spec-method", "speculative-config.model", "spec-model")
 
@@ -86,6 +87,8 @@ class Deployment:
             else:
                 started = launch(preset, self.resources, machine_gpus)
             started.connection.describe(preset.server | started.setup.flags, self.resources.say)
+            if unseen := unseen_counters(started.connection.session):
+                self.resources.notes.append(unseen)
             self.identity, self.boot_facts = identify(preset, started, self.resources)
             self._connection = started.connection
         except BaseException as error:

@@ -17,6 +17,7 @@ from ..records.findings import Code, Flawed
 from ..records.raw import Prompt, Reply, Request, digest
 from ..workloads.divergence import TOP
 from ..workloads.toolbox import CASES, PARALLEL, TOOLS
+from .topology import learn_topology
 
 HELLO = Prompt.of("Say hello.")
 SALT = "describe-"
@@ -149,11 +150,11 @@ def _learn_tools(session: Session, has_parser: bool) -> None:
 
 def _learn_logprobs(session: Session) -> None:
     with suppress(NotApplicable, ServerError):
-        ids = session.tokenize(HELLO.text)
+        ids = session.tokenize(" ".join([HELLO.text] * 3))  # so that a lookup drafts, too
         for count in (20, TOP):
             try:
                 (reply,) = session.ask(
-                    [session.probe(ids, 2, salt=SALT + secrets.token_hex(8), logprobs=count)]
+                    [session.probe(ids, 4, salt=SALT + secrets.token_hex(8), logprobs=count)]
                 )
             except Flawed as error:
                 if error.timed_out:
@@ -182,8 +183,8 @@ def describe(session: Session, flags: Mapping[str, Any]) -> None:
     scrape, cards = session.scrape(), session.control.models()
     size, cached = scrape.cache_config.get("block_size", ""), scrape.cache_config.get("enable_prefix_caching")
     block = int(size) if size.isdigit() else 16
-    session.description = replace(
-        plain.description,
+    _learn(
+        plain,
         block=None if cached == "False" or not session.salted else block,
         ranks=max(1, scrape.engines),
         lora=bool(flags.get("enable-lora"))
@@ -194,3 +195,6 @@ def describe(session: Session, flags: Mapping[str, Any]) -> None:
         cached_tokens=plain.description.cached_tokens
         or (None if flags.get("enable-prompt-tokens-details") else False),
     )
+    if plain.description.task is Task.GENERATE and plain.description.side_routes == "vllm":
+        learn_topology(plain, "kv-transfer-config" in flags, SALT)
+    session.description = plain.description

@@ -18,7 +18,6 @@ from .formulas import Figures, first_100_rate, goodput_figures, round_figures
 from .realistic import FOLLOW_UPS
 
 SEARCH_PRECISION = 1.05
-_CACHE_CONTROLS = {"cache_salt", "cache_prompt"}
 
 
 @dataclass(frozen=True)
@@ -33,25 +32,25 @@ class Shape:
     def requests(
         self, session: Session, prompts: Sequence[Prompt], salts: Sequence[str] = ()
     ) -> list[Request]:
-        return [
-            session.request(
-                prompt if session.description.fields & _CACHE_CONTROLS else _tagged(prompt, salt),
-                self.output_tokens,
-                api=self.api,
-                force=self.force,
-                salt=salt,
-                **self.sampling,
-            )
-            for prompt, salt in zip_longest(prompts, salts)
-        ]
+        return [self._request(session, prompt, salt) for prompt, salt in zip_longest(prompts, salts)]
+
+    def _request(self, session: Session, prompt: Prompt, salt: str | None) -> Request:
+        if nonce := session.nonce(salt):
+            prompt = _starting_with(nonce, session.nonce_tokens, prompt)
+        request = session.request(
+            prompt, self.output_tokens, api=self.api, force=self.force, salt=salt, **self.sampling
+        )
+        return replace(request, template_tokens=session.template_tokens) if nonce else request
 
 
-def _tagged(prompt: Prompt, salt: str | None) -> Prompt:
-    """A hosted endpoint takes no cache_salt, so the salt starts the prompt."""
+def _starting_with(nonce: str, tokens: int, prompt: Prompt) -> Prompt:
     first, *rest = prompt.messages
-    tag, content = f"[{(salt or _salts(1)[0])[:8]}] ", first["content"]
-    tagged = [{"type": "text", "text": tag}, *content] if isinstance(content, list) else tag + (content or "")
-    return replace(prompt, messages=[first | {"content": tagged}, *rest])
+    content = first["content"]
+    if isinstance(content, list):
+        first = first | {"content": [{"type": "text", "text": nonce}, *content]}
+    else:
+        first = first | {"content": nonce + (content or "")}
+    return replace(prompt, messages=[first, *rest], tokens=prompt.tokens and prompt.tokens + tokens)
 
 
 @dataclass

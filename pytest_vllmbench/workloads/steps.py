@@ -1,4 +1,7 @@
-"""Decode speed as its two parts: the time of a step, and the tokens that a step makes."""
+"""Decode speed as its two parts: the time of a step, and the tokens that a step makes.
+
+A chunk is one step, unless a slow reader, a proxy or `stream-interval` has joined several.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -10,6 +13,8 @@ from ..records.results import Drafted
 
 LEAST_STEPS = 2  # of each stream, for a step time
 MOST_PROMPTS = 512
+AGREEMENT = 0.005  # of two ways to share out the steps of joined chunks
+Stretch = tuple[Reply, int, int]  # the chunks after the first of these two, up to the second
 
 
 def _decoding(batch: Batch) -> list[Reply]:
@@ -20,14 +25,31 @@ def _later_tokens(reply: Reply) -> int:
     return (reply.output_tokens or 0) - (reply.chunk_tokens[0] if reply.chunk_tokens else 1)
 
 
-def _steps_per_chunk(batch: Batch) -> float | None:
-    """One, unless a slow reader or `stream-interval` joined chunks. None where nothing can tell."""
-    replies, counters = _decoding(batch), batch.counters
-    gaps, tokens = sum(len(reply.chunk_times) - 1 for reply in replies), sum(map(_later_tokens, replies))
-    if not gaps or (tokens > gaps and counters.get("finished") != len(batch.replies)):
+def _later_chunks(batch: Batch) -> int:
+    return sum(len(reply.chunk_times) - 1 for reply in _decoding(batch))
+
+
+def _steps(batch: Batch) -> float | None:
+    """Counts the steps of all streams after their first chunks. Gives None where nothing can tell."""
+    counters, chunks = batch.counters, _later_chunks(batch)
+    tokens = sum(map(_later_tokens, _decoding(batch)))
+    if tokens <= chunks:
+        return chunks or None
+    if counters.get("finished") != len(batch.replies):
         return None
-    # Not the count of drafts: a lookup drafts on only some steps.
-    return max(1.0, (tokens - counters.get("accepted", 0)) / gaps)
+    # Accepted drafts are counted before max_tokens trims them, so they cannot tell the steps.
+    if not (accepted := counters.get("accepted")):
+        return tokens
+    all_tokens = sum((reply.output_tokens or 1) - 1 for reply in batch.replies)
+    drafts = counters.get("drafts", 0)
+    least = max(chunks, drafts, all_tokens - accepted)
+    # The drafts are the steps only if each step had some, which is not so for a lookup.
+    for count in (counters.get("steps", 0), drafts):
+        if least <= count <= all_tokens:
+            return max(chunks, count * tokens / all_tokens)
+    longest = sum(name.startswith("accepted_at.") for name in counters) + 1
+    is_joined = longest > 1 and any(max(reply.chunk_tokens, default=0) > longest for reply in batch.replies)
+    return chunks if chunks == least and not is_joined else None
 
 
 def _full_spans(batch: Batch) -> list[tuple[float, float]]:
@@ -42,9 +64,9 @@ def _full_spans(batch: Batch) -> list[tuple[float, float]]:
     return spans
 
 
-def _full_steps(batch: Batch, per_chunk: float) -> Iterator[tuple[float, float]]:
-    """The seconds and the steps of each stream in each of those spans."""
-    spans, speculates = _full_spans(batch), bool(batch.counters.get("accepted"))
+def _full_stretches(batch: Batch) -> Iterator[Stretch]:
+    """Finds the chunks of each stream in each of those spans."""
+    spans = _full_spans(batch)
     starts = [start for start, _ in spans]
     for reply in _decoding(batch):
         times = reply.chunk_times
@@ -52,24 +74,72 @@ def _full_steps(batch: Batch, per_chunk: float) -> Iterator[tuple[float, float]]
             # The last step of an answer is cut short.
             first, last = bisect_left(times, start), min(bisect_right(times, end), len(times) - 1) - 1
             if last > first:
-                counted = 0 if speculates else sum(reply.chunk_tokens[first + 1 : last + 1])
-                yield times[last] - times[first], counted or per_chunk * (last - first)
+                yield reply, first, last
+
+
+def _steps_outside(batch: Batch, stretches: Sequence[Stretch], steps: float) -> float:
+    """Estimates the steps of all other chunks, from how long each took."""
+    replies = _decoding(batch)
+    step = sum(reply.chunk_times[-1] - reply.chunk_times[0] for reply in replies) / steps
+    inside = defaultdict[int, set[int]](set)
+    for reply, first, last in stretches:
+        inside[id(reply)].update(range(first + 1, last + 1))
+    count = 0.0
+    for reply in replies:
+        times = reply.chunk_times
+        for at in set(range(1, len(times))) - inside[id(reply)]:
+            most = reply.chunk_tokens[at] if reply.chunk_tokens else steps
+            count += max(1, min(most, round((times[at] - times[at - 1]) / step)))
+    return count
+
+
+def _steps_within(batch: Batch, stretches: Sequence[Stretch], steps: float) -> float | None:
+    """Counts the steps in the stretches. Gives None if joined chunks leave that in doubt."""
+    chunks, all_chunks = sum(last - first for _, first, last in stretches), _later_chunks(batch)
+    if steps == all_chunks or not chunks:
+        return chunks
+    if not batch.counters.get("accepted") and all(reply.chunk_tokens for reply, _, _ in stretches):
+        return sum(sum(reply.chunk_tokens[first + 1 : last + 1]) for reply, first, last in stretches)
+    by_time = max(chunks, steps - _steps_outside(batch, stretches, steps))
+    if batch.concurrency == 1:  # then no other stream's prefill lengthens a chunk
+        return by_time
+    by_share = steps * chunks / all_chunks
+    return by_share if abs(by_time / by_share - 1) <= AGREEMENT else None
+
+
+def _step_ms(counted: Sequence[tuple[Batch, float]]) -> float | None:
+    """Gives the mean time of a step, since a median would hide a stall on every twentieth."""
+    seconds = timed_steps = 0.0
+    for batch, steps in counted:
+        stretches = list(_full_stretches(batch)) if batch.replies[0].scheduled is None else []
+        if (within := _steps_within(batch, stretches, steps)) is None:
+            return None
+        if within >= LEAST_STEPS * min(batch.concurrency or 1, len(batch.replies)):
+            seconds += sum(
+                reply.chunk_times[last] - reply.chunk_times[first] for reply, first, last in stretches
+            )
+            timed_steps += within
+    return 1000 * seconds / timed_steps if seconds else None
 
 
 def step_values(batches: Sequence[Batch]) -> dict[str, float]:
-    """The step time is a mean, since a median would hide a stall on every twentieth step."""
-    tokens = steps = seconds = timed_steps = 0.0
-    for batch in (batch for batch in batches if _decoding(batch)):
-        if (per_chunk := _steps_per_chunk(batch)) is None:
+    counted = []
+    for batch in filter(_decoding, batches):
+        if (steps := _steps(batch)) is None:
             return {}
-        tokens += sum(map(_later_tokens, _decoding(batch)))
-        steps += per_chunk * sum(len(reply.chunk_times) - 1 for reply in _decoding(batch))
-        full = [] if batch.replies[0].scheduled is not None else list(_full_steps(batch, per_chunk))
-        if sum(count for _, count in full) >= LEAST_STEPS * min(batch.concurrency or 1, len(batch.replies)):
-            seconds += sum(span for span, _ in full)
-            timed_steps += sum(count for _, count in full)
-    values = {"tokens_per_step": max(1.0, round(tokens / steps, 9))} if steps else {}
-    return values | ({"step_ms": 1000 * seconds / timed_steps} if seconds else {})
+        counted.append((batch, steps))
+    if not counted:
+        return {}
+    tokens = sum(_later_tokens(reply) for batch, _ in counted for reply in _decoding(batch))
+    values = {"tokens_per_step": max(1.0, round(tokens / sum(steps for _, steps in counted), 9))}
+    if step_ms := _step_ms(counted):
+        values["step_ms"] = step_ms
+    return values
+
+
+def has_uncounted_steps(batches: Iterable[Batch]) -> bool:
+    """Whether some chunks may hold several steps, and nothing says how many."""
+    return any(_steps(batch) != _later_chunks(batch) for batch in batches if _decoding(batch))
 
 
 def drafted_by_prompt(batches: Iterable[Batch]) -> dict[str, Drafted]:
@@ -78,10 +148,12 @@ def drafted_by_prompt(batches: Iterable[Batch]) -> dict[str, Drafted]:
         return {}
     seen: dict[str, list[tuple[int, float, str]]] = defaultdict(list)
     for batch in batches:
-        per_chunk = _steps_per_chunk(batch)
+        if not (all_steps := _steps(batch)):
+            continue
+        per_chunk = all_steps / _later_chunks(batch)
         for request, reply in zip(batch.requests, batch.replies, strict=True):
             name = digest(request.prompt.messages, 8)
-            if per_chunk and len(reply.chunk_times) > 1 and (name in seen or len(seen) < MOST_PROMPTS):
+            if len(reply.chunk_times) > 1 and (name in seen or len(seen) < MOST_PROMPTS):
                 steps = per_chunk * (len(reply.chunk_times) - 1)
                 seen[name].append((_later_tokens(reply), steps, digest(reply.generated, 8)))
     found = {}

@@ -50,7 +50,8 @@ def test_a_healthy_server_reads_zero_on_every_path(audited):
 def test_a_fault_on_one_path_is_named(audited, script, path, words):
     if path in ("batch", "beside"):
         audited.use_exact_clock(False)  # the streams must really overlap
-    audited.preset(server=SPECULATION | {"max-num-seqs": 24, "max-model-len": 16384}, script={"tpot": 0.004})
+    flags = {"max-num-seqs": 24, "max-model-len": 16384, "dtype": "float32"}
+    audited.preset(server=SPECULATION | flags, script={"tpot": 0.004})
     result = audited.run(**script)
     assert (result.ret, audited.latest.verdict, words in said(result)) == (1, "fast-but-invalid", True), said(
         result

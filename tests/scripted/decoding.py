@@ -1,5 +1,9 @@
 """The two paths of the scripted model, and the faults that can be planted in each."""
 
+import functools
+import json
+import random
+
 from . import language
 
 GRAPH_SIZE = 512  # up to which MTP on the V1 runner corrupts prompt logprobs
@@ -37,11 +41,12 @@ def _rating(state, script, rng):
     return language.true_rating(state, script)
 
 
-def is_struck(engine, prompt_ids, cached):
+def is_struck(engine, prompt_ids, cached, row):
     return {
         "always": True,
         "short": len(prompt_ids) < 4,
         "crowd": engine.running > CROWD,
+        "row": engine.running > CROWD and row == engine.script.bad_row,
         "beside": engine.long_prompts > 0 and len(prompt_ids) < LONG,
         "deep": len(prompt_ids) > DEEP,
         "cached": cached > 0,
@@ -49,22 +54,49 @@ def is_struck(engine, prompt_ids, cached):
     }.get(engine.script.state_fault, False)
 
 
-def decode(prompt_ids, body, script, rng, is_damaged):
-    """Each token with its raw logprobs, without end. `is_damaged` is asked anew for each."""
-    state, fault = language.state_after(prompt_ids), script.sampler_fault
+@functools.lru_cache(maxsize=20_000)  # the rows of a batch share most of their contexts
+def _offsets(seed, deviation, tokens):
+    return language.shaken(dict.fromkeys(tokens, 0.0), deviation, random.Random(seed))
+
+
+def _decode_logits(state, script, is_first, reads_cache):
+    logits = language.logits(state, script)
+    gaps = {"kernel": script.gap * (not is_first), f"cache {is_first}": script.cache_gap * reads_cache}
+    for name, deviation in gaps.items():
+        if deviation:
+            offsets = _offsets(f"{name}:{script.noise_seed}:{state}", deviation, tuple(logits))
+            logits = {token: value + offsets[token] for token, value in logits.items()}
+    return logits
+
+
+def _penalty(body, flags):
+    """A request that states none gets the server's own, as in to_sampling_params."""
+    defaults = json.loads(flags.get("override-generation-config", "{}"))
+    return sum(body.get(name, defaults.get(name, 0)) for name in ("presence_penalty", "frequency_penalty"))
+
+
+def decode(prompt_ids, body, engine, rng, cached, row):
+    """Each token with its raw logprobs, without end."""
+    script, state = engine.script, language.state_after(prompt_ids)
+    fault, penalty, said = script.sampler_fault, _penalty(body, engine.flags), set()
     temperature = body.get("temperature", 1) * {"hot": 1.4, "cool": 0.7, "greedy": 0}.get(fault, 1)
-    top_k, first = -1 if fault == "no_top_k" else body.get("top_k", -1), True
+    top_k = -1 if fault == "no_top_k" else body.get("top_k", -1)
     while True:
-        if is_damaged():
-            logits = _noisy(language.logits(state, script), script, rng)
-            rating = language.logprobs(language.shaken(logits, script.damage, rng))
+        is_damaged = is_struck(engine, prompt_ids, cached, row)
+        if is_damaged or script.gap or script.cache_gap:
+            logits = _noisy(_decode_logits(state, script, not said, bool(said or cached)), script, rng)
+            rating = language.logprobs(language.shaken(logits, script.damage, rng) if is_damaged else logits)
         else:
             rating = _rating(state, script, rng)
-        token = language.draw(rating, temperature, top_k, rng)
-        if fault == "lenient" and not first and rng.random() < 0.1:
+        drawn_by = rating
+        if penalty:
+            drawn_by = language.logprobs({t: value - penalty * (t in said) for t, value in rating.items()})
+        token = language.draw(drawn_by, temperature, top_k, rng)
+        if fault == "lenient" and said and rng.random() < 0.1:
             token = list(rating)[1]
-        yield token, rating
-        state, first = language.state_after([token], state), False
+        yield token, dict.fromkeys(rating, 0.0) if script.zero_logprobs else rating
+        state = language.state_after([token], state)
+        said.add(token)
 
 
 def free_text(prompt_ids, length, script, seed, rng):

@@ -56,9 +56,17 @@ class Engine:
         for rank in range(1, self.ranks):
             lines.append(f'vllm:num_requests_running{{engine="{rank}",model_name="{self.name}"}} 0.0')
         lines.append(f"vllm:num_requests_waiting{{{labels}}} 0.0")
-        lines.append(
-            f'vllm:cache_config_info{{block_size="{self.script.block}",enable_prefix_caching="True"}} 1.0'
-        )
+        if self.script.counts_steps:
+            lines.append(f"vllm:inter_token_latency_seconds_count{{{labels}}} {self.counts['steps']:.1f}")
+        lines.append(f"vllm:external_prefix_cache_hits_total{{{labels}}} {self.counts['external']:.1f}")
+        cache = {
+            "block_size": self.script.block,
+            "cache_dtype": self.flags.get("kv-cache-dtype", "auto"),
+            "enable_prefix_caching": True,
+            "enable_extensible_kv_cache": "enable-extensible-kv-cache" in self.flags,
+        }
+        config = ",".join(f'{name}="{value}"' for name, value in cache.items())
+        lines.append(f"vllm:cache_config_info{{{config}}} 1.0")
         return "\n".join(lines) + "\n"
 
     def next_fault(self):
@@ -75,7 +83,20 @@ class Engine:
         )  # MTP on a hybrid model drops one
         self.cache.update(starts)
         self.counts.update(prefix_cache_queries=len(prompt_ids), prefix_cache_hits=hits)
-        return hits
+        outside = max(0, self._cached_outside(body, prompt_ids) - hits)
+        self.counts.update(external=outside)
+        return hits + outside
+
+    def _cached_outside(self, body, prompt_ids):
+        """What a KV connector brings: all that another server has prefilled, or LMCache's chunks of 256."""
+        if (body.get("kv_transfer_params") or {}).get("do_remote_prefill"):
+            return len(prompt_ids) - 1
+        if self.script.cache != "outside":
+            return 0
+        starts = [hash(tuple(prompt_ids[:end])) for end in range(256, len(prompt_ids), 256)]
+        found = sum(start in self.cache for start in starts)
+        self.cache.update(starts)
+        return 256 * found
 
     def _steps(self, body, tokens, fault):
         """The tokens of each chunk."""
@@ -90,11 +111,12 @@ class Engine:
             rng = random.Random(f"{self.boot}{prompt}{self.drawn[prompt]}")
         while at < len(tokens):
             accepted = 0
-            while accepted < self.draft_length and rng.random() < accept:
+            drafted = self.draft_length * (self.script.drafting == 1 or rng.random() < self.script.drafting)
+            while accepted < drafted and rng.random() < accept:
                 self.counts[accepted] += 1
                 accepted += 1
             self.counts.update(
-                dict(zip(_DRAFT_COUNTERS.split(), (1, self.draft_length, accepted), strict=True))
+                dict(zip(_DRAFT_COUNTERS.split(), (drafted > 0, drafted, accepted), strict=True))
             )
             steps.append(tokens[at : at + accepted + 1])
             at += accepted + 1
@@ -165,6 +187,10 @@ class Engine:
     def whole(self, body):
         prompt_ids = model.prompt_of(body)[1]
         self.counts.update(request_success=1, generation_tokens=1)
+        if (body.get("kv_transfer_params") or {}).get("do_remote_decode"):  # it prefills for another server
+            details = {"cached_tokens": self._cached(body, prompt_ids)}
+            usage = {"prompt_tokens": len(prompt_ids), "prompt_tokens_details": details}
+            return {"choices": [], "usage": usage, "kv_transfer_params": {"do_remote_prefill": True}}
         if "prompt_logprobs" in body:
             if (
                 "lora-modules" in self.flags and self.running
@@ -201,11 +227,28 @@ class Engine:
             delta["content"] = delta.get("content", "") + "".join(step[count:])
         return {"delta": delta}
 
+    async def _others_have_arrived(self):
+        served = None
+        while served != self.served:
+            served = self.served
+            await asyncio.sleep(0.05)
+
+    def _chunks(self, steps):
+        """Each chunk's tokens, with the number of its last step. The first step is always sent at once."""
+        interval, rng, held = int(self.flags.get("stream-interval", 1)), self._luck(), []
+        for number, step in enumerate(steps):
+            held += step
+            is_due = len(held) >= interval and not (self.script.joined and rng.random() < self.script.joined)
+            if is_due or number in (0, len(steps) - 1):
+                yield number, held
+                held = []
+
     async def stream(self, body, fault):
         """Each event's data."""
         script, (prompt, prompt_ids) = self.script, model.prompt_of(body)
-        if script.wrong == "batched":
-            await asyncio.sleep(0.05)  # so that the others have arrived
+        row, luck = self.running, self._luck()
+        if script.wrong == "batched" or (script.state_fault in ("crowd", "row") and body["max_tokens"] > 24):
+            await self._others_have_arrived()
         tokens, limit = self._tokens(body, prompt, prompt_ids, fault)
         cached, started, done = self._cached(body, prompt_ids), time.monotonic(), 0
         cached = len(prompt_ids) // 2 if fault == "phantom" else cached
@@ -215,7 +258,7 @@ class Engine:
         ttft = script.ttft * (10 if script.slow_every and self.served % script.slow_every == 0 else 1)
         ttft += script.prefill * (len(prompt_ids) - cached)
         if script.crowded < 10**9:
-            await asyncio.sleep(0.05)  # so that the others have arrived
+            await self._others_have_arrived()
         is_slow = self.running >= script.crowded or len(prompt_ids) >= script.deep
         is_slow |= script.slow_sampler and bool(body.get("temperature"))
         pace = (3 if is_slow else 1) * (2 if self._has_slow_steps() else 1)
@@ -223,9 +266,7 @@ class Engine:
             body.get("return_token_ids") and not script.version.startswith("0.10."),
             "messages" in body,
         )
-        decoder = decoding.decode(
-            prompt_ids, body, script, self._luck(), lambda: decoding.is_struck(self, prompt_ids, cached)
-        )
+        decoder = decoding.decode(prompt_ids, body, self, luck, cached, row)
 
         def event(choice, due, **more):
             usage = {"prompt_tokens": len(prompt_ids), "completion_tokens": done * (1 + (fault == "inflate"))}
@@ -241,7 +282,8 @@ class Engine:
             }
             return json.dumps(data | more | ({"due": due} if script.exact else {}), separators=(",", ":"))
 
-        for number, step in enumerate(steps := self._steps(body, tokens, fault)):
+        steps = self._steps(body, tokens, fault)
+        for number, step in self._chunks(steps):
             steps_so_far = number + 9 * (number // script.stall_every if script.stall_every else 0)
             decoding_time = script.step * steps_so_far or script.tpot * (done + len(step) - 1)
             due = (ttft + decoding_time * pace) * slowness
@@ -269,7 +311,7 @@ class Engine:
             elif chat and done <= script.held and not with_ids:  # chat_completion/serving.py
                 continue
             yield event(choice | ({"token_ids": model.ids(step)} if with_ids else {}), due)
-        self.counts.update(prompt_tokens=len(prompt_ids), generation_tokens=done)
+        self.counts.update(prompt_tokens=len(prompt_ids), generation_tokens=done, steps=len(steps) - 1)
         self.counts.update(request_success=1 + (fault == "foreign"), num_preemptions=int(fault == "preempt"))
         if fault == "restart":
             self.counts.clear()

@@ -41,10 +41,14 @@ class Script:
     ties: float = 0.0  # the share of places where the best two tokens are all but even
     lossy: float = 0.0  # deviation of the logits from the true model's, the same on each path and each time
     noise: float = 0.0  # and from one time to the next
+    gap: float = 0.0  # and in decoding alone, the same each time
+    cache_gap: float = 0.0  # and wherever the KV cache is read, as with TurboQuant
     noise_seed: int = 0
-    state_fault: str = ""  # where decoding is off: always, short, crowd, beside, deep, cached or late
+    state_fault: str = ""  # where decoding is off: always, short, crowd, row, beside, deep, cached or late
+    bad_row: int = 13  # the one of a crowd that is off, by its arrival
     damage: float = 1.0  # by what deviation of its logits
     sampler_fault: str = ""  # hot, cool, greedy, no_top_k or lenient
+    zero_logprobs: bool = False  # of decoded tokens
     scoring: str = "on"  # prompt logprobs: corrupt when short, refused, or fatal past 700 tokens
     max_logprobs: int = 20
     block: int = 16
@@ -62,8 +66,11 @@ class Script:
         ""  # error, cut, stall, short, burst, die, hang, restart, foreign, preempt, inflate, phantom or 429
     )
     fault_after: int = 1  # completions that succeed first; the first one is the readiness probe
-    cache: str = "salted"  # or shared, unreported or off
+    cache: str = "salted"  # or shared, unreported, off, or outside: a second one that ignores the salt
     metrics: str = "on"  # or broken
+    counts_steps: bool = True  # it has the histogram of the latency between tokens
+    joined: float = 0.0  # the share of chunks that are sent with the next one
+    drafting: float = 1.0  # the share of steps that have a draft
     busy_polls: int = 0
     hosted: bool = False
     boot: str = ""  # crash, hang or mute

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import median
 
-from ...records.results import Measurement, PathTry, Ruling, owner_of
+from ...presets.schema import Preset
+from ...records.results import Measurement, PathTry, Price, Ruling, owner_of
 from ...records.verdicts import Cause, Check
 from .. import audit
 from ..evidence import Evidence, Scope
@@ -17,12 +19,14 @@ def metric_of(path: str) -> str:
     return f"audit_{'surprise' if path == 'sampler' else 'kl'}.{path}"
 
 
-def limit_for(
-    measurement: Measurement, path: str, reference: Reference | None, chosen: float | None
-) -> float:
+def limit_for(measurement: Measurement, path: str, reference: Reference | None, preset: Preset) -> float:
     entry = reference.entry_for(measurement) if reference else None
     recorded = [value for boot in entry.values(metric_of(path)) for value in boot] if entry else []
-    return audit.limit_of(path, measurement.paths, recorded, chosen)
+    return audit.limit_of(path, measurement.paths, preset, recorded)
+
+
+def _cause(found: PathTry) -> str:
+    return f"; {found.known_cause}" if found.known_cause else ""
 
 
 def _shown(found: PathTry) -> str:
@@ -46,29 +50,55 @@ class DecodesAsItPrefills(Obligation):
         for measurement in evidence.measurements.values():
             if measurement.paths and not measurement.void:
                 yield from self._paths(measurement)
+                yield from self._cache_price(measurement)
                 yield from self._lost(measurement)
 
     def _paths(self, measurement: Measurement) -> Iterator[Ruling]:
         key, paths = measurement.key, measurement.paths
-        chosen = self.scope.presets[owner_of(key)].quality.audit.max_kl
-        limits = {path: limit_for(measurement, path, self.reference, chosen) for path in paths}
+        preset = self.scope.presets[owner_of(key)]
+        limits = {path: limit_for(measurement, path, self.reference, preset) for path in paths}
         faults = {path: audit.fault_of(tries, limits[path]) for path, tries in paths.items()}
         right = "right alone; " if "alone" in paths and not faults["alone"] else ""
         for path, tries in paths.items():
             label, metric, worst = tries[0].label, metric_of(path), max(found.kl or 0 for found in tries)
             if fault := faults[path]:
-                reason = f"audit: {right}wrong {label}: {fault[0]}{_shown(fault[1])}"
+                reason = f"audit: {right}wrong {label}: {fault[0]}{_cause(fault[1])}{_shown(fault[1])}"
                 yield self.broken(Cause.QUALITY, reason, key, metric)
-            elif audit.is_doubtful(tries, limits[path]):
-                yield self.unsure(
-                    f"audit: a KL of {worst:.2g} {label}, which a second try did not show", key, metric
-                )
+            elif once := audit.doubtful_try(tries, limits[path]):
+                seen = audit.excess_in_words(once, limits[path])
+                yield self.unsure(f"audit: {label}, {seen}; a second try did not show that", key, metric)
+            elif tries[0].lossy_cache:  # its price says how high the KL is
+                yield self.held(key, metric)
             elif min(found.kl or 0 for found in tries) > max(WARNING, audit.FLOORS * tries[0].floor):
                 yield self.held(
                     key, metric, f"audit: a KL of {worst:.2g} {label} is high, though within its limit"
                 )
             else:
                 yield self.held(key, metric)
+
+    def _cache_price(self, measurement: Measurement) -> Iterator[Ruling]:
+        """Prices the gap between decode and prefill, where a lossy cache makes one by design."""
+        key, preset = measurement.key, self.scope.presets[owner_of(measurement.key)]
+        greedy = {path: tries for path, tries in measurement.paths.items() if not tries[0].temperature}
+        firsts = [tries[0] for tries in greedy.values()]
+        if len(firsts) < 3 or not firsts[0].lossy_cache:
+            return
+        price = Price(
+            f"decoding from a KV cache in {firsts[0].lossy_cache}",
+            audit.usual_gap(greedy),
+            median(found.tail for found in firsts),
+            median(found.agreement for found in firsts),
+            0.0,
+        )
+        limit = max(audit.most_cache_gap(preset), preset.quality.audit.max_kl or 0.0)
+        if price.kl > limit:
+            over = "gate.max_kl" if preset.gate.max_kl else "what passes unless gate.max_kl accepts more"
+            yield self.broken(Cause.QUALITY, f"audit: {price} is over {over} ({limit:g})", key, price=price)
+        elif firsts[0].cache_gap is None and price.kl > WARNING:
+            unsure = "no prompt hit its prefix cache, so that cannot be told from a fault on every path"
+            yield self.held(key, "audit_kl", f"audit: {price}; {unsure}", price=price)
+        else:
+            yield self.held(key, "audit_kl", price=price)
 
     def _lost(self, measurement: Measurement) -> Iterator[Ruling]:
         entry = self.reference.entry_for(measurement) if self.reference else None

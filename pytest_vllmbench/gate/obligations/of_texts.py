@@ -67,6 +67,14 @@ class SameText(Compared):
             m.paths and not m.void for m in evidence.measurements.values()
         )
 
+    def _paid_for_a_new_cache(self, evidence: Evidence) -> bool:
+        """Whether a lossy KV cache is new, and has a price. It changes decoded text, and drift() cannot see that."""
+        flag = "server.kv-cache-dtype"
+        is_new = self.reference.setup_of(self.entry).get(flag) != self.identity.get(flag)
+        audits = (m for m in evidence.measurements.values() if len(m.paths) > 2 and not m.void)
+        is_lossy = any(tries[0].lossy_cache for found in audits for tries in found.paths.values())
+        return bool(self.preset.gate.max_kl) and is_new and is_lossy
+
     def _on_another_day(self, count: int, evidence: Evidence) -> Iterator[Ruling]:
         why = f"{count} answer(s) changed, but so did the rendered prompt, which holds the date"
         if self.preset.gate.outputs == "warn":
@@ -108,9 +116,8 @@ class SameText(Compared):
         paid = [pair for pair in self._priced(evidence) if price.is_accepted(*pair, self.preset)]
         ties_ok = gate.outputs != "fail" and (gate.outputs == "ties-ok" or same_setup or bool(paid))
         faults = [name for name in changed if not (ties_ok and ties[name])]
-        if gate.outputs == "warn" or (
-            gate.outputs != "fail" and any(price.explains_new_text(*pair) for pair in paid)
-        ):
+        is_paid = any(price.explains_new_text(*pair) for pair in paid) or self._paid_for_a_new_cache(evidence)
+        if gate.outputs == "warn" or (gate.outputs != "fail" and is_paid):
             return self.held(self.key, _SHARE, _lines(list(changes.values())), **more)
         untold = (
             bool(faults)
