@@ -76,6 +76,11 @@ def program(name):
     return found
 
 
+def deviation_for(kl):
+    """The deviation of the scripted model's logits that gives such a KL."""
+    return (kl / 0.39) ** 0.5
+
+
 def script_env(**script):
     return {f"SCRIPT_{name.upper()}": as_text(value) for name, value in script.items()}
 
