@@ -109,7 +109,9 @@ def main() -> None:
     for name in options.servers:
         seeds = range(options.first_seed, options.first_seed + options.runs)
         found = alarms(name, options.fault, options.rows, seeds)
-        print(f"{name}, {options.rows} rows, fault {options.fault}: {len(found)} of {len(seeds)} raise an alarm")
+        print(
+            f"{name}, {options.rows} rows, fault {options.fault}: {len(found)} of {len(seeds)} raise an alarm"
+        )
         for line in found[:3]:
             print(f"  {line}")
         sys.stdout.flush()

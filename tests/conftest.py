@@ -180,9 +180,8 @@ def sshd(tmp_path, background):
         subprocess.run([program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", folder / key], check=True)
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)
-    stand_ins = " ".join(
-        f"{name}={os.environ[name]}" for name in ("STAND_IN_NVML", "LD_LIBRARY_PATH") if name in os.environ
-    )
+    names = ("STAND_IN_NVML", "LD_LIBRARY_PATH", "PYTHONPATH")
+    stand_ins = " ".join(f"{name}={os.environ[name]}" for name in names if name in os.environ)
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         f"StrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\n"

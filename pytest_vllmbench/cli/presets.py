@@ -23,7 +23,7 @@ from ..presets.yamlfile import FILE_LIMIT, dump_yaml
 from ..redact import MASK, is_secret_name, scrub_data
 from ..reports.tables import aligned, number
 from ..servers import preflight as checks
-from ..servers.finding import ssh_targets
+from ..servers.finding import other_hosts
 from ..servers.resources import Site
 from ..servers.snapshot import snapshot as take_snapshot
 from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
@@ -202,7 +202,7 @@ def preflight(arguments: Arguments) -> int:
     """Check that a preset could boot here, without booting it."""
     project = find_project()
     preset = project.library.load(arguments.name, arguments.set)
-    site = Site(project.root, warn, ssh=ssh_targets(project.library.hosts()))
+    site = Site(project.root, warn, hosts=other_hosts(project.library.hosts()))
     rows = list(checks.checks(preset, site, project.store.folder))
     rows += [
         ("warn", "lint", finding)

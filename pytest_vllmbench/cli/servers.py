@@ -25,6 +25,10 @@ def up(arguments: Arguments) -> None:
     require_model(preset := project.library.load(arguments.name, arguments.set))
     if preset.launch.url:
         raise InputError(f"preset {preset.name}: launch.url: it runs already, so there is nothing to keep")
+    if preset.launch.nodes:
+        raise InputError(
+            f"preset {preset.name}: launch.nodes: `up` keeps only a server on one node; run pytest"
+        )
     if (kept := Kept(project.store.kept, preset.name)).is_up:
         kept.take_turn(preset.timeouts.lock, warn)
         _stop(kept)

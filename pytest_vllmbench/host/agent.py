@@ -23,8 +23,8 @@ class Agent:
         self._sensors: dict[str, Sensor] = {}
         self._locked: list[str] = []
 
-    def gpus(self) -> Any:
-        self._sensors = {sensor.gpu.id: sensor for sensor in discover()}
+    def gpus(self, maker: str | None) -> Any:
+        self._sensors = {sensor.gpu.id: sensor for sensor in discover(maker)}
         return [asdict(sensor.gpu) for sensor in self._sensors.values()]
 
     def read(self, gpu_id: str) -> Any:

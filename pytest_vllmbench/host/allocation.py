@@ -15,6 +15,13 @@ DEFAULT_MEMORY_SHARE = 0.92
 NOMINAL = 0.9  # cards report a little under the size that they are sold as
 
 
+def cards_for(preset: Preset) -> list[Sensor]:
+    """Finds this host's cards of the maker that the preset or the user's variables name."""
+    access = preset.launch.gpu_access
+    maker = visibility.maker_named(preset.env, os.environ) if access == "auto" else access
+    return devices.discover(maker)
+
+
 def _allowed(preset: Preset, found: Sequence[Sensor]) -> list[Sensor]:
     """Those that the preset names, within those that the user allows."""
     outer = visibility.inherited(os.environ, len(found))
@@ -91,7 +98,7 @@ class Choice:
         """The machine is that of `machine_gpus`, so that a test's own parallelism stays in its preset's baseline."""
         if preset.gpus_needed == 0:
             return cls(preset, [], 0, 0)
-        found = devices.discover()
+        found = cards_for(preset)
         if not found and nvml.driver_mismatch():
             raise ServerError(
                 'NVML says "Driver/library version mismatch": NVIDIA\'s driver was upgraded, '
@@ -100,7 +107,10 @@ class Choice:
         if not (allowed := _allowed(preset, found)):
             return cls(preset, [], 0, 0)
         pinned = bool(visibility.restrictions(preset.env))
-        used = max(len(allowed), preset.gpus_needed) if pinned else preset.gpus_needed
+        needed = preset.gpus_needed
+        if preset.uses_ray and preset.hardware.gpus is None:  # it finds the rest on other nodes
+            needed = min(needed, len(allowed))
+        used = max(len(allowed), needed) if pinned else needed
         named = used if pinned or machine_gpus is None else machine_gpus
         return cls(preset, _fitting(preset, allowed, max(used, named), pinned), used, named, pinned)
 

@@ -29,7 +29,7 @@ def _cpu_facts() -> dict[str, str]:
     return {"cpu": model, "cores": str(cores), "cpu_features": " ".join(sorted(vector))}
 
 
-def _gpu_facts(gpus: Sequence[Gpu]) -> dict[str, str]:
+def gpu_facts(gpus: Sequence[Gpu]) -> dict[str, str]:
     facts = {"gpu_count": str(len(gpus))}
     for fact, attribute in [
         ("gpu", "name"),
@@ -52,7 +52,7 @@ def local_machine(gpus: Sequence[Gpu], label: str | None) -> Machine:
     cpu = _cpu_facts()
     if not gpus:
         return Machine(slug(label or f"{cpu['cpu']} {cpu['cores']}c"), cpu | {"client": "local"})
-    facts = {"cpu": cpu["cpu"], "client": "local", **_gpu_facts(gpus)}
+    facts = {"cpu": cpu["cpu"], "client": "local", **gpu_facts(gpus)}
     former = [
         replace(gpu, name=gpu.former_name or gpu.name, former_name=None, power_mode=None) for gpu in gpus
     ]
@@ -63,4 +63,4 @@ def local_machine(gpus: Sequence[Gpu], label: str | None) -> Machine:
 def remote_machine(host: str, label: str | None, gpus: Sequence[Gpu] = ()) -> Machine:
     """We know of its hardware only the `gpus` that ssh showed, and this host's must not stand in for it."""
     unseen = Machine(slug(label or f"remote {host}"), {"server": host, "client": "remote"})
-    return Machine(unseen.name, unseen.facts | _gpu_facts(gpus), unseen) if gpus else unseen
+    return Machine(unseen.name, unseen.facts | gpu_facts(gpus), unseen) if gpus else unseen

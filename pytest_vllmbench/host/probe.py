@@ -11,7 +11,7 @@ import psutil
 from ..files import MIB
 from . import processes
 from .cpu import CpuTime
-from .devices import discover
+from .devices import discover, with_ids
 from .gpu import Reading
 from .remote import Remote
 from .window import Sample
@@ -36,8 +36,7 @@ class Probe:
 
     def __init__(self, gpu_ids: Sequence[str], remote: Remote | None) -> None:
         self._remote, self._processes = remote, remote or processes
-        found = [] if not gpu_ids else remote.discover() if remote else discover()
-        self._sensors = [sensor for sensor in found if sensor.gpu.id in gpu_ids]
+        self._sensors = with_ids(gpu_ids, remote.discover if remote else discover)
         self.pid: int | None = None
         self._family: set[int] = set()
         self._family_time = float("-inf")

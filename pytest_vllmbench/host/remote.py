@@ -111,8 +111,8 @@ class Remote:
             "find Python 3.10 or later there"
         )
 
-    def discover(self) -> list[Sensor]:
-        return [RemoteSensor(gpu, self) for gpu in self.ask(list[Gpu], "gpus")]
+    def discover(self, maker: str | None = None) -> list[Sensor]:
+        return [RemoteSensor(gpu, self) for gpu in self.ask(list[Gpu], "gpus", maker)]
 
     def possible_servers(self, port: int) -> list[Process]:
         return self.ask(list[Process], "possible_servers", port)

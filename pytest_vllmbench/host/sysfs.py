@@ -19,6 +19,8 @@ _INTEL_NAMES = {
     "0xe20c": "Intel Arc B570",
     "0x56a0": "Intel Arc A770",
 }
+# Limits of power and current, which a card under full load meets by design. All other reasons are heat or a brake.
+_POWER_LIMIT = re.compile(r"pl\d|iccmax|vr_tdc|fastvmode")
 _JETSON_GPU_RAIL = re.compile(r"VDD_(CPU_)?GPU")
 
 
@@ -39,9 +41,15 @@ def _number(folder: Path, divisor: float, *patterns: str) -> float | None:
         return None
 
 
-def _flag(folder: Path, *patterns: str) -> bool | None:
-    value = _number(folder, 1, *patterns)
-    return None if value is None else bool(value)
+def _throttle_reasons(card: Path) -> dict[str, bool]:
+    """Reads each reason that Intel's xe or i915 driver has for holding the clock down."""
+    found: dict[str, bool] = {}
+    for pattern in ("device/tile*/gt*/freq0/throttle/reason_*", "gt/gt*/throttle_reason_*"):
+        for path in card.glob(pattern):
+            reason, value = path.name.rpartition("reason_")[2], _number(path.parent, 1, path.name)
+            if value is not None and reason != "status":  # that is i915's word for any of them
+                found[reason] = found.get(reason, False) or bool(value)
+    return found
 
 
 class CardSensor:
@@ -66,7 +74,9 @@ class CardSensor:
 
     def read(self) -> Reading:
         card, device = self._card, self._card / "device"
-        xe, i915 = "device/tile0/gt0/freq0", "gt/gt0"
+        xe, reasons = "device/tile0/gt0/freq0", _throttle_reasons(card)
+        capped = [is_on for reason, is_on in reasons.items() if _POWER_LIMIT.search(reason)]
+        throttled = [is_on for reason, is_on in reasons.items() if not _POWER_LIMIT.search(reason)]
         clock = _number(device, 1e6, "hwmon/*/freq1_input")
         return Reading(
             energy_j=_number(device, 1e6, "hwmon/*/energy1_input", "hwmon/*/energy2_input"),
@@ -74,8 +84,8 @@ class CardSensor:
             memory_mib=_number(device, MIB, "mem_info_vram_used"),
             temperature_c=_number(device, 1e3, "hwmon/*/temp1_input", "hwmon/*/temp2_input"),
             clock_mhz=clock if clock is not None else _number(card, 1, f"{xe}/act_freq", "gt_act_freq_mhz"),
-            power_capped=_flag(card, f"{xe}/throttle/reason_pl1", f"{i915}/throttle_reason_pl1"),
-            throttled=_flag(card, f"{xe}/throttle/reason_thermal", f"{i915}/throttle_reason_thermal"),
+            power_capped=any(capped) if capped else None,
+            throttled=any(throttled) if throttled else None,
         )
 
 
@@ -130,14 +140,31 @@ def _is_integrated(card: Path) -> bool:
     return "vddnb" in labels or (memory_mib is not None and memory_mib < 1024)
 
 
-def card_sensors(root: Path, kernel: str | None) -> list[Sensor]:
-    """One vendor's cards in PCI order; an integrated GPU only where there is no other. Intel's has no hwmon."""
+def _in_hip_order(root: Path, cards: list[Path]) -> list[tuple[int, Path]]:
+    """Numbers AMD's cards as HIP does: by their KFD nodes, which need not be in PCI order."""
+    nodes = sorted(root.glob("class/kfd/kfd/topology/nodes/[0-9]*"), key=lambda node: int(node.name))
+    described = [dict(re.findall(r"(\w+) (\d+)", _text(node, "properties") or "")) for node in nodes]
+    gpus = [node for node in described if int(node.get("simd_count", 0))]
+    numbered = [
+        (number, card)
+        for number, node in enumerate(gpus)
+        for card in cards
+        if (card / "device" / "drm" / f"renderD{node.get('drm_render_minor')}").exists()
+    ]
+    return numbered or list(enumerate(cards))
+
+
+def card_sensors(root: Path, kernel: str | None, maker: str | None = None) -> list[Sensor]:
+    """One maker's cards; an integrated GPU only where there is no other. Intel's has no hwmon."""
     cards = [card for card in root.glob("class/drm/card*") if re.fullmatch(r"card\d+", card.name)]
     cards.sort(key=lambda card: str((card / "device").resolve()))
     cards = [card for card in cards if any(card.glob("device/hwmon/*"))]
     for integrated in (False, True):
         for code, vendor in _VENDORS.items():
-            own = enumerate(card for card in cards if _text(card, "device/vendor") == code)
+            of_vendor = [
+                card for card in cards if _text(card, "device/vendor") == code and maker in (None, vendor)
+            ]
+            own = _in_hip_order(root, of_vendor) if vendor == "amd" else list(enumerate(of_vendor))
             if wanted := [(index, card) for index, card in own if _is_integrated(card) == integrated]:
                 return [CardSensor(card, vendor, index, kernel) for index, card in wanted]
     return []

@@ -50,6 +50,17 @@ def restrictions(env: Mapping[str, str], vendor: str | None = None) -> dict[str,
     return {name: words for name in names if (words := _listed(name, env[name])) is not None}
 
 
+def maker_named(*envs: Mapping[str, str]) -> str | None:
+    """Gives the maker whose own variable picks GPUs in the first of these that has one."""
+    for env in envs:
+        for maker in ("intel", "amd"):
+            if any(words for name, words in restrictions(env, maker).items() if name not in _NVIDIA):
+                return maker
+        if any(restrictions(env, "nvidia").values()):
+            return None
+    return None
+
+
 def inherited(env: Mapping[str, str], count: int) -> dict[str, str]:
     """Inside a container that sees `count` GPUs, NVIDIA_VISIBLE_DEVICES has done its work, by the host's numbers."""
     given = restrictions(env, "nvidia").get(_NVIDIA[0])

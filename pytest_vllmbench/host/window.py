@@ -37,6 +37,25 @@ def _joules(before: Reading, after: Reading, seconds: float) -> float | None:
     return None  # no sensor, or a counter that wrapped or was reset
 
 
+_SUMS = ("power_w", "peak_power_w", "vram_peak_mib")
+_WORST = {"temperature_c": max, "throttled_share": max, "power_capped_share": max, "clock_mhz": min}
+
+
+def over_nodes(head: dict[str, float], others: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Joins the figures of a server's nodes. A sum is absent if any node lacks its part."""
+    nodes = [head, *others]
+    figures = {name: value for name, value in head.items() if name not in (*_SUMS, "energy_j")}
+    for name in _SUMS:
+        if (total := _total(node.get(name) for node in nodes)) is not None:
+            figures[name] = total
+    if "power_w" in figures:  # the others' windows are longer by the time that ssh takes
+        figures["energy_j"] = figures["power_w"] * head["duration_s"]
+    for name, worst in _WORST.items():
+        if values := [node[name] for node in nodes if name in node]:
+            figures[name] = worst(values)
+    return figures
+
+
 class Window:
     """Turns the samples of one phase into figures."""
 

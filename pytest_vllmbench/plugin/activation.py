@@ -27,7 +27,7 @@ from ..records.schedule import parse_duration
 from ..records.store import Store, new_id
 from ..records.verdicts import Verdict
 from ..redact import printable, scrub
-from ..servers.finding import ssh_targets
+from ..servers.finding import other_hosts
 from . import COLLECTOR, RUNNER, commands
 from .collector import Collector
 from .controller import Controller, Selected
@@ -162,7 +162,7 @@ def _controller(config: pytest.Config) -> Controller:
         machine_label=config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None,
         run_folder=str(store.run_folder(run_id)),
         kept_folder=str(store.kept),
-        ssh=ssh_targets(library.hosts()),
+        hosts={name: host.model_dump() for name, host in other_hosts(library.hosts()).items()},
         histories={name: series_in(earlier, name) for name in selected},
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
         keeps_sizes=config.getoption("vllmbench_keep_sizes"),

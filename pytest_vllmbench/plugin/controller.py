@@ -26,6 +26,7 @@ from ..records.results import FORMAT, Case, Decision, Invocation, PresetResult, 
 from ..records.store import RAW_FILE, Store, now, preset_folder
 from ..records.verdicts import Cause
 from ..redact import pastable, scrub
+from ..servers.finding import machine_of
 from . import COLLECTOR, collection, placement, publishing
 from .gathering import Gathered
 from .messages import Census, WorkerInput, WorkerUpdate
@@ -81,12 +82,13 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        local = bool(node.gateway.spec.popen)
-        there: dict[str, Any] = (
-            {"controller": os.getpid()}
-            if local
-            else dict.fromkeys(["run_folder", "kept_folder", "machine_label"]) | {"ssh": {}}
-        )
+        spec = node.gateway.spec
+        there: dict[str, Any] = {"controller": os.getpid()}
+        if not spec.popen:
+            there = dict.fromkeys(["run_folder", "kept_folder", "machine_label"])
+            hosts = self.orders.hosts.items()
+            own = machine_of(spec.ssh) if spec.ssh else None
+            there["hosts"] = {name: host for name, host in hosts if machine_of(host["ssh"]) != own}
         node.workerinput["vllmbench"] = msgspec.json.encode(replace(self.orders, **there)).decode()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)

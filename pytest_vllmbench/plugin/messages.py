@@ -39,7 +39,7 @@ class WorkerInput(Struct):
     kept_folder: str | None  # and so is this
     histories: dict[str, dict[str, list[Series]]]  # of earlier runs, by preset and machine
     budget: float | None  # in seconds
-    ssh: dict[str, str]  # how to reach each host that the worker is not on
+    hosts: dict[str, dict[str, Any]]  # those that the worker is not on
     keeps_sizes: bool  # though it is not judged by the baseline
     costs: dict[str, dict[str, Cost]]  # by preset and test: what it took in the run of --vllmbench-times
     controller: int | None = None

@@ -8,7 +8,7 @@ import pytest
 
 from ..errors import InputError
 from ..presets.schema import Host, Preset
-from ..servers.finding import machine_of, ssh_targets
+from ..servers.finding import machine_of, other_hosts
 
 
 def make_paths_absolute(config: pytest.Config) -> None:
@@ -59,7 +59,7 @@ class Placement:
             return machine_of(target) == machine_of(wanted)
         if any(self._fits(preset, other) for other in self._targets):
             return False
-        return bool(preset.launch.url) or preset.host not in ssh_targets(self._hosts)
+        return bool(preset.launch.url) or preset.host not in other_hosts(self._hosts)
 
     def allows(self, preset: str | None, node: Any) -> bool:
         return self._fits(self.presets.get(preset or ""), node.gateway.spec.ssh)

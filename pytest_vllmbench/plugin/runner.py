@@ -20,7 +20,7 @@ from ..files import append_whole, write_atomically
 from ..gate.baseline import of_machine
 from ..gate.reference import Reference
 from ..presets.changes import boot_settings
-from ..presets.schema import Preset
+from ..presets.schema import Host, Preset
 from ..presets.secrets import remember_secrets
 from ..records.raw import digest
 from ..records.results import Case
@@ -56,7 +56,7 @@ class Runner:
             orders.machine_label,
             orders.controller,
             Path(orders.kept_folder) if orders.kept_folder else None,
-            orders.ssh,
+            {name: Host.model_validate(host) for name, host in orders.hosts.items()},
             set(os.environ.get(PULLED, "").split()),
         )
         self.pool = ServerPool(

@@ -44,7 +44,7 @@ def _delivered(preset: Preset) -> object:
     """All of a preset that its server can tell."""
     launch = preset.launch
     if launch.url:
-        return launch.url, preset.model, preset.env.get("VLLM_API_KEY")
+        return launch.url, preset.model, preset.env.get("VLLM_API_KEY"), launch.metrics_urls, launch.nodes
     built = (
         (launch.requirements, launch.python, launch.exclude, launch.extra_index)
         if launch.requirements
@@ -53,7 +53,7 @@ def _delivered(preset: Preset) -> object:
     container = (
         launch.model_dump(exclude={"args", "python", "exclude", "extra_index"}) if launch.image else {}
     )
-    return preset.command_line("", 0), preset.env, built, container
+    return preset.command_line("", 0), preset.env, built, container, launch.metrics_urls, launch.nodes
 
 
 def why_undelivered(before: Preset, after: Preset) -> str | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, suggest
+from ..redact import remember_named
 from .changes import require_delivery, stack
 from .flags import flatten
 from .layer import override_layer, read_layer, validate
@@ -110,10 +111,12 @@ class Library:
     def _load(self, name: str, overrides: Sequence[str]) -> Preset:
         path, layers = self.find(name), (layer for _, layer in self.layers(name, overrides))
         preset = validate(Preset, stack(layers) | {"name": self.name_of(path)}, str(path))
-        if preset.host is not None and preset.host not in self.hosts():
-            raise InputError(
-                f"{path}: host: '{preset.host}' is not in hosts.yaml; {suggest(preset.host, self.hosts())}"
-            )
+        named = [("host", preset.host), *(("launch.nodes", node) for node in preset.launch.nodes)]
+        for key, host in named:
+            if host is not None and host not in self.hosts():
+                raise InputError(
+                    f"{path}: {key}: '{host}' is not in hosts.yaml; {suggest(host, self.hosts())}"
+                )
         remember_secrets(preset)
         return preset
 
@@ -130,7 +133,10 @@ class Library:
     def hosts(self) -> dict[str, Host]:
         path = self._file("hosts", self.folder)
         listed = read_mapping(path) if path else {}
-        return {name: validate(Host, host or {}, f"{path}: {name}") for name, host in listed.items()}
+        hosts = {name: validate(Host, host or {}, f"{path}: {name}") for name, host in listed.items()}
+        for host in hosts.values():
+            remember_named(host.env)
+        return hosts
 
 
 def require_model(preset: Preset) -> None:

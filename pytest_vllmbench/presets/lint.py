@@ -34,6 +34,28 @@ def unpinned(preset: Preset) -> list[str]:
     return found
 
 
+def _node_rules(preset: Preset) -> list[str]:
+    launch, count = preset.launch, 1 + len(preset.launch.nodes)
+    if len(set(launch.nodes)) < len(launch.nodes):
+        return ["launch.nodes: names a host twice; remove one"]
+    if not launch.nodes or launch.url or preset.uses_ray:
+        return []
+    if not launch.pass_flags:
+        return [
+            "launch.nodes: needs launch.pass_flags, since flags join the nodes; remove one of the two keys"
+        ]
+    if preset.node_count != count:
+        return [
+            f"server.nnodes: is {preset.node_count}, and with launch.nodes there are {count}; remove nnodes"
+        ]
+    if preset.world_size % count:
+        return [
+            f"launch.nodes: {count} nodes cannot share {preset.world_size} rank(s); "
+            f"set a parallel size, such as server.tensor-parallel-size: {count}"
+        ]
+    return []
+
+
 def broken_rules(preset: Preset) -> list[str]:
     on = {name for name, value in preset.env.items() if value.lower() not in _OFF}
     missing = [
@@ -58,6 +80,7 @@ def broken_rules(preset: Preset) -> list[str]:
         + [f"{key}: is {UNKNOWN}; give its value, or remove it" for key in unknown]
         + missing
         + unreachable
+        + _node_rules(preset)
         + [f"env: {' and '.join(names)} conflict; turn one off" for names in together if len(names) > 1]
     )
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from math import prod
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -115,6 +116,7 @@ class Launch(Section):
     image: str | None = None
     url: Url | None = None
     metrics_urls: Annotated[list[Url], BeforeValidator(_listed)] = []
+    nodes: Texts = []
     pass_flags: bool = True
     args: Words | None = None
     python: str | None = None
@@ -387,6 +389,8 @@ class Host(Section):
     """A machine that presets can be placed on."""
 
     ssh: str | None = None
+    python: str = "python3"
+    env: TextMap = {}
     hardware: Hardware = Field(default_factory=Hardware)
     notes: str = ""
 
@@ -474,15 +478,40 @@ class Preset(Section):
         labels = {"name", "extends", "aliases", "tier", "family", "workloads", "notes"}
         return flatten(self.model_dump(exclude_defaults=True, exclude=labels))
 
+    def _count(self, flag: str, default: int = 1) -> int:
+        value = self.server.get(flag)
+        return value if isinstance(value, int) else default
+
+    @property
+    def uses_ray(self) -> bool:
+        return "ray" in (
+            self.server.get("distributed-executor-backend"),
+            self.server.get("data-parallel-backend"),
+        )
+
+    @property
+    def node_count(self) -> int:
+        return max(1, self._count("nnodes", 1 + len(self.launch.nodes)))
+
+    @property
+    def may_span_nodes(self) -> bool:
+        return self.node_count > 1 or self.uses_ray or "data-parallel-size-local" in self.server
+
+    @property
+    def world_size(self) -> int:
+        """The GPUs of all its nodes."""
+        kinds = ("tensor", "pipeline", "prefill-context", "data")
+        return prod(self._count(f"{kind}-parallel-size") for kind in kinds)
+
     @property
     def gpus_needed(self) -> int:
+        """Those of one node."""
         if self.hardware.gpus is not None:
             return self.hardware.gpus
-        count = 1
-        for kind in ("tensor", "pipeline", "data"):
-            size = self.server.get(f"{kind}-parallel-size", 1)
-            count *= size if isinstance(size, int) else 1
-        return count
+        if self.node_count > 1:
+            return max(1, self.world_size // self.node_count)
+        ranks = max(1, self._count("data-parallel-size"))
+        return self.world_size // ranks * self._count("data-parallel-size-local", ranks)
 
     @property
     def draft_length(self) -> int:

@@ -3,12 +3,15 @@
 import csv
 import io
 import json
+import os
+import socket
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from statistics import fmean, median, pstdev, quantiles, stdev
 from typing import Any
 
 from msgspec.structs import replace
-from prometheus_client import CollectorRegistry, Gauge, generate_latest, push_to_gateway
+from prometheus_client import CollectorRegistry, Gauge, delete_from_gateway, generate_latest, push_to_gateway
 
 from .. import __version__
 from ..errors import InputError
@@ -76,8 +79,12 @@ def pytest_benchmark(run: RunResult) -> str:
 def _registry(run: RunResult) -> CollectorRegistry:
     registry, gauges = CollectorRegistry(), {}
     passed = Gauge("vllmbench_passed", "1 unless the run failed", ["preset", "machine"], registry=registry)
+    when = Gauge(
+        "vllmbench_run_time_seconds", "When it ran, since 1970", ["preset", "machine"], registry=registry
+    )
     for result in run.presets:
         passed.labels(result.name, result.machine.name).set(not result.verdict.fails)
+        when.labels(result.name, result.machine.name).set(datetime.fromisoformat(run.time).timestamp())
     for result, measurement, metric, summary in _rows(run):
         name, _, part = ("own", "", metric) if measurement.kind == OWN else metric.partition(".")
         if (
@@ -101,11 +108,14 @@ def prometheus(run: RunResult) -> str:
 
 
 def push(run: RunResult, gateway: str) -> None:
-    """A group for each preset and machine, so that one job's push does not replace another's."""
+    """Pushes a group for each preset of this host. The machine is no part of its key: a dead server has another."""
+    instance = os.environ.get("VLLMBENCH_MACHINE") or socket.gethostname()
     for result in run.presets:
-        group = {"preset": result.name, "machine": result.machine.name}
+        registry = _registry(replace(run, presets=[result]))
         try:
-            push_to_gateway(gateway, "vllmbench", _registry(replace(run, presets=[result])), group)
+            push_to_gateway(gateway, "vllmbench", registry, {"preset": result.name, "instance": instance})
+            # An earlier release pushed this group, which would never change again.
+            delete_from_gateway(gateway, "vllmbench", {"preset": result.name, "machine": result.machine.name})
         except (OSError, ValueError) as error:
             raise InputError(f"{gateway}: the push failed: {error}; check the address") from None
 

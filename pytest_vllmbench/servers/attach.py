@@ -13,6 +13,7 @@ from ..records.results import Machine
 from ..redact import pastable
 from . import live
 from .checkout import source_identity
+from .cluster import watch_others
 from .connection import Connection, api_url
 from .finding import Found, find
 from .identity import Started
@@ -103,13 +104,12 @@ def attach(preset: Preset, resources: Resources) -> Started:
     resources.lock([f"{host}:{parts.port or parts.scheme}"], preset)
     reach(preset, resources)
     found = _find_and_lock(preset, resources)
+    watch_others(preset, resources)
     if preset.before or preset.after:
         resources.run_hooks(preset, resources.guard(preset))
         found = _find_and_lock(preset, resources)  # `before` may have started it
-    resources.gpus, resources.machine = (
-        [] if found.possible_gpus else found.gpus,
-        _machine(host, found, resources),
-    )
+    resources.gpus = [] if found.possible_gpus else found.gpus
+    resources.own_machine = _machine(host, found, resources)
     if found.possible_gpus:
         resources.notes.append(
             "it cannot be told which GPU the server is on, so all are locked and none is sensed; "

@@ -61,11 +61,9 @@ def borrow(kept: Kept, preset: Preset, resources: Resources) -> tuple[Connection
         return None
     assert state
     resources.cleanup.callback(kept.turn.release)
-    resources.gpus = (
-        [sensor for sensor in devices.discover() if sensor.gpu.id in state.gpus] if state.gpus else []
-    )
+    resources.gpus = devices.with_ids(state.gpus)
     label = resources.site.machine_label
-    resources.machine = local_machine([sensor.gpu for sensor in resources.gpus], label)
+    resources.own_machine = local_machine([sensor.gpu for sensor in resources.gpus], label)
     connection = Connection(preset, KeptServer(kept, state.port, state.pid), kept.log)
     resources.cleanup.callback(connection.close)
     sampler = resources.start_sensors(measure_idle=False)

@@ -45,6 +45,12 @@ class Launched(Protocol):
     def reap(self) -> None: ...
 
 
+class Owned(Launched, Protocol):
+    """One that this very process started."""
+
+    def kill(self) -> None: ...
+
+
 def api_url(url: str) -> str:
     parts = urlsplit(url)
     path = parts.path.rstrip("/")
@@ -74,8 +80,15 @@ class Connection:
     session: Session
     engine: Engine
 
-    def __init__(self, preset: Preset, launched: Launched | None = None, log: Path | None = None) -> None:
+    def __init__(
+        self,
+        preset: Preset,
+        launched: Launched | None = None,
+        log: Path | None = None,
+        node_logs: Sequence[Path] = (),
+    ) -> None:
         self.preset, self.launched, self.log_path = preset, launched, log
+        self._node_logs = node_logs
         self._endpoint = endpoint_of(
             preset, f"http://127.0.0.1:{launched.port}" if launched else preset.launch.url or ""
         )
@@ -96,9 +109,12 @@ class Connection:
         if not patterns or self.log_path is None or not self.log_path.exists():
             return {}
         self._await_log(False)
-        with self.log_path.open(encoding="utf-8", errors="replace") as lines:
-            found = bootlog.matching(patterns, lines)
-        whole = self.log_path.stat().st_size < LOG_LIMIT
+        found: dict[str, str] = {}
+        logs = [path for path in (*self._node_logs, self.log_path) if path.exists()]
+        for path in logs:
+            with path.open(encoding="utf-8", errors="replace") as lines:
+                found |= bootlog.matching(patterns, lines)
+        whole = all(path.stat().st_size < LOG_LIMIT for path in logs)
         return {scrub(pattern): found.get(pattern) for pattern in patterns if whole or pattern in found}
 
     def _await_log(self, expect_text: bool) -> None:

@@ -1,6 +1,7 @@
 """A server that runs in a container, on Docker or Podman."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,19 +12,20 @@ from docker.errors import APIError
 from docker.models.containers import Container
 
 from ..errors import ServerError
-from ..files import require_writable
 from ..host.gpu import Gpu
 from ..host.processes import is_in_container
 from ..presets.schema import Preset
 from ..progress import Heartbeat, Say
 from ..records.results import Identity
-from . import ownership
+from . import ownership, podman
 from .container_engine import age, connect, engine_errors, inspect_image, labels, remove_containers
-from .container_spec import create_options
+from .container_spec import DEVICES_INSIDE, create_options, gpu_access
 from .mounts import Mounts
 from .process import free_port
 from .resources import Site
 from .watchdog import Watchdog
+
+REHEARSAL_LIMIT = 60  # seconds
 
 
 def follow_pull(events: Iterator[dict[str, Any]], heartbeat: Heartbeat, image: str) -> None:
@@ -53,26 +55,41 @@ def find_image(client: DockerClient, preset: Preset) -> dict[str, Any] | None:
 
 
 def _create(client: DockerClient, mounts: Mounts, mark: str, options: dict[str, Any]) -> Container:
-    for cache in (cache for cache in mounts.caches.values() if not cache.exists()):
-        require_writable(cache).mkdir(parents=True, exist_ok=True)
+    mounts.make_caches()
     # No auto_remove: the log of a crash would go with the container.
-    return client.containers.create(
-        mounts.preset.launch.image or "", labels=labels(client, mark, mounts.caches), **options
-    )
+    image, marks = mounts.preset.launch.image or "", labels(client, mark, mounts.caches)
+    if "device_requests" in options and podman.is_podman(client):
+        return podman.create(client, image, marks, options)
+    return client.containers.create(image, labels=marks, **options)
 
 
-def rehearse(client: DockerClient, mounts: Mounts, gpus: Sequence[Gpu]) -> None:
-    """Starts the very container, with a program that does nothing. Raises what a boot would."""
-    options = create_options(mounts, gpus, free_port()) | {"entrypoint": ["true"], "command": []}
+def _options(client: DockerClient, mounts: Mounts, gpus: Sequence[Gpu], port: int) -> dict[str, Any]:
+    with engine_errors("tell its version"):
+        return create_options(mounts, gpus, port, podman.is_podman(client))
+
+
+def rehearse(client: DockerClient, mounts: Mounts, gpus: Sequence[Gpu]) -> bool:
+    """Starts the very container, only to look for its GPU. Raises what a boot would; False if it could not look."""
+    devices = DEVICES_INSIDE[gpu_access(mounts.preset, gpus)]
+    look = " || ".join(f"test -e {device}" for device in devices) or "true"
+    options = _options(client, mounts, gpus, free_port()) | {"entrypoint": ["sh"], "command": ["-c", look]}
     with engine_errors(f"start {mounts.preset.launch.image}"):
         container = _create(client, mounts, ownership.new_mark(), options)
         try:
             container.start()
+            status = container.wait(timeout=REHEARSAL_LIMIT)["StatusCode"]
         except APIError as error:
-            if '"true"' not in str(error.explanation):  # all else worked, and the image lacks that program
+            if not re.search('["`]sh["`]', str(error.explanation)):
                 raise
+            return not devices  # all else worked, and the image has no shell
         finally:
             container.remove(force=True, v=True)
+    if status:
+        raise ServerError(
+            f"the container starts, and has no GPU inside ({devices[0]} is missing); "
+            "check the engine's GPU support, or set launch.gpu_access"
+        )
+    return True
 
 
 class ServerContainer:
@@ -83,8 +100,11 @@ class ServerContainer:
         for leftover in remove_containers(ownership.abandoned, 0):
             say(f"removed {leftover}, left by a run that is gone")
         mounts = Mounts(preset, site.root)
-        options = create_options(mounts, gpus, self.port)
-        self.env: dict[str, str] = options["environment"]
+        options = _options(self._client, mounts, gpus, self.port)
+        # Where its caches are is no part of its setup.
+        self.env = {
+            name: value for name, value in options["environment"].items() if mounts.env.get(name) != value
+        }
         if not find_image(self._client, preset) or (
             preset.launch.pull == "always" and self._image not in site.pulled
         ):
@@ -133,6 +153,10 @@ class ServerContainer:
             "image": self._image,
             "image.digest": (image.get("RepoDigests") or [image["Id"]])[0].rpartition("@")[2],
         }
+
+    def kill(self) -> None:
+        with suppress(ServerError), engine_errors("kill the container"):
+            self._container.kill()
 
     def reap(self) -> None:
         self._client.close()

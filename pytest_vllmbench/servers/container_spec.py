@@ -12,6 +12,9 @@ from .mounts import Mounts
 from .process import LAUNCH_ENV, LOOPBACK
 
 _INTEL_LINKS = "/dev/dri/by-path"  # oneCCL finds the cards by these, and a device brings no links
+_NVIDIA_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # the last two are WSL's and a Jetson's
+DEVICES_INSIDE: dict[str, tuple[str, ...]] = {"amd": ("/dev/kfd",), "intel": ("/dev/dri",), "none": ()}
+DEVICES_INSIDE |= dict.fromkeys(("nvidia", "nvidia-runtime", "cdi"), _NVIDIA_DEVICES)
 
 
 def gpu_access(preset: Preset, gpus: Sequence[Gpu]) -> str:
@@ -54,10 +57,12 @@ def _gpu_options(access: str, gpus: Sequence[Gpu]) -> tuple[dict[str, Any], dict
     return {}, {}
 
 
-def create_options(mounts: Mounts, gpus: Sequence[Gpu], port: int) -> dict[str, Any]:
+def create_options(mounts: Mounts, gpus: Sequence[Gpu], port: int, on_podman: bool = False) -> dict[str, Any]:
     preset, launch = mounts.preset, mounts.preset.launch
-    options, gpu_env = _gpu_options(gpu_access(preset, gpus), gpus)
-    on_host = launch.network == "host"
+    access = gpu_access(preset, gpus)
+    options, gpu_env = _gpu_options("cdi" if on_podman and access.startswith("nvidia") else access, gpus)
+    network = launch.network or ("host" if launch.nodes else None)  # nodes reach each other on any port
+    on_host = network == "host"
     inner_port = port if on_host else launch.port
     argv = preset.command_line(LOOPBACK if on_host else "0.0.0.0", inner_port)
     passed_on = {
@@ -72,7 +77,7 @@ def create_options(mounts: Mounts, gpus: Sequence[Gpu], port: int) -> dict[str, 
     else:
         options["command"] = argv  # the image's own entrypoint gets launch.args
     options |= {
-        "environment": LAUNCH_ENV | passed_on | own | gpu_env,
+        "environment": LAUNCH_ENV | mounts.env | passed_on | own | gpu_env,
         "volumes": [
             *mounts.volumes,
             *(v for v in options.get("volumes", []) if not mounts.is_mounted(_INTEL_LINKS)),
@@ -83,7 +88,7 @@ def create_options(mounts: Mounts, gpus: Sequence[Gpu], port: int) -> dict[str, 
         # Docker's 64 MiB of /dev/shm hangs tensor parallelism.
         "ipc_mode": launch.ipc or (None if launch.shm_size else "host"),
         "shm_size": None if launch.ipc == "host" else launch.shm_size,
-        "network_mode": launch.network,
+        "network_mode": network,
         "ports": None if on_host else {f"{inner_port}/tcp": (LOOPBACK, port)},
         "privileged": launch.privileged,
         "user": launch.user,

@@ -87,6 +87,7 @@ class Deployment:
             else:
                 started = launch(preset, self.resources, machine_gpus)
             started.connection.describe(preset.server | started.setup.flags, self.resources.say)
+            self._note_unseen_nodes(preset.model_copy(update={"server": preset.server | started.setup.flags}))
             if unseen := unseen_counters(started.connection.session):
                 self.resources.notes.append(unseen)
             self.identity, self.boot_facts = identify(preset, started, self.resources)
@@ -95,6 +96,15 @@ class Deployment:
             self.lost = str(error) if isinstance(error, Exception) else ""
             self.stop()
             raise
+
+    def _note_unseen_nodes(self, live: Preset) -> None:
+        resources = self.resources
+        if live.may_span_nodes and 0 < len(resources.gpus) < live.world_size and not resources.nodes:
+            resources.has_unseen_nodes = True
+            resources.notes.append(
+                "the server's other nodes are not locked or sensed, so it has no energy or GPU memory figures; "
+                "name them in launch.nodes"
+            )
 
     def _borrow(self, preset: Preset) -> bool:
         if preset.launch.url or self.resources.site.kept is None:

@@ -41,12 +41,10 @@ def machine_of(target: str) -> str:
     return target.split()[-1].rpartition("@")[2]
 
 
-def ssh_targets(hosts: Mapping[str, Host]) -> dict[str, str]:
-    """Of the hosts that are not this one."""
+def other_hosts(hosts: Mapping[str, Host]) -> dict[str, Host]:
+    """Those that ssh reaches, and that are not this one."""
     own = {socket.gethostname(), socket.gethostname().partition(".")[0]}
-    return {
-        name: host.ssh for name, host in hosts.items() if host.ssh and not own & {name, machine_of(host.ssh)}
-    }
+    return {name: host for name, host in hosts.items() if host.ssh and not own & {name, machine_of(host.ssh)}}
 
 
 def is_here(url: str) -> bool:
@@ -105,8 +103,9 @@ def _locate(port: int, remote: Remote | None) -> tuple[Process, dict[str, Any], 
 
 def _gpus_of(setup: LiveSetup, preset: Preset, remote: Remote | None) -> tuple[list[Sensor], list[Sensor]]:
     """Its GPUs and, where those are a guess, all that it could be on."""
-    needed = Preset(server=setup.flags, hardware=preset.hardware).gpus_needed
-    found = [] if not needed else remote.discover() if remote else devices.discover()
+    needed = Preset(server=setup.flags, hardware=preset.hardware, launch=preset.launch).gpus_needed
+    maker = visibility.maker_named(setup.env or {}, preset.env)
+    found = (remote or devices).discover(maker) if needed else []
     family = set((remote or processes).family(setup.pid or 0)) if found else set()
     if using := [sensor for sensor in found if family & (sensor.read().pids or set())]:
         return using, []

@@ -4,12 +4,21 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from ..errors import InputError
+from ..files import cache_folder, require_writable
 from ..presets.flags import PATH_FLAGS, flatten, merge, nest
 from ..presets.schema import Preset
 
-HF_HOME_INSIDE = "/root/.cache/huggingface"
+ROOTS_HOME = "/root"
+OTHERS_HOME = "/vllmbench"  # /root is closed to any other user
+# Where each keeps what it has compiled, in a home.
+_VOLUMES = {
+    ".cache/vllm": "vllmbench-compile-cache",
+    ".cache/flashinfer": "vllmbench-flashinfer-cache",
+    ".triton": "vllmbench-triton-cache",
+}
 
 
 def hf_home() -> Path:
@@ -38,12 +47,16 @@ class Mounts:
         self._folder = folder
         self._binds: dict[str, str] = {}  # by target
         self.caches: dict[str, Path] = {}  # those that are made if they are missing
-        if preset.launch.mount_caches:
-            self.caches = {HF_HOME_INSIDE: hf_home()}
-            if hub_cache().resolve() != hf_home().resolve() / "hub":
-                self.caches[f"{HF_HOME_INSIDE}/hub"] = hub_cache()
-            self._binds = {target: f"{source}:{target}" for target, source in self.caches.items()}
-            self._binds["/root/.cache/vllm"] = "vllmbench-compile-cache:/root/.cache/vllm"
+        self.env: dict[str, str] = {}  # that leads the container to them
+        is_root = (preset.launch.user or "0").partition(":")[0] in ("0", "root")
+        self._hub_home = f"{ROOTS_HOME if is_root else OTHERS_HOME}/.cache/huggingface"
+        self._kernels: Path | None = None
+        if preset.launch.mount_caches and is_root:
+            self._add_hub()
+            for inside, volume in _VOLUMES.items():
+                self._binds[f"{ROOTS_HOME}/{inside}"] = f"{volume}:{ROOTS_HOME}/{inside}"
+        elif preset.launch.mount_caches:
+            self._add_caches_of_user(preset)
         for volume in preset.launch.volumes:
             self._add_volume(volume, preset.name)
         server = preset.server
@@ -53,6 +66,35 @@ class Mounts:
         self.preset = preset.model_copy(
             update={"server": server, "model": preset.model and self._shown(preset.model)}
         )
+
+    def _add_hub(self) -> None:
+        self.caches[self._hub_home] = hf_home()
+        if hub_cache().resolve() != hf_home().resolve() / "hub":
+            self.caches[f"{self._hub_home}/hub"] = hub_cache()
+        self._binds |= {target: f"{source}:{target}" for target, source in self.caches.items()}
+
+    def _add_caches_of_user(self, preset: Preset) -> None:
+        """A new named volume is root's, so this user gets a folder of the host."""
+        if not any("huggingface" in volume.split(":", 1)[-1] for volume in preset.launch.volumes):
+            self._add_hub()
+            self.env["HF_HOME"] = self._hub_home
+        inside = f"{OTHERS_HOME}/kernels"
+        self._kernels = cache_folder() / "containers" / quote(preset.launch.user or "", safe="")
+        self._binds[inside] = f"{self._kernels}:{inside}"
+        self.env |= {
+            "VLLM_CACHE_ROOT": f"{inside}/vllm",
+            "TRITON_CACHE_DIR": f"{inside}/triton",
+            "FLASHINFER_WORKSPACE_BASE": inside,
+        }
+
+    def make_caches(self) -> None:
+        for cache in (cache for cache in self.caches.values() if not cache.exists()):
+            require_writable(cache).mkdir(parents=True, exist_ok=True)
+        if self._kernels and not self._kernels.exists():
+            require_writable(self._kernels).mkdir(parents=True, exist_ok=True)
+            # The container's user may be anyone. The folder above keeps this host's other users out.
+            self._kernels.parent.chmod(0o700)
+            self._kernels.chmod(0o777)
 
     @property
     def volumes(self) -> list[str]:
@@ -72,7 +114,7 @@ class Mounts:
         for covered in [
             inside
             for inside in self.caches
-            if Path(inside).is_relative_to(target) and target.startswith(HF_HOME_INSIDE)
+            if Path(inside).is_relative_to(target) and target.startswith(self._hub_home)
         ]:
             del self.caches[covered], self._binds[covered]
         self._binds[target] = f"{source}:{rest}"

@@ -11,15 +11,17 @@ import httpx
 from ..errors import VllmbenchError
 from ..files import require_writable
 from ..host import devices, nvml, processes, readiness, visibility
-from ..host.allocation import Choice, described
+from ..host.allocation import Choice, cards_for, described
 from ..host.gpu import Sensor
-from ..presets.schema import Preset
+from ..presets.schema import Host, Preset
 from . import attach
+from .cluster import other_nodes
 from .deployment import ready_to_boot
 from .environment import environment_path
 from .finding import find
 from .identity import hub_folder
 from .mounts import Mounts, hub_cache
+from .node import Node
 from .process import find_program, free_port
 from .resources import Resources, Site
 
@@ -93,7 +95,11 @@ def _launcher(preset: Preset, root: Path) -> Result:
             mounts = Mounts(preset, root)
             if (image := find_image(client, preset)) is None:
                 return "warn", f"the engine answers; {launch.image} will be pulled, so it could not be tried"
-            rehearse(client, mounts, [sensor.gpu for sensor in Choice.of(preset).best()])
+            if not rehearse(client, mounts, [sensor.gpu for sensor in Choice.of(preset).best()]):
+                return (
+                    "warn",
+                    f"the engine starts {launch.image}, which has no shell to look for its GPU with",
+                )
         again = "; it will be pulled again" * (launch.pull == "always")
         return "warn" if again else "ok", f"the engine has {launch.image}, {age(image)}, and starts it{again}"
     if launch.requirements:
@@ -178,13 +184,28 @@ def _attached(preset: Preset, site: Site) -> Iterator[Row]:
         )
 
 
+def _of_node(name: str, host: Host, preset: Preset, site: Site) -> Iterator[Row]:
+    try:
+        with closing(Node(name, host, None, site.say)) as node:
+            rows = node.begin("check", preset, site.root)["rows"]
+    except VllmbenchError as error:
+        rows = [("FAIL", "ssh", str(error))]
+    yield from ((status, f"{name}: {what}", seen) for status, what, seen in rows)
+
+
 def _launched(preset: Preset, site: Site) -> Iterator[Row]:
     if preset.host in site.ssh:
         yield "FAIL", "host", f"it runs on {preset.host}; run this command there"
         return
+    yield from of_this_host(preset, site)
+    for name, host in {} if preset.uses_ray else other_nodes(preset, site).items():
+        yield from _of_node(name, host, preset, site)
+
+
+def of_this_host(preset: Preset, site: Site) -> Iterator[Row]:
     yield (first := _attempted("GPUs", lambda: gpus(preset)))
     yield from (
-        _card(sensor, set(), processes.names) for sensor in (devices.discover() if preset.gpus_needed else ())
+        _card(sensor, set(), processes.names) for sensor in (cards_for(preset) if preset.gpus_needed else ())
     )
     if first[0] != "FAIL":
         yield _attempted("memory", lambda: _memory(preset))
@@ -198,6 +219,7 @@ def _launched(preset: Preset, site: Site) -> Iterator[Row]:
 def checks(written: Preset, site: Site, results: Path) -> Iterator[Row]:
     try:
         preset = ready_to_boot(written)
+        other_nodes(preset, site)
     except VllmbenchError as error:
         yield "FAIL", "settings", str(error)
         return

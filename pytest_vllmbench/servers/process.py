@@ -106,6 +106,9 @@ class ServerProcess:
     def identity(self) -> Identity:
         return source_identity(Path(self._program), self.env)
 
+    def kill(self) -> None:
+        ownership.end_processes(self._mark.__eq__, self.pid, 0)
+
     def reap(self) -> None:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)

@@ -10,7 +10,8 @@ from ..host import cpu, locks, readiness
 from ..host.gpu import Sensor
 from ..host.remote import Remote
 from ..host.sampler import Sampler
-from ..presets.schema import Preset
+from ..host.window import over_nodes
+from ..presets.schema import Host, Preset
 from ..progress import Say
 from ..records.results import Machine
 from . import hooks
@@ -29,8 +30,12 @@ class Site:
     machine_label: str | None = None
     controller: int | None = None  # the pid of a local xdist controller
     kept: Path | None = None  # the folder of the servers that `vllmbench up` keeps
-    ssh: Mapping[str, str] = field(default_factory=dict)  # how to reach each of the other hosts
+    hosts: Mapping[str, Host] = field(default_factory=dict)  # the other ones that ssh reaches
     pulled: set[str] = field(default_factory=set)  # images that must not move between its boots
+
+    @property
+    def ssh(self) -> dict[str, str]:
+        return {name: host.ssh for name, host in self.hosts.items() if host.ssh}
 
 
 class Resources:
@@ -45,11 +50,19 @@ class Resources:
         self.remote: Remote | None = None  # the host of an attached server, where ssh reaches it
         self.launched_at = 0.0  # after any install and `before` command
         self.gpus: list[Sensor] = []
-        self.machine: Machine | None = None
+        self.own_machine: Machine | None = None  # of this node
         self.sampler: Sampler | None = None
+        self.nodes: dict[str, Sampler] = {}  # the server's other nodes
+        self.node_facts: dict[str, str] = {}
+        self.has_unseen_nodes = False
         self.telemetry: dict[str, dict[str, float]] = {}
         self.notes: list[str] = []
         self.errors: list[str] = []
+
+    @property
+    def machine(self) -> Machine | None:
+        own = self.own_machine
+        return Machine(own.name, own.facts | self.node_facts) if own and self.node_facts else own
 
     def say(self, message: str) -> None:
         self.site.say(f"{self._name}: {message}")
@@ -105,23 +118,45 @@ class Resources:
         self.cleanup.callback(self.sampler.close)
         return self.sampler
 
+    def add_node(
+        self, name: str, ssh: str, gpu_ids: Sequence[str], facts: Mapping[str, str], measure_idle: bool = True
+    ) -> Sampler:
+        """Makes another node's GPUs part of the machine, and of each sensor figure."""
+        sampler = self.nodes[name] = Sampler(gpu_ids, measure_idle, ssh)
+        self.cleanup.callback(sampler.close)
+        own = {fact: value for fact, value in facts.items() if fact != "client"}
+        self.node_facts |= {f"node{len(self.nodes)}.{fact}": value for fact, value in own.items()}
+        return sampler
+
     @contextmanager
     def sensing(self, phase: str | None = None) -> Iterator[dict[str, float]]:
         """Sensor figures for the block, filled when it ends. There are none for a server that we cannot see."""
         if self.sampler is None:
             yield {}
             return
-        with self.sampler.window() as figures:
-            if phase:
-                self.telemetry[phase] = figures
+        figures: dict[str, float] = {}
+        if phase:
+            self.telemetry[phase] = figures
+        windows = ExitStack()
+        others = [windows.enter_context(sampler.window()) for sampler in self.nodes.values()]
+        head = windows.enter_context(self.sampler.window())
+        try:
             yield figures
+        finally:
+            windows.close()
+            figures |= over_nodes(head, [*others, {}] if self.has_unseen_nodes else others)
 
     @property
     def neighbours(self) -> dict[str, float | None]:
         """Who else was on the GPUs during the last `sensing`."""
-        return self.sampler.neighbours if self.sampler else {}
+        found = dict(self.sampler.neighbours) if self.sampler else {}
+        for node, sampler in self.nodes.items():
+            found |= {f"{name} on {node}": share for name, share in sampler.neighbours.items()}
+        return found
 
     def idle_load(self) -> float | None:
+        if any(None in sampler.neighbours.values() for sampler in self.nodes.values()):
+            return None  # it is read only on this node
         return readiness.idle_load(self.gpus)
 
     def busiest_others(self) -> list[str]:

@@ -139,8 +139,35 @@ async def converse(engine, reader, writer):
     writer.close()
 
 
+async def join_head(script, flags):
+    """A node with --headless serves no HTTP. It stays even if the head goes, as one that is stuck in NCCL does."""
+    while True:
+        with suppress(OSError):
+            _, link = await asyncio.open_connection(flags["master-addr"], int(flags["master-port"]))
+            break
+        await asyncio.sleep(0.02)
+    print(f"INFO Launching vLLM headless multiproc executor, rank {flags['node-rank']}", flush=True)
+    while script.fault != "die":
+        await asyncio.sleep(0.02)
+        follow_live_file(script)
+    print(script.log, flush=True)
+    link.close()
+    os._exit(1)
+
+
+async def await_nodes(flags):
+    links = asyncio.Queue()
+    await asyncio.start_server(
+        lambda *link: links.put_nowait(link), flags["master-addr"], int(flags["master-port"])
+    )
+    return [await links.get() for _ in range(int(flags["nnodes"]) - 1)]
+
+
 async def serve(script, flags, name, boot):
+    if "headless" in flags:
+        await join_head(script, flags)
     engine, tls = Engine(script, flags, name, boot), None
+    engine.links = await await_nodes(flags) if "master-addr" in flags else []
     if script.tls:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(script.tls)
@@ -176,6 +203,7 @@ def main():
         script,
         boot=name,
         engine=child,
+        flags=flags,
         gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         env={n: v for n, v in os.environ.items() if n.startswith(("CUDA_", "NVIDIA_", "ZE_", "ONEAPI_"))},
         ssh=os.environ.get("SSH_CONNECTION"),
