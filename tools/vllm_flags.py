@@ -16,7 +16,8 @@ from typing import Any
 from unittest.mock import MagicMock
 
 ROOT = Path(__file__).resolve().parent.parent
-RELEASES = ("0.11.0", "0.32.0", "0.35.0")  # the oldest that we claim, the one that we run, and the newest
+CLAIMED = ("0.11.0", "0.32.0", "0.35.0", "0.36.0")
+RELEASES = sorted({*CLAIMED, "0.33.0", "0.34.0"})  # those between tell when a flag went
 
 
 def _kind(action: argparse.Action) -> str:
@@ -31,8 +32,8 @@ def _kind(action: argparse.Action) -> str:
     )
 
 
-def describe() -> dict[str, dict[str, str]]:
-    """Runs inside vLLM's environment."""
+def serve_parser() -> Any:
+    """Builds the parser of `vllm serve`. It runs inside vLLM's environment."""
     sys.modules["diskcache"] = MagicMock()  # only 0.11 imports it, and not for its flags
     import vllm.platforms
     from vllm.platforms.cpu import CpuPlatform
@@ -41,8 +42,11 @@ def describe() -> dict[str, dict[str, str]]:
     modules = Path(vllm.__path__[0]).glob("entrypoints/*/cli_args.py")  # it moves between releases
     home = next(path for path in modules if "def make_arg_parser" in path.read_text())
     module = import_module(f"vllm.entrypoints.{home.parent.name}.cli_args")
-    parser = module.make_arg_parser(module.FlexibleArgumentParser(add_help=False))
+    return module.make_arg_parser(module.FlexibleArgumentParser(add_help=False))
 
+
+def describe() -> dict[str, dict[str, str]]:
+    parser = serve_parser()
     flags, short = dict[str, str](), dict[str, str]()
     for action in parser._actions:
         names = [option[2:] for option in action.option_strings if option.startswith("--")]
@@ -70,15 +74,27 @@ def _of_release(release: str, python: Path) -> Any:
         return json.loads(subprocess.check_output([python, __file__, "describe"], env=env).splitlines()[-1])
 
 
+def _as_json(releases: dict[str, Any]) -> str:
+    """Writes a line for each flag: its kind, and the first and last release that have it. The newest kind counts."""
+    flags: dict[str, list[str]] = {}
+    short: dict[str, str] = {}
+    names = [release.removesuffix(".0") for release in releases]
+    for name, found in zip(names, releases.values(), strict=True):
+        short |= found["short"]
+        for flag, kind in found["flags"].items():
+            first = flags[flag][1] if flag in flags else name
+            flags[flag] = [kind, first, name]
+    lines = ",\n".join(f" {json.dumps(flag)}: {json.dumps(facts)}" for flag, facts in sorted(flags.items()))
+    return f'{{"releases": {json.dumps(names)},\n"short": {json.dumps(short)},\n"flags": {{\n{lines}\n}}}}\n'
+
+
 def main() -> None:
     from pytest_vllmbench.presets.library import Library
     from pytest_vllmbench.servers.environment import ensure_environment
 
     environment = ensure_environment(Library(ROOT / "suites" / "presets").load("smollm2-cpu").launch, print)
     releases = {release: _of_release(release, environment / "bin" / "python") for release in RELEASES}
-    (ROOT / "pytest_vllmbench" / "presets" / "vllm_flags.json").write_text(
-        json.dumps(releases, indent=1) + "\n"
-    )
+    (ROOT / "pytest_vllmbench" / "presets" / "vllm_flags.json").write_text(_as_json(releases))
 
 
 if __name__ == "__main__":

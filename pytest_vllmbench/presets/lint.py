@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from .flags import as_text
-from .known_flags import near_miss
+from .known_flags import absence, near_miss, release_of
 from .layer import is_native
 from .schema import UNKNOWN, Preset
 from .yamlfile import read_mapping
@@ -106,6 +106,16 @@ def near_misses(preset: Preset) -> list[str]:
     ]
 
 
+def absent_flags(preset: Preset) -> list[str]:
+    """Names flags that the preset's own release lacks, or that a later one has removed."""
+    launch = preset.launch
+    pins = [line for line in launch.requirements or () if re.match(r"vllm(-cpu)?\b(?!-)", line)]
+    image, _, tag = (launch.image or "").rpartition(":")
+    release = release_of(" ".join([*pins, tag if "vllm" in image else ""]))
+    flags = preset.server if preset.engine in (None, "vllm") else ()
+    return [f"server.{flag}: {why}" for flag in flags if (why := absence(flag, release))]
+
+
 def lint(preset: Preset) -> list[str]:
     server, found = preset.server, []
     slots, most = server.get("max-num-seqs"), max(preset.workload.concurrency, default=1)
@@ -122,4 +132,4 @@ def lint(preset: Preset) -> list[str]:
         found.append(
             "server.disable-log-stats: hides the counters, so acceptance and other traffic cannot be seen"
         )
-    return found + near_misses(preset) + unpinned(preset) + broken_rules(preset)
+    return found + near_misses(preset) + absent_flags(preset) + unpinned(preset) + broken_rules(preset)

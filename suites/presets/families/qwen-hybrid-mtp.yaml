@@ -5,5 +5,4 @@ server:
   enable-auto-tool-choice: true
   tool-call-parser: qwen3_coder
   enable-prefix-caching: true
-  mamba-cache-mode: align  # their state can be cached only at the edge of a block
   speculative-config: {method: mtp, num_speculative_tokens: 2}
