@@ -127,7 +127,9 @@ def main() -> None:
         "--repeats", type=int, default=3, help="the clients take turns; each figure is a median"
     )
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for the peers")
-    parser.add_argument("--scale", action="store_true", help="also run ours once with ten times the requests")
+    parser.add_argument(
+        "--scale", action="store_true", help="also run ours and vllm-rs once with ten times the requests"
+    )
     for peer in PEERS:
         parser.add_argument(f"--{peer}", dest=peer, metavar="PROGRAM")
     options = vars(parser.parse_args())
@@ -144,7 +146,9 @@ def main() -> None:
             )
             print(name, trials[name][-1], file=sys.stderr)
     if options["scale"]:
-        trials["ours x10"] = [trial(contenders.ours, "", 10 * options["requests"], "")]
+        for name in makers.keys() & {"ours", "vllm-rs"}:
+            more = 10 * options["requests"]
+            trials[f"{name} x10"] = [trial(makers[name], options.get(name, ""), more, options["tokenizer"])]
     show({name: Score(*map(median, zip(*found, strict=True))) for name, found in trials.items()})
 
 

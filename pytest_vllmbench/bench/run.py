@@ -147,7 +147,7 @@ class Run:
     @cached_property
     def replies(self) -> list[Reply]:
         """Those of a soak are read from disk, only if a test asks for them."""
-        return list(self._replies)
+        return [reply.expanded() for reply in self._replies]
 
     def __getitem__(self, name: str) -> Metric:
         metrics = self._measurement.metrics

@@ -3,7 +3,7 @@
 import pickle
 import random
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..files import MIB
 from ..records.raw import Batch
@@ -42,10 +42,11 @@ class Reservoir:
         self.kept: list[float] = []
         self._seen, self._random = 0, random.Random(0)
 
-    def add(self, samples: Iterable[float]) -> None:
-        for sample in samples:
-            self._seen += 1
-            if self._seen <= MOST_SAMPLES:
-                self.kept.append(sample)
-            elif (place := int(self._random.random() * self._seen)) < MOST_SAMPLES:
-                self.kept[place] = sample
+    def add(self, samples: Sequence[float]) -> None:
+        room = MOST_SAMPLES - len(self.kept)
+        self.kept += samples[:room]
+        start = self._seen
+        self._seen += len(samples)
+        for at in range(room, len(samples)):
+            if (place := int(self._random.random() * (start + at + 1))) < MOST_SAMPLES:
+                self.kept[place] = samples[at]

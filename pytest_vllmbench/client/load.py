@@ -2,12 +2,15 @@
 
 import asyncio
 import gc
+import marshal
 import resource
 import ssl
+import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from time import perf_counter, process_time
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 import uvloop
@@ -20,7 +23,8 @@ from .wire import Exchange, Wire, encode
 
 IDLE_LIMIT = 2.5  # uvicorn closes an idle socket after 5 s
 TICK = 0.02
-UNPARSED_LIMIT = 16 * MIB  # past this, finished responses are parsed during the run
+KEPT_IN_MEMORY = 2 * MIB  # of a round's responses; the rest waits in a temporary file
+LARGE_ROUND = 1000  # requests
 SPARE_FILES = 256
 BYTES_PER_STALL = 64_000  # each 16,000 tokens or so of prompt add one `stall` to the wait for a first token
 
@@ -40,17 +44,21 @@ def raise_file_limit(connections: int) -> None:
 class _Load:
     """Sends one batch, and watches its deadlines and its own lag."""
 
-    def __init__(self, endpoint: Endpoint, requests: list[Request], concurrency: int | None) -> None:
+    def __init__(
+        self, endpoint: Endpoint, requests: list[Request], concurrency: int | None, shelf: IO[bytes]
+    ) -> None:
         self.endpoint, self.requests, self.concurrency = endpoint, requests, concurrency
         self.payloads = [encode(endpoint, request) for request in requests]
+        self.longest = max(map(len, self.payloads))
+        self.shelf = shelf
         parts = urlsplit(endpoint.url)
         self.tls = ssl.create_default_context(cafile=endpoint.ca_file) if parts.scheme == "https" else None
         self.host, self.port = parts.hostname or "", parts.port or (443 if self.tls else 80)
         self.connections: set[Wire] = set()
         self.idle: list[Wire] = []
-        self.results: dict[int, Exchange | Reply] = {}
+        self.ended: list[tuple[int, Exchange, int]] = []  # each with its request, and its bytes on the shelf
         self.lags: list[float] = []
-        self.unparsed = self.retries = 0
+        self.retries = 0
         self.answered = 0.0
         self.gave_up: str | None = None
         self.main: asyncio.Task[Any] | None = None
@@ -101,9 +109,26 @@ class _Load:
                 self.idle.append(connection)
             except (OSError, asyncio.TimeoutError) as error:
                 exchange.error = f"cannot connect to {self.host}:{self.port}: {error or 'timed out'}"
-        self.unparsed += exchange.size
         self.answered = self.answered if exchange.error else exchange.ended
-        self.results[index] = parse(exchange) if self.unparsed > UNPARSED_LIMIT else exchange
+        self.payloads[index] = b""
+        try:
+            self.ended.append((index, exchange, self.shelf.write(marshal.dumps(exchange.tape))))
+        except OSError as error:
+            raise InvalidMeasurement(f"the responses cannot be kept: {error.strerror}; set TMPDIR") from None
+        exchange.tape.clear()
+
+    def replies(self) -> list[Reply]:
+        """Parses all responses. While any request is timed, they are only put away."""
+        self.shelf.seek(0)
+        found = {}
+        for index, exchange, size in self.ended:
+            exchange.tape = marshal.loads(self.shelf.read(size))
+            exchange.unwind()
+            reply = parse(exchange)
+            found[index] = reply.compact() if len(self.requests) > LARGE_ROUND else reply
+            exchange.stamps.clear()
+            exchange.pieces.clear()
+        return [found[index] for index in range(len(self.requests))]
 
     async def keep_one_in_flight(self, indices: Iterator[int]) -> None:
         for index in indices:
@@ -138,7 +163,7 @@ class _Load:
         late = [c for c in busy if now - c.exchange.sent >= min(stall, self.endpoint.deadline)]
         if not late:
             return
-        prefill = stall * (max(map(len, self.payloads)) // BYTES_PER_STALL)
+        prefill = stall * (self.longest // BYTES_PER_STALL)
         deadline, progress = self.endpoint.deadline + prefill, {c: c.last_progress() for c in busy}
         # A request that waits for its first token may be in the queue behind one that gets on.
         moved = max(self.answered, *(time or 0.0 for time in progress.values()))
@@ -202,14 +227,16 @@ def send_batch(
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(send_batch, endpoint, requests, concurrency).result()
     raise_file_limit(min(concurrency or 4096, len(requests)))
-    load = _Load(endpoint, requests, concurrency)
+    shelf = tempfile.SpooledTemporaryFile(KEPT_IN_MEMORY)  # noqa: SIM115  closed below
+    load = _Load(endpoint, requests, concurrency, shelf)
     collecting = gc.isenabled()
     gc.disable()  # a full collection in a pytest process pauses the loop for tens of ms
     try:
         started, client = uvloop.run(load.run(wait_for_start))
-        found = (load.results.pop(index) for index in range(len(requests)))
-        replies = [parse(item) if isinstance(item, Exchange) else item for item in found]
+        replies = load.replies()
     finally:
+        with suppress(OSError):  # a full disk has been reported
+            shelf.close()
         if collecting:
             gc.enable()
         if load.swallowed:

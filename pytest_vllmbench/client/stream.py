@@ -109,10 +109,9 @@ def _ratings(logprobs: Any) -> list[Rating]:
 def _events(exchange: Exchange) -> Iterator[tuple[float, bytes]]:
     """Each data line, with the time at which its last byte arrived."""
     # As a rule each piece is one whole event, and then no line needs to be put together.
-    whole = [piece[5:] for piece in exchange.pieces if piece[-2:] == b"\n\n"]
-    body, count = b"".join(exchange.pieces), len(exchange.pieces)
-    plain = len(whole) == count and body.count(b"\n") == 2 * count and b"\r" not in body
-    if plain and body[:5] == b"data:" and body.count(b"\n\ndata:") == count - 1 and len(body) <= EVENT_LIMIT:
+    pieces = exchange.pieces
+    whole = [piece[5:] for piece in pieces if piece.partition(b"\n")[2] == b"\n" and piece[:5] == b"data:"]
+    if len(whole) == len(pieces) and len(body := b"".join(whole)) <= EVENT_LIMIT and b"\r" not in body:
         return zip(exchange.stamps, whole, strict=True)
     return _reassembled(exchange)
 
@@ -227,6 +226,7 @@ class _Reader:
 
 
 def parse(exchange: Exchange) -> Reply:
+    exchange.unwind()
     reader, error = _Reader(), exchange.error
     if exchange.status not in (200, None):
         error = f"HTTP {exchange.status}: {error_message(b''.join(exchange.pieces)[:MIB])}"

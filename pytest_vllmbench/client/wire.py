@@ -12,6 +12,7 @@ from ..files import MIB
 from ..records.raw import Endpoint, Request
 
 RESPONSE_LIMIT = 128 * MIB
+Tape = list[float | bytes]  # the time of each read, and then the pieces of body in it
 
 
 def encode(endpoint: Endpoint, request: Request) -> bytes:
@@ -43,6 +44,7 @@ class Exchange:
         "size",
         "stamps",
         "status",
+        "tape",
         "timed_out",
     )
 
@@ -52,10 +54,22 @@ class Exchange:
         self.stamps: list[float] = []
         self.pieces: list[bytes] = []
         self.size = 0
+        self.tape: Tape = []
         self.status: int | None = None
         self.retry_after: str | None = None
         self.error: str | None = None
         self.timed_out = False
+
+    def unwind(self) -> None:
+        """Gives each piece of the tape the time of the read that brought it."""
+        now, stamp, keep = self.sent, self.stamps.append, self.pieces.append
+        for item in self.tape:
+            if isinstance(item, float):
+                now = item
+            else:
+                stamp(now)
+                keep(item)
+        self.tape = []
 
 
 class Wire(asyncio.Protocol):
@@ -68,9 +82,8 @@ class Wire(asyncio.Protocol):
         self.open = True
         self.idle_since = perf_counter()
         self._size = 0
-        # The time of each read, then the pieces of body in it. The parser appends those with no Python call.
-        self._tape: list[float | bytes] = []
-        self._record = self.on_body = self._tape.append
+        self._tape: Tape = []
+        self._record = self.on_body = self._tape.append  # so the parser makes no Python call
         self._done: asyncio.Future[None] | None = None
         self._parser = httptools.HttpResponseParser(self)
 
@@ -102,17 +115,13 @@ class Wire(asyncio.Protocol):
 
     def _hand_over(self) -> float:
         """Moves the tape into the exchange, and returns the time of the last read."""
-        exchange, now = self.exchange, self.exchange.sent
-        stamp, keep = exchange.stamps.append, exchange.pieces.append
-        for item in self._tape:
-            if isinstance(item, float):
-                now = item
-            else:
-                stamp(now)
-                keep(item)
+        exchange = self.exchange
+        last_read = next((item for item in reversed(self._tape) if isinstance(item, float)), exchange.sent)
+        exchange.tape += self._tape
+        exchange.size += self._size
         self._tape.clear()
-        exchange.size, self._size = exchange.size + self._size, 0
-        return now
+        self._size = 0
+        return last_read
 
     def _finish(self, error: str | None) -> None:
         last_read = self._hand_over()

@@ -84,7 +84,7 @@ class Attempt:
     def check_reply(self, prompt: Prompt, reply: Reply) -> Iterator[str]:
         try:
             complaints = self.item.ihook.pytest_vllmbench_check_reply(
-                prompt=prompt, reply=reply, item=self.item
+                prompt=prompt, reply=reply.expanded(), item=self.item
             )
         except (AssertionError, pytest.fail.Exception) as error:
             complaints = [str(error) or "an assert in pytest_vllmbench_check_reply failed"]

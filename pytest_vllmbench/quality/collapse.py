@@ -78,7 +78,7 @@ def _repetition(text: str, prompt: str, unseen_end: bool, settings: Collapse) ->
     broken = text.count("\ufffd") if text.endswith("\ufffd" * 4) else text.rstrip("\ufffd").count("\ufffd")
     if broken >= 3 and broken > len(text) / 50 and "\ufffd" not in prompt:
         return f"{broken} replacement characters"
-    if tags := _TAGS.search(text):
+    if ("<" in text or "[" in text) and (tags := _TAGS.search(text)):
         return f"repeated tags: {tags[0][:60]!r}"
     if (found := _one_character(text.strip())) and text.strip() not in prompt:
         return found

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from operator import eq
+from string import digits
 
 from .loops import loops
 
@@ -23,7 +25,7 @@ SALAD_WINDOW = 600
 FRESH_WORDS = 50
 
 # Thai, Lao, Tibetan, Burmese and Khmer need no punctuation, so they break a stretch as it does.
-_UNBROKEN = re.compile(r"[^.,;:!?。、，．！？；：।॥۔،؟።։\n|=\\{}<>\u0e00-\u109f\u1780-\u17ff]{100,}")
+_UNBROKEN = re.compile(r"[^.,;:!?。、，．！？；：।॥۔،؟።։\n|=\\{}<>\u0e00-\u109f\u1780-\u17ff]+")
 _NO_WORDS = re.compile(rf"(?:[^\w\n]|_){{{SYMBOLS[0]},}}|\s{{{SYMBOLS[0]},}}")
 _DATA = re.compile(
     r"\W*(?:[A-Za-z0-9+/_-]*\d[A-Za-z0-9+/_-]*|[A-Z]+|[acgtu]+)\W*"
@@ -103,7 +105,7 @@ def _run_ons(text: str) -> Iterator[Sign]:
     """A stray mark may cut one in two, so they add up."""
     total = 0
     for match in _UNBROKEN.finditer(text):
-        if (length := _length(match[0])) >= RUN_ON[0]:
+        if 3 * len(match[0]) >= RUN_ON[0] and (length := _length(match[0])) >= RUN_ON[0]:
             total += length
             reason = f"{len(match[0])} characters with no punctuation: …{match[0][-80:]!r}"
             yield Sign(
@@ -112,6 +114,9 @@ def _run_ons(text: str) -> Iterator[Sign]:
 
 
 def _stutters(text: str) -> Iterator[Sign]:
+    words = text.split()
+    if text.isascii() and not any(map(eq, words, words[1:])):  # far quicker than the search
+        return
     found = list(_STUTTER.finditer(text))
     if (count := len({match[1] for match in found})) >= STUTTERS[0]:
         yield Sign(
@@ -130,6 +135,8 @@ def _symbols(text: str) -> Iterator[Sign]:
 
 def _circles(text: str) -> Iterator[Sign]:
     """Prose that says the same to its very end, with other numbers. Tables, code and data may well do that."""
+    if text.isascii() and len(text) < CIRCLE_BYTES and not any(map(text.__contains__, digits)):
+        return
     prose = _CODE_OR_TABLE.sub("\0", text).rpartition("\0")[2]
     masked, start = re.sub(r"\d+", "0", prose), len(text) - len(prose)
     for loop in loops(masked) if masked != prose else ():
@@ -161,14 +168,15 @@ def _fresh_words(text: str) -> Iterator[Sign]:
 
 def signs(text: str, prompt: str) -> Iterator[Sign]:
     """What the prompt asks for, or is like itself, is no sign."""
-    request = prompt[-300:]
-    for measure, is_asked_for in (
-        (_salad, False),
-        (_run_ons, _ASKS_FOR_NO_MARKS.search(request)),
-        (_stutters, _ASKS_FOR_A_SERIES.search(request)),
-        (_symbols, False),
-        (_circles, _ASKS_FOR_A_SERIES.search(request)),
-        (_fresh_words, False),
+    for measure, asking in (
+        (_salad, None),
+        (_run_ons, _ASKS_FOR_NO_MARKS),
+        (_stutters, _ASKS_FOR_A_SERIES),
+        (_symbols, None),
+        (_circles, _ASKS_FOR_A_SERIES),
+        (_fresh_words, None),
     ):
-        if not is_asked_for and (found := list(measure(text))) and not any(measure(prompt[-4000:])):
-            yield from found
+        if found := list(measure(text)):
+            is_asked_for = asking and asking.search(prompt[-300:])
+            if not is_asked_for and not any(measure(prompt[-4000:])):
+                yield from found

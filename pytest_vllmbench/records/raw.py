@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 Engine = Literal["vllm", "llama.cpp", "openai"]
 Message = dict[str, Any]
@@ -115,6 +116,16 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     def arrival(self) -> float:
         """Where latency starts: a request that had to wait was late from its scheduled time."""
         return self.sent if self.scheduled is None else self.scheduled
+
+    def compact(self) -> "Reply":
+        """Keeps its chunks in arrays, which take a quarter of the memory. Users get it `expanded` again."""
+        times, tokens = array("d", self.chunk_times), array("i", self.chunk_tokens)
+        return structs.replace(self, chunk_times=times, chunk_tokens=tokens)
+
+    def expanded(self) -> "Reply":
+        if isinstance(self.chunk_times, list):
+            return self
+        return structs.replace(self, chunk_times=list(self.chunk_times), chunk_tokens=list(self.chunk_tokens))
 
     @property
     def generated(self) -> str:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
@@ -124,22 +125,25 @@ def pack_batch(batch: Batch, key: str, phase: str) -> bytes:
     """One gzip member of a requests.jsonl.gz: a line for the batch, then one for each request."""
     head = {"format": FORMAT, "key": key, "phase": phase, "started": batch.started, "label": batch.label}
     head |= {"concurrency": batch.concurrency, "counters": batch.counters, "client": batch.client}
-    lines = [msgspec.json.encode(head)]
+    packer = zlib.compressobj(level=1, wbits=31)  # these bits ask for gzip
+    packed = [packer.compress(msgspec.json.encode(head) + b"\n")]
     for request, reply in zip(batch.requests, batch.replies, strict=True):
         cleaned = msgspec.structs.replace(
             reply,
             text=scrub(reply.text),
             reasoning=reply.reasoning and scrub(reply.reasoning),
             error=reply.error and scrub(reply.error),
-            tool_calls=scrub_data(msgspec.to_builtins(reply.tool_calls)),
+            tool_calls=reply.tool_calls and scrub_data(msgspec.to_builtins(reply.tool_calls)),
             chunk_times=[int((time - reply.sent) * 1e6) / 1e6 for time in reply.chunk_times],
+            chunk_tokens=list(reply.chunk_tokens),
             prompt_token_ids=[],
             ratings=[],
             vector=[],
         )
         prompt = _abridged(request.prompt.text)
-        lines.append(msgspec.json.encode({"label": request.prompt.label, "prompt": prompt, "reply": cleaned}))
-    return gzip.compress(b"\n".join(lines) + b"\n", compresslevel=1)
+        line = msgspec.json.encode({"label": request.prompt.label, "prompt": prompt, "reply": cleaned})
+        packed.append(packer.compress(line + b"\n"))
+    return b"".join([*packed, packer.flush()])
 
 
 def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:

@@ -1,8 +1,9 @@
 """Metrics as pure functions of the raw record. catalog.py words each one."""
 
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import sqrt
 from statistics import fmean, median
 
@@ -16,10 +17,10 @@ class Figures:
     """One round: a value for each metric that exists, and the per-request samples behind some."""
 
     values: dict[str, float] = field(default_factory=dict)
-    samples: dict[str, list[float]] = field(default_factory=dict)
+    samples: dict[str, Sequence[float]] = field(default_factory=dict)
 
     def mean_of(self, name: str, samples: Iterable[float]) -> None:
-        if listed := list(samples):
+        if listed := array("d", samples):  # there may be one for each token
             self.samples[name], self.values[name] = listed, fmean(listed)
 
     def ratio(self, name: str, above: float | None, below: float | None) -> None:
@@ -70,9 +71,8 @@ def request_figures(replies: Sequence[Reply], duration: float) -> Figures:
     figures, latencies = Figures(), [latencies_ms(reply) for reply in replies]
     for name in latencies[0]:
         figures.mean_of(name, (value for row in latencies if (value := row[name]) is not None))
-    figures.mean_of(
-        "chunk_gap_ms", (1000 * (b - a) for reply in replies for a, b in pairwise(reply.chunk_times))
-    )
+    gaps = ([1000 * (b - a) for a, b in pairwise(reply.chunk_times)] for reply in replies)
+    figures.mean_of("chunk_gap_ms", chain.from_iterable(gaps))
     figures.mean_of("output_tokens", (reply.output_tokens or 0 for reply in replies))
     if tpots := figures.samples.get("tpot_ms"):
         figures.values["decode_tps"] = 1000 / fmean(tpots)
