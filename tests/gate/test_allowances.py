@@ -237,6 +237,6 @@ def test_what_a_new_baseline_no_longer_guards(now, gone):
 )
 def test_a_second_try_of_the_audit_clears_only_a_slight_excess(kls, status):
     found = timed(kind="audit", audit_kl=Summary.of(max(kls)))
-    found.paths["alone"] = [PathTry("alone", 48, kl) for kl in kls]
-    assert audit.limit_of("alone", found.paths) == 0.01
+    found.paths["alone"] = [PathTry("alone", 48, kl, float32=True) for kl in kls]
+    assert audit.limit_of("alone", found.paths, Preset()) == 0.01
     assert [ruling.status for ruling in gated(run(found)).rulings if ruling.check == "audit"] == [status]

@@ -1,7 +1,8 @@
 """A server that is fluent and wrong fails its first run, with no baseline; a noisy or limited one does not."""
 
 import pytest
-from support import SPECULATION, WORST_GPU, said
+from standins.hosts import RTX_3090
+from support import SPECULATION, WORST_GPU, deviation_for, said
 
 AUDIT = "def test_audit(vllm_bench):\n    vllm_bench.audit()\n"
 DRIFT = "def test_drift(vllm_bench):\n    vllm_bench.drift()\n"
@@ -138,3 +139,144 @@ def test_an_attached_server_gets_only_short_requests(audited, serve):
     assert max(len(body["prompt"]) for body in bodies if "prompt_logprobs" in body) <= 640
     assert max(len(body["prompt"]) for body in bodies) < 4200
     assert audit_of(audited).paths["batch"][0].label == "in a batch of 16"
+
+
+BFLOAT16 = {"noise": deviation_for(0.0015 / 2), "ties": 0.03}
+QUICK = {"depth": 256}
+
+
+def test_the_servers_own_penalties_do_not_reach_the_audit(audited):
+    defaults = {"presence_penalty": 1.5, "frequency_penalty": 0.5}
+    audited.preset(server={"override-generation-config": defaults}, quality={"audit": {"paths": ["alone"]}})
+    assert (audited.run().ret, audited.latest.verdict) == (0, "pass")
+
+
+@pytest.mark.parametrize(
+    ("rows", "fault", "words"),
+    [
+        (256, {"state_fault": "row", "bad_row": 200}, "has a KL of 0.2"),
+        (64, {"state_fault": "crowd", "damage": deviation_for(0.026)}, "its KL from its own prefill is 0.02"),
+    ],
+    ids=["row", "leak"],
+)
+def test_a_slight_fault_of_a_large_batch_shows_at_a_gpus_noise(audited, rows, fault, words):
+    audit = QUICK | {"batch": rows, "paths": ["alone", "short", "batch", "depth", "cache"]}
+    audited.preset(script=BFLOAT16, quality={"audit": audit})
+    result = audited.run(**fault)
+    assert (audited.latest.verdict, wrong_paths(audited), words in said(result)) == (
+        "fast-but-invalid",
+        ["batch"],
+        True,
+    ), said(result)
+
+
+def test_the_batch_is_as_large_as_vllms_default_and_its_kv_cache_allow(audited):
+    audited.preset(quality={"audit": {"paths": ["batch"], "tokens": 8}}, hardware={"gpus": 0})
+    audited.run()
+    assert audit_of(audited).paths["batch"][0].label == "in a batch of 128"  # of 23,296 tokens
+    audited.run(kv_tokens=500_000)
+    assert audit_of(audited).paths["batch"][0].label == "in a batch of 256"
+
+
+def test_a_batch_invariant_gpu_is_not_held_to_the_limit_of_float32(audited):
+    audited.preset(script={"gap": deviation_for(0.02)}, quality={"audit": QUICK})
+    assert audited.run().ret == 0
+    assert audit_of(audited).metrics["audit_floor"].value < 1e-9
+    assert audited.run("--vllmbench-set=server.dtype=float32").ret == 1
+    assert audited.run(state_fault="cached").ret == 1
+
+
+def compressed(project, **keys):
+    project.preset(
+        server={"kv-cache-dtype": "turboquant_3bit_nc"},
+        script={"cache_gap": deviation_for(0.1)},
+        quality={"audit": QUICK | {"batch": 8}},
+        **keys,
+    )
+
+
+def test_a_cache_that_is_lossy_by_design_has_a_price(audited):
+    compressed(audited)
+    assert "is over what passes unless gate.max_kl accepts more (0.05)" in said(audited.run())
+    compressed(audited, gate={"max_kl": 0.15})
+    result = audited.run()
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["price: a KL of 0.* (decoding from a KV cache in turboquant_3bit_nc; 99th*"])
+    assert audited.run(state_fault="cached", damage=2).ret == 1
+    assert wrong_paths(audited) == ["cache"]
+
+
+def test_a_price_excuses_no_gap_that_the_cache_does_not_explain(audited):
+    compressed(audited, gate={"max_kl": 0.15})
+    in_decoding = {"cache_gap": deviation_for(0.003), "gap": deviation_for(0.1)}
+    assert (audited.run(**in_decoding).ret, "alone" in wrong_paths(audited)) == (1, True)
+    assert audited.run("--vllmbench-set=server.kv-cache-dtype=auto").ret == 1
+    assert "cannot be told from a fault on every path" in said(audited.run(cache="off", **in_decoding))
+
+
+def test_a_priced_cache_may_be_new_to_the_baseline_and_only_then_excuses_new_text(audited):
+    audited.suite(AUDIT + "def test_outputs(vllm_bench):\n    vllm_bench.outputs()\n")
+    compressed(audited, gate={"max_kl": 0.15})
+    audited.record("--vllmbench-set=server.kv-cache-dtype=auto", cache_gap=0)
+    result = audited.run(text="new")
+    assert result.ret == 0, said(result)
+    audited.record()
+    assert (audited.run(text="new").ret, audited.latest.verdict) == (1, "changed-output")
+
+
+def test_logprobs_that_are_all_zero_are_a_lost_feature(audited):
+    audited.preset(quality={"audit": QUICK})
+    audited.record()
+    assert "regression: the server lost its logprobs" in said(audited.run(zero_logprobs=True))
+    audited.suite(
+        AUDIT.replace("    vllm", "    open('live.json', 'w').write('{\"zero_logprobs\": true}')\n    vllm")
+    )
+    result = audited.run()
+    assert (audited.latest.verdict, "only zeros" in said(result)) == ("unchecked", True)
+
+
+def test_a_path_that_rated_too_little_is_not_covered_unless_it_is_grossly_wrong(audited):
+    audited.preset(
+        script={"cache": "off"},
+        server={"max-model-len": 16384},
+        quality={"audit": {"paths": ["alone", "depth"]}},
+    )
+    assert audited.run().ret == 0
+    assert audit_of(audited).not_covered["depth"].startswith("only 3 token(s) could be rated")
+    assert (audited.run(state_fault="deep", damage=4).ret, wrong_paths(audited)) == (1, ["depth"])
+
+
+def longest_scored(project):
+    bodies = [entry["body"] for entry in project.requests if "prompt_logprobs" in entry["body"]]
+    project.journal.unlink()
+    return max(len(body["prompt"]) for body in bodies)
+
+
+def test_prompt_logprobs_keep_to_the_free_memory_unless_vllm_has_reserved_it(audited, serve, host):
+    host.install(RTX_3090 | {"memory": "24576 316 23960"})
+    for flags, is_long in (({}, False), ({"enable-extensible-kv-cache": True}, True)):
+        url = serve(flags, exact=True, journal=str(audited.journal))
+        audited.preset(launch={"url": url}, env=None, quality={"audit": {"paths": ["alone", "depth"]}})
+        assert audited.run().ret == 0
+        longest = longest_scored(audited)
+        assert longest > 4000 if is_long else longest <= 300 / 3
+
+
+@pytest.mark.parametrize(("version", "has_bug"), [("0.19.1", False), ("0.32.0+cpu", True), ("0.34.0", False)])
+def test_the_cpu_builds_sampling_bug_is_named_for_its_releases(audited, version, has_bug):
+    script = {"version": version, "log": "device_config=cpu"}
+    audited.suite(AUDIT.replace("audit()", "audit(['alone', 'sampled'])"))
+    audited.preset(server=SPECULATION, script=script)
+    assert ("vLLM 0.20 to 0.33" in said(audited.run()), "sampled" in audit_of(audited).paths) == (
+        has_bug,
+        not has_bug,
+    )
+    result = audited.run("--vllmbench-set=quality.audit.paths=sampled", sampler_fault="no_top_k")
+    assert (result.ret, "vllm#55005" in said(result)) == (1, has_bug)
+
+
+def test_other_known_causes_are_named(audited):
+    fly = {"speculative-config": {"method": "mtp", "rejection_sample_method": "fly"}}
+    audited.preset(server=fly, quality={"audit": {"paths": ["alone"]}})
+    output = said(audited.run(sampler_fault="lenient", scoring="corrupt"))
+    assert ("fly accepts wrong drafts on purpose" in output, "vllm#53488" in output) == (True, True)

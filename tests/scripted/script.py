@@ -52,6 +52,7 @@ class Script:
     scoring: str = "on"  # prompt logprobs: corrupt when short, refused, or fatal past 700 tokens
     max_logprobs: int = 20
     block: int = 16
+    kv_tokens: int = 23_296
     thinking: str = ""  # the field that reasoning goes to; it ignores enable_thinking
     thinking_tokens: int = 4
     template: str = ""  # none, mistral, harmony, opens_thoughts or has_switch; see families.py

@@ -112,6 +112,8 @@ async def route(engine, writer, path, headers, body):
         )
     name = "" if script.hosted else path.rpartition("/")[2]
     if name == "metrics":
+        if "authorization" in headers and not key:
+            note(script, scraped_with="a key")
         return respond(writer, *((200, engine.scrape()) if script.metrics == "on" else (500, "broken")))
     if name == "tokenize":
         if "messages" in body and script.template == "none":
@@ -181,7 +183,7 @@ async def serve(script, flags, name, boot):
     print(f"listening on {server.sockets[0].getsockname()[1]}", flush=True)
     print(f"INFO non-default args: {{'api_key': ['{os.environ.get('VLLM_API_KEY')}']}}", file=sys.stderr)
     print("INFO Model loading took 0.25 GiB memory and 1.5 seconds", file=sys.stderr)
-    print("INFO GPU KV cache size: 23,296 tokens", file=sys.stderr, flush=True)
+    print(f"INFO GPU KV cache size: {script.kv_tokens:,} tokens", file=sys.stderr, flush=True)
     await server.serve_forever()
 
 

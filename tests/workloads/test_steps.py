@@ -3,7 +3,9 @@
 from itertools import accumulate
 
 import pytest
+from support import QUIET, SPECULATION
 
+from pytest_vllmbench.records.findings import Code
 from pytest_vllmbench.records.raw import Batch, Prompt, Reply, Request, digest
 from pytest_vllmbench.workloads import realistic
 from pytest_vllmbench.workloads.steps import drafted_by_prompt, step_values
@@ -67,3 +69,43 @@ def test_there_are_48_prompts_and_their_texts_stay():
     assert len({prompt.text for prompt in prompts}) == 48
     assert sum(len(prompt.text) > 1000 for prompt in prompts) == 4
     assert digest([prompt.text for prompt in prompts]) == "a5f4c99b0508"  # baselines hold it
+
+
+@pytest.mark.parametrize("streams", [1, 4])
+@pytest.mark.parametrize("counts_steps", [True, False])
+@pytest.mark.parametrize(
+    ("script", "interval"),
+    [
+        ({"joined": 0.05}, 1),
+        ({}, 4),
+        ({}, 16),
+        ({"joined": 0.05, "drafting": 0.5}, 1),
+        ({"drafting": 0.5}, 8),
+    ],
+    ids=["joined", "interval 4", "interval 16", "joined lookup", "interval lookup"],
+)
+def test_joined_chunks_give_the_right_step_time_or_say_that_they_give_none(
+    project, script, interval, counts_steps, streams
+):
+    project.suite(
+        f"def test_decode(vllm_bench):\n    vllm_bench.decode({streams}, output_tokens=100, rounds=1)"
+    )
+    known = {"step": 0.02, "lucky": True, "counts_steps": counts_steps}
+    project.preset(server=SPECULATION | {"stream-interval": interval}, script=QUIET | known | script)
+    assert project.run().ret == 0
+    (found,) = project.latest.measurements()
+    if "step_ms" in found.metrics:
+        assert found.metrics["step_ms"].value == pytest.approx(20, rel=0.01)
+    assert found.has(Code.STEPS_UNKNOWN) == ("step_ms" not in found.metrics)
+    if counts_steps or "drafting" not in script:
+        assert "tokens_per_step" in found.metrics
+        assert "step_ms" in found.metrics or streams > 1
+
+
+def test_drafts_that_max_tokens_trimmed_are_no_steps():
+    trimmed = reply([20, 40, 20, 20], [2, 6, 3, 1])  # the last step accepted three more
+    assert step_values([batch(trimmed, accepted=10, drafts=5)]) == pytest.approx(
+        {"step_ms": 20, "tokens_per_step": 2.4}
+    )
+    assert step_values([batch(trimmed, accepted=7, drafts=3)]) == {}
+    assert step_values([batch(trimmed, accepted=7, drafts=3, steps=5)])["step_ms"] == pytest.approx(20)
