@@ -32,6 +32,7 @@ def routed(project, serve, background):
             "exact": True,
             "live": str(project.path / "live.json"),
             "step": 0.004,
+            "accept": 0.9,
             "journal": str(project.journal),
         }
         first, second = (serve(SPECULATION, **script).removesuffix("/v1") for _ in range(2))
