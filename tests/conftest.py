@@ -160,7 +160,7 @@ def started_engines():
 
 @pytest.fixture
 def use_engine(started_engines, monkeypatch, cleanup):
-    """Makes "podman", "docker" or "docker with toolkit" the engine of this test, and gives a client."""
+    """Makes "podman" or "docker", perhaps "with toolkit", the engine of this test, and gives a client."""
 
     def use(kind):
         client = started_engines(kind)

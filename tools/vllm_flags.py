@@ -32,8 +32,8 @@ def _kind(action: argparse.Action) -> str:
     )
 
 
-def serve_parser() -> Any:
-    """Builds the parser of `vllm serve`. It runs inside vLLM's environment."""
+def serve_arguments() -> Any:
+    """Imports the module that defines the flags of `vllm serve`. It runs inside vLLM's environment."""
     sys.modules["diskcache"] = MagicMock()  # only 0.11 imports it, and not for its flags
     import vllm.platforms
     from vllm.platforms.cpu import CpuPlatform
@@ -41,7 +41,11 @@ def serve_parser() -> Any:
     vllm.platforms._current_platform = CpuPlatform()  # or a CUDA build finds no device for its defaults
     modules = Path(vllm.__path__[0]).glob("entrypoints/*/cli_args.py")  # it moves between releases
     home = next(path for path in modules if "def make_arg_parser" in path.read_text())
-    module = import_module(f"vllm.entrypoints.{home.parent.name}.cli_args")
+    return import_module(f"vllm.entrypoints.{home.parent.name}.cli_args")
+
+
+def serve_parser() -> Any:
+    module = serve_arguments()
     return module.make_arg_parser(module.FlexibleArgumentParser(add_help=False))
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ..client.session import Session
 from ..errors import NotApplicable
+from ..records.findings import Code, Flawed
 from ..records.raw import Prompt, Reply
 from ..records.results import PathTry
 from ..workloads import prose
@@ -78,7 +79,7 @@ class Paths:
         if not all(reply.token_ids for reply in replies):
             raise NotApplicable("the server returns no token ids")
         if self._scorer.top and not all(reply.ratings for reply in replies):
-            raise NotApplicable(ZERO_LOGPROBS)
+            raise Flawed(Code.FAILED_REQUEST, ZERO_LOGPROBS)  # it gave them at boot
         return [Decoded(ids, reply) for ids, reply in zip(prompts, replies, strict=True)]
 
     def _against_prefill(

@@ -4,6 +4,7 @@ import socket
 import threading
 from contextlib import closing
 from statistics import fmean
+from time import perf_counter
 
 import pytest
 import trustme
@@ -43,6 +44,20 @@ def test_2048_streams_are_held_at_once_under_a_low_file_limit(serve, cleanup):
     replies = send_batch(Endpoint(url), [request(tokens=2)] * 2048, 2048).replies
     assert {reply.error for reply in replies} == {None}
     assert most_at_once([(reply.sent, reply.ended) for reply in replies]) == 2048
+
+
+def test_nothing_is_parsed_while_a_request_is_timed_even_in_a_round_that_spills(serve, monkeypatch):
+    monkeypatch.setattr(load, "KEPT_IN_MEMORY", 1000)
+    monkeypatch.setattr(load, "LARGE_ROUND", 10)
+    parsed_at, parse = [], load.parse
+    monkeypatch.setattr(load, "parse", lambda exchange: parsed_at.append(perf_counter()) or parse(exchange))
+    replies = send_batch(Endpoint(serve()), [request(tokens=n) for n in range(2, 22)], 2).replies
+    assert min(parsed_at) > max(reply.ended for reply in replies)
+    assert [(reply.output_tokens, len(reply.chunk_times)) for reply in replies] == [
+        (n, n) for n in range(2, 22)
+    ]
+    assert all(reply.sent < reply.chunk_times[0] == reply.first_token for reply in replies)
+    assert replies[0].expanded().chunk_times == [replies[0].first_token, replies[0].last_token]
 
 
 def test_a_hard_file_limit_is_named(monkeypatch):

@@ -196,6 +196,34 @@ def test_intels_cards_beside_a_ryzen(host, monkeypatch):
         )
 
 
+@pytest.mark.parametrize("where", ["preset", "shell"])
+def test_a_mask_of_intels_picks_an_arc_beside_a_card_of_nvidias(host, monkeypatch, where):
+    host.install(GTX_1650)
+    host.add(TWO_B70S)
+    assert [gpu.vendor for gpu in chosen()] == ["nvidia"]
+    if where == "shell":
+        monkeypatch.setenv("ZE_AFFINITY_MASK", "1")
+    (gpu,) = chosen(env={"ZE_AFFINITY_MASK": "1"} if where == "preset" else {})
+    assert (gpu.name, gpu.index) == ("Intel Arc Pro B70", "1")
+    assert [sensor.gpu for sensor in devices.with_ids([gpu.id])] == [gpu]
+
+
+def test_amds_cards_have_the_numbers_that_hip_gives_them(host):
+    nodes = "sys/class/kfd/kfd/topology/nodes"
+    host.add({f"{nodes}/0/properties": "cpu_cores_count 16\nsimd_count 0\ndrm_render_minor 0\n"})
+    for card, node, name in [(0, 10, "first by address"), (1, 2, "first for HIP")]:
+        files = {
+            "vendor": "0x1002",
+            "product_name": name,
+            "mem_info_vram_total": 24 << 30,
+            "hwmon/hwmon0/power1_average": 1,
+            f"drm/renderD{128 + card}/dev": "",
+        }
+        host.add({f"sys/class/drm/card{card}/device/{file}": text for file, text in files.items()})
+        host.add({f"{nodes}/{node}/properties": f"simd_count 192\ndrm_render_minor {128 + card}\n"})
+    assert [gpu.name for gpu in chosen(env={"HIP_VISIBLE_DEVICES": "0"})] == ["first for HIP"]
+
+
 def test_an_integrated_gpu_counts_where_it_is_the_only_one(host):
     host.add(RYZEN)
     assert [sensor.gpu.vendor for sensor in devices.discover()] == ["amd"]

@@ -63,6 +63,19 @@ def test_the_kernels_files_in_their_units(tmp_path, files, reading):
     assert [sensor.read() for sensor in devices.discover()] == [reading]
 
 
+@pytest.mark.parametrize(
+    "folder", ["device/tile0/gt0/freq0/throttle/", "gt/gt0/throttle_"], ids=["xe", "i915"]
+)
+@pytest.mark.parametrize(("reason", "held"), [("pl2", (True, False)), ("prochot", (False, True))])
+def test_each_reason_that_holds_an_arc_down_is_seen(tmp_path, folder, reason, held):
+    reasons = {
+        f"{CARD}{folder}reason_{name}": int(name == reason) for name in ("pl1", "pl2", "thermal", "prochot")
+    }
+    write_files(tmp_path, {name: text for name, text in INTEL.items() if "reason" not in name} | reasons)
+    reading = devices.discover()[0].read()
+    assert (reading.power_capped, reading.throttled) == held
+
+
 def test_nvml_in_its_units_and_absent_where_it_is_not_supported(host):
     host.install(
         RTX_3090 | {"reasons": 4, "energy_mj": 12_500, "pids": "7 8", "activity": "7 40", "busy": 41}, THOR

@@ -228,11 +228,10 @@ def test_logprobs_that_are_all_zero_are_a_lost_feature(audited):
     audited.preset(quality={"audit": QUICK})
     audited.record()
     assert "regression: the server lost its logprobs" in said(audited.run(zero_logprobs=True))
-    audited.suite(
-        AUDIT.replace("    vllm", "    open('live.json', 'w').write('{\"zero_logprobs\": true}')\n    vllm")
-    )
+    lose = "    open('live.json', 'w').write('{\"zero_logprobs\": true}')\n"
+    audited.suite(AUDIT.replace("    vllm", f"    vllm_bench.audit(['alone'])\n{lose}    vllm"))
     result = audited.run()
-    assert (audited.latest.verdict, "only zeros" in said(result)) == ("unchecked", True)
+    assert (result.ret, "only zeros" in said(result)) == (1, True), said(result)
 
 
 def test_a_path_that_rated_too_little_is_not_covered_unless_it_is_grossly_wrong(audited):

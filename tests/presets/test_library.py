@@ -4,7 +4,7 @@ from support import ROOT, write_files
 from pytest_vllmbench import InputError, Preset
 from pytest_vllmbench.presets.flags import from_argv, to_argv
 from pytest_vllmbench.presets.library import Library, with_variables
-from pytest_vllmbench.presets.lint import dropped_by_vllm, lint, unpinned
+from pytest_vllmbench.presets.lint import absent_flags, dropped_by_vllm, lint, unpinned
 from pytest_vllmbench.presets.yamlfile import read_env
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 35))
@@ -137,11 +137,25 @@ def test_flags_survive_a_command_line():
         ({"model": "org/name"}, "not pinned to a commit"),
         ({"env": {"A": "1", "B": "0"}, "requires": {"A": ["B"]}}, "requires B"),
         ({"env": {"A": "1", "B": "1"}, "conflicts": [["A", "B"]]}, "A and B conflict"),
+        ({"server": {"mamba-cache-mode": "align"}}, "was removed in 0.35; remove it before you upgrade"),
+        (
+            {"server": {"mamba-cache-mode": "align"}, "launch": {"image": "vllm/vllm-openai:v0.36.0"}},
+            "server.mamba-cache-mode: was removed in 0.35; remove it",
+        ),
+        ({"server": {"nnodes": 1}, "launch": {"requirements": "vllm==0.11.0"}}, "came after 0.11"),
     ],
 )
 def test_lint(keys, finding):
     (found,) = lint(Preset(**keys))
     assert finding in found
+
+
+def test_no_shipped_preset_has_a_flag_that_was_removed_and_each_family_says_that_it_is_untried():
+    library = Library(ROOT / "suites" / "presets")
+    for path in library.folder.rglob("*.yaml"):
+        preset = library.load(library.name_of(path))
+        assert absent_flags(preset) == []
+        assert path.parent.name != "families" or "has not been run on a GPU" in preset.notes
 
 
 def test_a_false_that_vllm_would_drop_is_linted(tmp_path):

@@ -6,33 +6,19 @@ import subprocess
 
 import pytest
 from support import ROOT, TESTS, USERS_ENV, journal_entries, said
-from vllm_flags import unpack_release
+from vllm_flags import CLAIMED, unpack_release
 
+from pytest_vllmbench.presets.flags import to_argv
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.servers.environment import ensure_environment
 
 pytestmark = [pytest.mark.real, pytest.mark.nightly]
 LIBRARY = Library(ROOT / "suites" / "presets")
+NEWER_THAN = {}
 OWN_TRAFFIC = """
 def test_own(vllm_bench):
     row = {"prompt": "Weather in Oslo?", "system": "Be brief.", "tools": [{"name": "f", "parameters": {"type": "object"}}]}
     vllm_bench.throughput(prompts=[row], images=["8x8"], sampling={"temperature": 0.7, "top_k": 5, "seed": -1})
-"""
-PARSE = """
-import json, sys
-from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
-from vllm.reasoning import ReasoningParserManager
-from vllm.tool_parsers import ToolParserManager
-from vllm.utils.argparse_utils import FlexibleArgumentParser
-from vllm.config.speculative import SpeculativeMethod
-from pydantic import TypeAdapter
-for argv in json.load(sys.stdin):
-    parsed = make_arg_parser(FlexibleArgumentParser()).parse_args(["m", *argv])
-    validate_parsed_serve_args(parsed)
-    ToolParserManager.get_tool_parser(parsed.tool_call_parser)
-    parsed.reasoning_parser and ReasoningParserManager.get_reasoning_parser(parsed.reasoning_parser)
-    parsed.speculative_config and TypeAdapter(SpeculativeMethod).validate_python(parsed.speculative_config["method"])
-    print("accepted")
 """
 
 
@@ -54,8 +40,18 @@ def in_vllm(monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("release", ["0.11.0", "0.32.0", "0.35.0"])
-def test_every_body_that_we_send_is_valid(project, in_vllm, release, tmp_path, monkeypatch):
+@pytest.fixture(scope="module", params=CLAIMED)
+def release(request, tmp_path_factory):
+    """Gives a release's number, and the variables with which its files run on the CPU build's dependencies."""
+    folder = tmp_path_factory.mktemp("source")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", USERS_ENV["HOME"])  # pip's settings and cache
+        unpack_release(request.param, folder)
+    return request.param, {"PYTHONPATH": f"{folder}:{ROOT / 'tools'}"}
+
+
+def test_every_body_that_we_send_is_valid_and_leaves_no_default_to_the_server(project, in_vllm, release):
+    release, env = release
     project.use_shipped_suites()
     project.suite(OWN_TRAFFIC, "test_own.py")
     bodies = {}
@@ -81,11 +77,6 @@ def test_every_body_that_we_send_is_valid(project, in_vllm, release, tmp_path, m
         "rerank",
     }
     refused = {"model": "m", "messages": [], "chat_template_kwargs": {}, "skip_special_tokens": False}
-    monkeypatch.setenv("HOME", USERS_ENV["HOME"])  # pip's settings and cache
-    env = {}
-    if release != "0.32.0":  # the makers' files run on the CPU build's own dependencies
-        unpack_release(release, tmp_path / "source")
-        env["PYTHONPATH"] = str(tmp_path / "source")
     given = [*bodies.values(), ["chat/completions", refused, True]]
     version, complaints = json.loads(in_vllm([TESTS / "real" / "validate_bodies.py"], given, **env)[-1])
     assert version.startswith(release)
@@ -97,7 +88,9 @@ def test_every_body_that_we_send_is_valid(project, in_vllm, release, tmp_path, m
     ]
 
 
-def test_vllm_accepts_each_family_s_flags(in_vllm):
-    layers = [LIBRARY.load(f"families/{path.stem}") for path in (LIBRARY.folder / "families").iterdir()]
-    assert all("has not been run on a GPU" in layer.notes for layer in layers)
-    assert in_vllm(["-c", PARSE], [layer.arguments for layer in layers]).count("accepted") == 4
+def test_vllm_accepts_the_flags_of_each_shipped_preset(in_vllm, release):
+    release, env = release
+    names = [LIBRARY.name_of(path) for path in sorted(LIBRARY.folder.rglob("*.yaml"))]
+    given = {name: to_argv(LIBRARY.load(name).server) for name in names} | {"control": ["--no-such-flag"]}
+    refused = json.loads(in_vllm([TESTS / "real" / "validate_flags.py"], given, **env)[-1])
+    assert refused.keys() == {"control", *NEWER_THAN.get(release, ())}, refused

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 
 import httpx
 import pytest
@@ -41,7 +42,8 @@ def test_pytest_benchmark_compare_reads_our_export(store, cli):
     assert ops == pytest.approx(speed.metrics["decode_tps"].value, rel=0.1)
 
 
-def test_a_real_pushgateway_accepts_our_push(store, cli, background):
+@pytest.fixture
+def gateway(background):
     port = free_port()
     background(
         program("prometheus-pushgateway"), f"--web.listen-address=127.0.0.1:{port}", "--persistence.file="
@@ -52,10 +54,34 @@ def test_a_real_pushgateway_accepts_our_push(store, cli, background):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     eventually(listening)
-    assert cli("export", "--push", f"http://127.0.0.1:{port}") == (0, "")
+    return f"http://127.0.0.1:{port}"
+
+
+def test_a_dead_server_replaces_its_last_good_push(project, cli, gateway):
+    def pushed(name):
+        families = text_string_to_metric_families(httpx.get(f"{gateway}/metrics", trust_env=False).text)
+        return [sample.value for family in families for sample in family.samples if sample.name == name]
+
+    project.run("-k", "speed")
+    former = f"{gateway}/metrics/job/vllmbench/preset/p/machine/{project.latest.machine.name}"
+    httpx.put(
+        former,
+        content="# HELP vllmbench_passed 1 unless the run failed\n# TYPE vllmbench_passed gauge\nvllmbench_passed 1\n",
+        trust_env=False,
+    )
+    assert (cli("export", "--push", gateway), pushed("vllmbench_passed")) == ((0, ""), [1])
+    project.preset(launch={"url": f"http://127.0.0.1:{free_port()}/v1"}, env=None, timeouts={"boot": 1})
+    project.run("-k", "speed")
+    assert (cli("export", "--push", gateway), pushed("vllmbench_passed")) == ((0, ""), [0])
+    assert pushed("vllmbench_decode_tps") == []
+    assert pushed("vllmbench_run_time_seconds") == [pytest.approx(time.time(), abs=120)]
+
+
+def test_a_real_pushgateway_accepts_our_push(store, cli, gateway):
+    assert cli("export", "--push", gateway) == (0, "")
     speed = first_speed(store.load("latest"))
     for text in (
-        httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text,
+        httpx.get(f"{gateway}/metrics", trust_env=False).text,
         cli("export", "--format=prometheus")[1],
     ):
         samples = {

@@ -110,6 +110,46 @@ def test_docker_is_asked_for_the_chosen_gpu_by_its_uuid(project, use_engine, hos
     assert (engine.folder / "granted").read_text() == f"NVIDIA_VISIBLE_DEVICES={uuid(1)}\n"
 
 
+def test_podman_gives_the_chosen_gpu_and_preflight_looks_for_it(project, use_engine, host, cli):
+    use_engine("podman with toolkit")
+    host.install(RTX_3090 | {"memory": "24576 316 20000"}, RTX_3090, RTX_3090)
+    entrypoint = ["sh", "-c", f'echo $GRANTED /dev/nvidia* > {project.path}/granted; exec "$@"', "sh"]
+    launch = boxed_launch(project) | {
+        "network": None,
+        "ulimits": {"nofile": 4096, "nproc": 4096},
+        "shm_size": "1g",
+    }
+    project.preset(launch=launch | {"entrypoint": entrypoint + launch["entrypoint"]})
+    assert (result := project.run("-k", "speed")).ret == 0, said(result)
+    assert (project.path / "granted").read_text() == "1 /dev/nvidiactl\n"
+    assert "and starts it" in cli("preflight", "p")[1]
+    assert "has no GPU inside" in cli("preflight", "p", "--set=env.CUDA_VISIBLE_DEVICES=2")[1]
+
+
+def test_podman_without_the_toolkit_fails_preflight(project, use_engine, host):
+    use_engine("podman")
+    host.install(RTX_3090)
+    project.preset(launch=boxed_launch(project))
+    project.cli("preflight", "p").stdout.fnmatch_lines(["FAIL *launcher *nvidia-ctk cdi generate*"])
+
+
+@pytest.mark.parametrize("user", [None, "1234"])
+def test_compiled_kernels_outlive_the_container(project, use_engine, user):
+    engine = use_engine("docker")
+    folders = [  # as vLLM, Triton and FlashInfer find them
+        "${VLLM_CACHE_ROOT:-/root/.cache/vllm}",
+        "${TRITON_CACHE_DIR:-/root/.triton/cache}",
+        "${FLASHINFER_WORKSPACE_BASE:-/root}/.cache/flashinfer",
+    ]
+    script = f"for at in {' '.join(folders)}; do mkdir -p $at; printf x >> $at/built; cat $at/built; done; echo; exit 1"
+    launch = {"entrypoint": ["sh", "-c", script], "mount_caches": True, "user": user}
+    project.preset(launch=boxed_launch(project) | launch, hardware={"gpus": 0})
+    for volume in engine.volumes.list():
+        volume.remove()
+    assert "xxxx" not in said(project.run("-k", "speed"))
+    assert "xxxxxx" in said(project.run("-k", "speed"))
+
+
 @pytest.mark.parametrize(
     ("launch", "message"),
     [

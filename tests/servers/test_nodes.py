@@ -57,7 +57,7 @@ def test_both_nodes_are_started_sensed_identified_and_stopped(project, second, c
     assert ["CUDA_MODULE_LOADING" in boot["env"] for boot in (head, worker)] == [False, True]
     (speed,) = project.latest.measurements()
     assert speed.metrics["power_w"].value == pytest.approx(40 + 60)
-    assert project.latest.identity["node.second.driver"] == "580.95.05"
+    assert project.latest.identity["node.second.driver"] == "580.95.05 (CUDA 13.0)"
     assert project.baseline()["machine"]["facts"]["node1.gpu"] == "NVIDIA GB10"
     assert (project.survivors, is_locked(tmp_path, "ssh/locks")) == ([], False)
 

@@ -1,6 +1,7 @@
 """A Docker and a Podman of our own. Their one image is only links: the host's /usr is mounted into it."""
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -19,6 +20,19 @@ _HOOK = """#!/bin/sh
 bundle=$(sed 's/.*"bundle":"\\([^"]*\\)".*/\\1/')
 grep -o 'NVIDIA_VISIBLE_DEVICES=[^"]*' "$bundle/config.json" > {folder}/granted
 """
+
+
+def _cdi_spec():
+    """Three GPUs as NVIDIA's toolkit lists them. The last brings no device."""
+    control = [{"path": "/dev/nvidiactl", "type": "c", "major": 1, "minor": 3}]
+    devices = [
+        {
+            "name": str(index),
+            "containerEdits": {"env": [f"GRANTED={index}"], "deviceNodes": control * (index < 2)},
+        }
+        for index in range(3)
+    ]
+    return json.dumps({"cdiVersion": "0.4.0", "kind": "nvidia.com/gpu", "devices": devices})
 
 
 def _root_tar():
@@ -43,10 +57,15 @@ def _podman(folder):
 
 
 def _command(kind, folder, address):
+    service = ["system", "service", "--time=0", address]
     if kind == "podman":
-        return [*_podman(folder), "system", "service", "--time=0", address]
+        return [*_podman(folder), *service]
     if os.geteuid():
-        pytest.skip("only root can start a dockerd")
+        pytest.skip(f"only root can start a {kind}")
+    if kind == "podman with toolkit":  # it reads only fixed folders, so it gets its own view of one
+        write_files(folder, {"cdi/nvidia.json": _cdi_spec()})
+        script = f'mkdir -p /run/cdi && mount --bind {folder}/cdi /run/cdi && exec "$@"'
+        return [program("unshare"), "--mount", "sh", "-c", script, "sh", *_podman(folder), *service]
     write_files(folder, {"daemon.json": "{}"})
     places = [f"--data-root={folder}/store", f"--exec-root={folder}/run", f"--pidfile={folder}/pid"]
     apart = [f"--config-file={folder}/daemon.json", "--bridge=none", "--iptables=false", "--ip-forward=false"]
@@ -71,7 +90,7 @@ def running(kind):
                 eventually((folder / "engine.sock").exists)
                 with closing(docker.DockerClient(address)) as client:
                     client.address, client.folder = address, folder
-                    if kind == "podman":  # its API would give the image another name
+                    if kind.startswith("podman"):  # its API would give the image another name
                         command = [*_podman(folder), "import", "-q", "-", IMAGE]
                         subprocess.run(command, input=_root_tar(), env=env, check=True)
                     else:
