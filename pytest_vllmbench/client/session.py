@@ -135,7 +135,8 @@ class Session:
     def _taken(self, **optional: Any) -> dict[str, Any]:
         return {name: value for name, value in optional.items() if self.description.takes(name)}
 
-    def _neutral(self) -> dict[str, Any]:
+    def neutral(self) -> dict[str, Any]:
+        """Gives the fields that leave no part of sampling to the server's defaults."""
         return self._taken(**NEUTRAL) | (NO_PENALTIES if self.description.side_routes else {})
 
     def _caching(self, salt: str | None) -> dict[str, Any]:
@@ -164,7 +165,7 @@ class Session:
         length, force = prompt.output_tokens or output_tokens, force and self.description.takes("ignore_eos")
         body: dict[str, Any] = {"model": self.model, "max_tokens": length, "stream": True}
         body["stream_options"] = {"include_usage": True, **self._taken(continuous_usage_stats=True)}
-        body |= self._neutral() | self._caching(salt)
+        body |= self.neutral() | self._caching(salt)
         if ids or self.description.holds_tokens or "tools" in prompt.fields:
             body |= self._taken(
                 return_token_ids=True
@@ -204,7 +205,7 @@ class Session:
         Those that are sent `together` go to one data-parallel engine, and so can share a batch.
         """
         body = {"model": self.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
-        body |= {"temperature": 0, "top_p": 1, **self._neutral(), **self._caching(salt)}
+        body |= {"temperature": 0, "top_p": 1, **self.neutral(), **self._caching(salt)}
         body |= {"stream_options": {"include_usage": True}}
         body |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
         headers = self._routing(salt or ("together" if together else None))

@@ -61,7 +61,8 @@ class Scorer:
         if len(padded) > self._limit or (self._session.description.lora and self._session.scrape().in_flight):
             return None
         body: dict[str, Any] = {"model": self._session.model, "prompt": padded, "prompt_logprobs": TOP}
-        body |= {"max_tokens": 1, "temperature": 0, "cache_salt": secrets.token_hex(12)}
+        body |= {"max_tokens": 1, "temperature": 0, "top_p": 1, "cache_salt": secrets.token_hex(12)}
+        body |= self._session.neutral()
         try:
             answer = self._session.control.call(f"{self._session.control.api}/completions", body)
             places = answer["choices"][0]["prompt_logprobs"][start : len(ids)]

@@ -14,7 +14,6 @@ from pytest_vllmbench.servers.environment import ensure_environment
 
 pytestmark = [pytest.mark.real, pytest.mark.nightly]
 LIBRARY = Library(ROOT / "suites" / "presets")
-NEWER_THAN = {}
 OWN_TRAFFIC = """
 def test_own(vllm_bench):
     row = {"prompt": "Weather in Oslo?", "system": "Be brief.", "tools": [{"name": "f", "parameters": {"type": "object"}}]}
@@ -76,7 +75,8 @@ def test_every_body_that_we_send_is_valid_and_leaves_no_default_to_the_server(pr
         "embeddings",
         "rerank",
     }
-    refused = {"model": "m", "messages": [], "chat_template_kwargs": {}, "skip_special_tokens": False}
+    chat = next(body for route, body, _ in bodies.values() if route == "chat/completions")
+    refused = chat | {"chat_template_kwargs": {}, "skip_special_tokens": False}
     given = [*bodies.values(), ["chat/completions", refused, True]]
     version, complaints = json.loads(in_vllm([TESTS / "real" / "validate_bodies.py"], given, **env)[-1])
     assert version.startswith(release)
@@ -89,8 +89,8 @@ def test_every_body_that_we_send_is_valid_and_leaves_no_default_to_the_server(pr
 
 
 def test_vllm_accepts_the_flags_of_each_shipped_preset(in_vllm, release):
-    release, env = release
+    _, env = release
     names = [LIBRARY.name_of(path) for path in sorted(LIBRARY.folder.rglob("*.yaml"))]
     given = {name: to_argv(LIBRARY.load(name).server) for name in names} | {"control": ["--no-such-flag"]}
     refused = json.loads(in_vllm([TESTS / "real" / "validate_flags.py"], given, **env)[-1])
-    assert refused.keys() == {"control", *NEWER_THAN.get(release, ())}, refused
+    assert refused.keys() == {"control"}, refused
