@@ -70,7 +70,8 @@ class SpeedBench(BenchBase):
             timed.play(again)
             return timed
         timed.play_round()
-        timed.play(pace.least(timed.seconds) - 1)
+        least = pace.least(timed.seconds)
+        timed.play((least if rounds else max(least, timed.rounds_to_reach_all)) - 1)
         self._notebook.spare = True
         while references.has_time(timed.seconds / timed.played) and pace.wants_more(
             timed.measurement, references.rulings_on(timed.measurement), timed.played, timed.seconds

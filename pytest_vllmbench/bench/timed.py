@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from math import ceil
 
 from ..client.session import Session
 from ..gate import validity
 from ..presets.schema import Preset
-from ..quality.acceptance import acceptance_flaws
+from ..quality.acceptance import acceptance_flaws, looks_up
 from ..quality.doubts import CollapseCheck
 from ..records.catalog import PARTS, definition
 from ..records.description import Task
@@ -75,6 +76,15 @@ class TimedRun:
     def run(self) -> Run:
         return Run(self.measurement, (reply for batch in self._batches for reply in batch.replies))
 
+    @property
+    def rounds_to_reach_all(self) -> int:
+        """The rounds in which a router that takes its replicas in turn reaches each of them."""
+        description = self._session.description
+        if description.replicas == 1:
+            return 1
+        sent = sum(len(batch.replies) for batch in self._batches)
+        return ceil(description.replicas * self.played / sent)
+
     def _report(self, flaws: Iterator[Flaw] | list[Flaw]) -> None:
         self._notebook.report(self.measurement, flaws)
 
@@ -106,11 +116,18 @@ class TimedRun:
             replace(plan.shape, output_tokens=WARM_UP_TOKENS).requests(self._session, prompts), streams
         )
 
+    @property
+    def _drafts_on_every_step(self) -> bool:
+        method = self._deployment.draft_method
+        return bool(method) and not looks_up(method)
+
     def _play(self, phase: str) -> list[Batch]:
         self._notebook.begin(phase)
         batches = self._plan.play(self._session)
         for batch in batches:
             self._report(validity.fatal_flaws(batch))
+            if "drafts" in batch.counters and self._drafts_on_every_step:
+                batch.counters.setdefault("steps", batch.counters["drafts"])
         pairs = (pair for batch in batches for pair in zip(batch.requests, batch.replies, strict=True))
         if self._session.description.task is not Task.GENERATE:
             self._report(validity.vector_flaws([reply for _, reply in pairs]))

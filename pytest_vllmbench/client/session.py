@@ -244,21 +244,22 @@ class Session:
         found = self.control.scrape() if self.description.side_routes else Scrape()
         return Scrape(cache_config=found.cache_config) if self.description.partial_metrics else found
 
-    def _counted(self, before: Scrape, after: Scrape, requests: int) -> dict[str, float]:
+    def _counted(self, before: Scrape, after: Scrape, replies: Sequence[Reply]) -> dict[str, float]:
         """Gives the counters' growth, as one server that did all the work would show it."""
         counters = after.since(before)
-        if self.description.hands_over:
-            counters.pop("external_cache_hits", None)
+        if self.description.hands_over and "external_cache_hits" in counters:
+            handed_over = sum(reply.prompt_tokens or 0 for reply in replies)
+            counters["external_cache_hits"] = max(0, counters["external_cache_hits"] - handed_over)
         if self.description.counts_twice:  # the prefilling server ends each request after one token
             for name in counters.keys() & {"finished", "generation_tokens"}:
-                counters[name] -= requests
+                counters[name] -= len(replies)
         return counters
 
     def cache_hits(self, replies: Sequence[Reply], before: Scrape) -> float | None:
         """Counts the prompt tokens of these replies that came from a cache."""
         if (reported := cache_hits(replies, {})) is not None:
             return reported
-        return cache_hits([], self._counted(before, self.scrape(), len(replies)))
+        return cache_hits([], self._counted(before, self.scrape(), replies))
 
     def _send(self, requests: list[Request], concurrency: int | None, processes: int) -> Batch:
         batch = send_spread(self.endpoint, requests, concurrency, processes)
@@ -275,7 +276,7 @@ class Session:
             self._grown = 2 * batch.client.processes
         after = self._settled(before, batch)
         batch.label, batch.cold = label, cold
-        batch.counters = self._counted(before, after, len(requests))
+        batch.counters = self._counted(before, after, batch.replies)
         batch.restarted = after.restarted_since(before)
         batch.left_running = after.in_flight
         self.on_batch(batch)
@@ -291,7 +292,7 @@ class Session:
         while True:
             after = self.scrape()
             sent = len(batch.replies)
-            counted = self._counted(before, after, sent).get("finished", sent) >= sent
+            counted = self._counted(before, after, batch.replies).get("finished", sent) >= sent
             broken = after.restarted_since(before) or any(reply.error for reply in batch.replies)
             if (counted and not after.in_flight) or broken or time.monotonic() > deadline:
                 return after

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from ..presets.schema import Preset
-from ..records.results import PathTry
+from ..records.results import PathTry, Price
 
+CACHE_FLAG = "server.kv-cache-dtype"
 LIMIT = 0.05
 EXACT_LIMIT = 0.01  # in float32
 HEALTHY_GAP = 0.025  # the most that a healthy server is known to show on every path at once
@@ -34,14 +35,19 @@ def most_cache_gap(preset: Preset) -> float:
     return preset.gate.max_kl or LIMIT
 
 
-def _gap_by_design(found: PathTry, usual: float, preset: Preset) -> float:
-    """Gives the KL that a lossy cache explains, as far as the preset accepts it."""
+def noise_of(tries: Sequence[PathTry]) -> float:
+    return min(max(found.floor for found in tries), FLOOR_CAP)
+
+
+def gap_by_design(found: PathTry, paths: Paths, preset: Preset) -> float:
+    """Gives the KL that a lossy cache explains, as far as the preset accepts it. Such a gap is on every path."""
+    usual = usual_gap(paths)
     if not found.lossy_cache:
         return 0.0
     if found.cache_gap is None:  # then only a price that the user has named can excuse it
         return min(usual, preset.gate.max_kl or 0.0)
-    explained = usual if usual <= TIMES_THE_CACHE_GAP * found.cache_gap else 0.0
-    return min(max(found.cache_gap, explained), most_cache_gap(preset))
+    explained = usual if usual <= TIMES_THE_CACHE_GAP * found.cache_gap else found.cache_gap
+    return min(explained, most_cache_gap(preset))
 
 
 def _limit_of_any_server(found: PathTry, paths: Paths) -> float:
@@ -54,7 +60,9 @@ def _limit_of_any_server(found: PathTry, paths: Paths) -> float:
     return LIMIT
 
 
-def limit_of(path: str, paths: Paths, preset: Preset, recorded: Sequence[float] = ()) -> float:
+def limit_of(
+    path: str, paths: Paths, preset: Preset, recorded: Sequence[float] = (), recorded_cache: str = ""
+) -> float:
     """Gives the KL that a path may have: by the server's floor, by its other paths, and by its own past."""
     if preset.quality.audit.max_kl:
         return preset.quality.audit.max_kl
@@ -66,9 +74,22 @@ def limit_of(path: str, paths: Paths, preset: Preset, recorded: Sequence[float] 
         limits.append(max(least, TIMES_THE_OTHERS * usual_gap(others)))
     if recorded:
         limits.append(max(LEAST_AGAINST_BASELINE, TIMES_THE_BASELINE * max(recorded)))
-    noise = min(max(found.floor for found in paths[path]), FLOOR_CAP)
-    floor = max(noise, _gap_by_design(first, usual_gap(paths), preset))
-    return max(min(limits), FLOORS * floor)
+    gap = gap_by_design(first, paths, preset)
+    if recorded and recorded_cache == first.lossy_cache:  # then its gap is known, and may not grow
+        gap = min(gap, max(recorded))
+    return max(min(limits), FLOORS * max(noise_of(paths[path]), gap))
+
+
+def cache_price(paths: Paths) -> Price | None:
+    """Prices the gap between decode and prefill, as far as a lossy cache makes it by design."""
+    firsts = [tries[0] for tries in paths.values() if not tries[0].temperature and tries[0].kl is not None]
+    if not (firsts and firsts[0].lossy_cache):
+        return None
+    kl, gap = median(found.kl or 0.0 for found in firsts), firsts[0].cache_gap
+    if gap is not None:  # one or two paths are too rough a measure to count for more than our own test
+        kl = min(kl, gap * (TIMES_THE_CACHE_GAP if len(firsts) > 2 else 1))
+    tail, agreement = median(found.tail for found in firsts), median(found.agreement for found in firsts)
+    return Price(f"decoding from a KV cache in {firsts[0].lossy_cache}", kl, tail, agreement, 0.0)
 
 
 def _row_excess(found: PathTry, limit: float) -> float:

@@ -54,10 +54,10 @@ def pair(old: Output, new_hash: str) -> str:
     return f"{old.hash} {new_hash}"
 
 
-def parts_at_ties(old: Output, new: Output, partings: Mapping[str, Parting]) -> bool | None:
-    """Whether each new text leaves the old one at a near tie. None if that is not known."""
+def parts_at_ties(old: Output, new: Output, partings: Mapping[str, Parting], gap: float = 0.0) -> bool | None:
+    """Whether each new text leaves the old one at a near tie, or within `gap`. None if that is not known."""
     found = [partings.get(pair(old, other)) for other in hashes(new) - {old.hash}]
-    if any(parting and not parting.is_tie for parting in found):
+    if any(parting and not parting.is_tie and parting.gap > gap for parting in found):
         return False
     return True if all(found) else None
 

@@ -1,5 +1,7 @@
 """The price of a lossy change: how differently this server rates the same tokens, beyond the reference's own noise."""
 
+from math import sqrt
+
 from ..presets.schema import Preset
 from ..records.results import Measurement, Price
 from ..workloads.divergence import price_between
@@ -8,6 +10,7 @@ from .baseline import Entry
 
 BROKEN_KL = 0.25  # where the preset names no price; 4-bit weights cost about an eighth of this
 NOISES = 2.5  # a server that differs from itself may differ from its baseline by so many times that
+TIMES_THE_TAIL = 10
 _NOISIEST = Price("", 0.06, 0.0, 0.88, 0.2)  # or a broken baseline would excuse anything
 
 
@@ -37,6 +40,12 @@ def is_accepted(entry: Entry, measurement: Measurement, preset: Preset) -> bool:
     """Whether the preset names a price, and this run is within it."""
     price = price_between(entry.rated, measurement.rated)
     return bool(preset.gate.max_kl and price and price.kl <= most_kl(entry, preset))
+
+
+def widest_parting(price: Price) -> float:
+    """Gives the largest lead, in nats, that a token can lose at this price."""
+    # To lose a lead of g to one rival takes a KL of about g * g / 8. The worst place may be well past the tail.
+    return sqrt(8 * TIMES_THE_TAIL * price.tail)
 
 
 def explains_new_text(entry: Entry, measurement: Measurement) -> bool:

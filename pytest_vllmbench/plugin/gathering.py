@@ -65,4 +65,5 @@ class Gathered:
             sharded=bool(own.shard),
             missing=missing,
             interrupted=stopped or unreached,
+            attached_to=max((state.attached_to for state in states), default=""),
         )

@@ -74,6 +74,7 @@ class ServerPool:
             self.machine(name) or Machine("unknown"),
             servers=[found.boot for found in own],
             telemetry=telemetry,
+            attached_to=own[0].resources.attached_to if own else "",
             notes=[scrub(note) for found in own for note in found.resources.notes],
             errors=[scrub(error) for found in own for error in found.resources.errors],
         )

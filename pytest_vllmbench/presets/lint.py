@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from .flags import as_text
-from .known_flags import absence, near_miss, release_of
+from .known_flags import Release, absence, near_miss, release_of
 from .layer import is_native
 from .schema import UNKNOWN, Preset
 from .yamlfile import read_mapping
@@ -106,12 +106,17 @@ def near_misses(preset: Preset) -> list[str]:
     ]
 
 
+def _pinned_release(preset: Preset) -> Release | None:
+    """Reads the release from an exact requirement, or from a tag such as vLLM's own images have."""
+    launch = preset.launch
+    pins = [line for line in launch.requirements or () if re.match(r"vllm(-cpu)?(\[.*\])? *==", line)]
+    tags = re.findall(r"vllm[^:]*:(v0\.\d+)", launch.image or "")
+    return release_of(" ".join([*pins, *tags]))
+
+
 def absent_flags(preset: Preset) -> list[str]:
     """Names flags that the preset's own release lacks, or that a later one has removed."""
-    launch = preset.launch
-    pins = [line for line in launch.requirements or () if re.match(r"vllm(-cpu)?\b(?!-)", line)]
-    image, _, tag = (launch.image or "").rpartition(":")
-    release = release_of(" ".join([*pins, tag if "vllm" in image else ""]))
+    release = _pinned_release(preset)
     flags = preset.server if preset.engine in (None, "vllm") else ()
     return [f"server.{flag}: {why}" for flag in flags if (why := absence(flag, release))]
 

@@ -394,6 +394,15 @@ class Host(Section):
     hardware: Hardware = Field(default_factory=Hardware)
     notes: str = ""
 
+    @field_validator("ssh")
+    @classmethod
+    def _has_whole_words(cls, ssh: str | None) -> str | None:
+        try:
+            shlex.split(ssh or "")
+        except ValueError:
+            raise ValueError("has a quote that is not closed; write it as the arguments of ssh") from None
+        return ssh
+
 
 class Preset(Section):
     """A server, and how to test it."""

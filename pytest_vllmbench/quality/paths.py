@@ -82,19 +82,29 @@ class Paths:
             raise Flawed(Code.FAILED_REQUEST, ZERO_LOGPROBS)  # it gave them at boot
         return [Decoded(ids, reply) for ids, reply in zip(prompts, replies, strict=True)]
 
+    def _on_each_replica(self, prompts: Sequence[list[int]], tokens: int) -> list[Decoded]:
+        """Sends each prompt once for each replica, in a row, since a router may take those in turn."""
+        replicas = self._session.description.replicas
+        return self._decode([ids for ids in prompts for _ in range(replicas)], tokens)
+
     def _against_prefill(
         self, label: str, texts: Sequence[Decoded], again: bool, by_row: bool = False
     ) -> PathTry:
         places, floor = rate_all(self._scorer, texts, again)
+        if self._session.description.replicas > 1:
+            by_row = len(texts) > 1
+            floor = 0.0  # two scorings may come from two replicas, so their gap may be the very fault
         return summed_up(self._session, label, texts, places, max(floor, self._scorer.floor), by_row=by_row)
 
     def alone(self, again: bool, label: str = "alone") -> PathTry:
-        texts = self._decode(self._questions[:2], self._sizes.tokens)
+        texts = self._on_each_replica(self._questions[:2], self._sizes.tokens)
         self._first_token = (texts[0].reply.first_token or 0) - texts[0].reply.sent
         return self._against_prefill(label, texts, again)
 
     def short(self, again: bool) -> PathTry:
-        return self._against_prefill("after a very short prompt", self._decode(self._openings[:4], 4), again)
+        return self._against_prefill(
+            "after a very short prompt", self._on_each_replica(self._openings[:4], 4), again
+        )
 
     def batch(self, again: bool) -> PathTry:
         count = self._sizes.batch
@@ -132,7 +142,7 @@ class Paths:
     def depth(self, again: bool) -> PathTry:
         ids = self._long(self._sizes.depth, "depth")
         return self._against_prefill(
-            f"at a depth of {len(ids)} tokens", self._decode([ids], self._sizes.tokens), again
+            f"at a depth of {len(ids)} tokens", self._on_each_replica([ids], self._sizes.tokens), again
         )
 
     def _with_hits(self, ids: list[int], tokens: int, salt: str) -> tuple[Decoded, float | None]:

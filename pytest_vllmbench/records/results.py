@@ -444,6 +444,7 @@ class PresetResult(Struct, frozen=True, omit_defaults=True):
     invocation: Invocation | None = None
     judged_by: list[str] = []  # on a pull request: whose baseline gave the verdict, and what the other says
     given_up: list[str] = []  # and which rules and bars of the base branch it lowers
+    attached_to: str = ""  # a host and port; unlike the machine, that is known of a dead server too
 
     @property
     def decision(self) -> Decision:

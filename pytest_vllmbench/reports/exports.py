@@ -3,8 +3,6 @@
 import csv
 import io
 import json
-import os
-import socket
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from statistics import fmean, median, pstdev, quantiles, stdev
@@ -108,14 +106,16 @@ def prometheus(run: RunResult) -> str:
 
 
 def push(run: RunResult, gateway: str) -> None:
-    """Pushes a group for each preset of this host. The machine is no part of its key: a dead server has another."""
-    instance = os.environ.get("VLLMBENCH_MACHINE") or socket.gethostname()
+    """Pushes a group for each preset and machine, so that one job's push does not replace another's."""
     for result in run.presets:
         registry = _registry(replace(run, presets=[result]))
+        by_machine = {"preset": result.name, "machine": result.machine.name}
+        # An attached server's machine is known only while it lives.
+        by_address = {"preset": result.name, "instance": result.attached_to}
         try:
-            push_to_gateway(gateway, "vllmbench", registry, {"preset": result.name, "instance": instance})
-            # An earlier release pushed this group, which would never change again.
-            delete_from_gateway(gateway, "vllmbench", {"preset": result.name, "machine": result.machine.name})
+            push_to_gateway(gateway, "vllmbench", registry, by_address if result.attached_to else by_machine)
+            if result.attached_to:  # an earlier release pushed this group, which would never change again
+                delete_from_gateway(gateway, "vllmbench", by_machine)
         except (OSError, ValueError) as error:
             raise InputError(f"{gateway}: the push failed: {error}; check the address") from None
 

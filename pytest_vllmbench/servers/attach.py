@@ -1,5 +1,6 @@
 """Taking a server that already runs, if it is the one that the preset declares."""
 
+import socket
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -101,7 +102,10 @@ def attach(preset: Preset, resources: Resources) -> Started:
     url = api_url(preset.launch.url or "")
     parts = urlsplit(url)
     host = "localhost" if live.is_loopback(url) else parts.hostname or ""
-    resources.lock([f"{host}:{parts.port or parts.scheme}"], preset)
+    port = parts.port or parts.scheme
+    known_as = resources.site.machine_label or (socket.gethostname() if host == "localhost" else host)
+    resources.attached_to = f"{known_as}:{port}"
+    resources.lock([f"{host}:{port}"], preset)
     reach(preset, resources)
     found = _find_and_lock(preset, resources)
     watch_others(preset, resources)

@@ -97,7 +97,8 @@ class Cluster:
             started = node.ask(
                 flags=self.flags | {"node-rank": rank, "headless": True, "api-server-count": None}
             )
-            self._identity |= {f"node.{node.name}.{key}": value for key, value in started["identity"].items()}
+            identity = started["identity"] | node.own_settings
+            self._identity |= {f"node.{node.name}.{key}": value for key, value in identity.items()}
             if started["pid"]:
                 sampler.follow(started["pid"])
 

@@ -14,10 +14,13 @@ from typing import Any
 
 from ..errors import ServerError
 from ..presets.flags import merge
+from ..presets.library import with_variables
 from ..presets.schema import Host, Preset
 from ..progress import Say
+from ..records.results import Identity
 from ..redact import known_secrets, scrub
 from . import bootlog
+from .identity import settings_identity
 
 NEWS = "vllmbench-news "  # starts each line of the agent, since a login script may talk too
 SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=5", "ServerAliveCountMax=6")
@@ -97,11 +100,19 @@ class Node:
             raise ServerError(f"node {self.name}: {answer['error']}")
         return answer
 
+    def _own_env(self, name: str) -> dict[str, str]:
+        return with_variables(Preset(name=name, env=self._host.env), os.environ).env
+
+    @property
+    def own_settings(self) -> Identity:
+        """What hosts.yaml sets for this node alone."""
+        env = self._own_env(self.name)
+        return settings_identity(Preset(env=env), {}, env)
+
     def begin(self, task: str, preset: Preset, root: Path) -> dict[str, Any]:
         """Has it "reserve" its devices for a preset, or only "check" that it could."""
-        own = merge(
-            preset.stated, {"env": self._host.env, "host": None, "name": f"{preset.name} on {self.name}"}
-        )
+        name = f"{preset.name} on {self.name}"
+        own = merge(preset.stated, {"env": self._own_env(name), "host": None, "name": name})
         return self.ask(task=task, release=release(), preset=own, root=str(root), secrets=known_secrets())
 
     def why_it_ended(self) -> str:

@@ -50,6 +50,7 @@ class Resources:
         self.remote: Remote | None = None  # the host of an attached server, where ssh reaches it
         self.launched_at = 0.0  # after any install and `before` command
         self.gpus: list[Sensor] = []
+        self.attached_to = ""
         self.own_machine: Machine | None = None  # of this node
         self.sampler: Sampler | None = None
         self.nodes: dict[str, Sampler] = {}  # the server's other nodes

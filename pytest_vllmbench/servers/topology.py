@@ -1,5 +1,6 @@
 """Learning what stands behind a URL: one engine, replicas, prefill apart from decode, or a cache of its own."""
 
+import re
 import secrets
 import time
 from itertools import pairwise
@@ -7,6 +8,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from ..client.session import Session
+from ..errors import ServerError
 from ..records.raw import Batch, Prompt
 from ..workloads import prose
 
@@ -27,9 +29,25 @@ def _learn(session: Session, **found: object) -> None:
 
 
 def _workers(session: Session) -> list[str]:
-    """Lists the servers behind a vllm-router."""
+    """Lists the servers behind a vllm-router, which may name each rank of one as URL@RANK."""
     urls = session.control.optional("list_workers").get("urls")
-    return [str(url) for url in urls] if isinstance(urls, list) else []
+    listed = urls if isinstance(urls, list) else []
+    return list(dict.fromkeys(re.sub(r"@\d+$", "", str(url)) for url in listed))
+
+
+def _require_all_named(session: Session, batches: list[Batch]) -> None:
+    """Raises unless launch.metrics_urls are the very servers that answer us."""
+    named, workers = len(session.endpoint.metrics_urls), _workers(session)
+    if workers and len(workers) != named:
+        raise ServerError(
+            f"launch.metrics_urls: names {named} server(s), and the router has {len(workers)}: "
+            f"{', '.join(workers)}; name exactly those, or bring back the one that it has lost"
+        )
+    if any(batch.counters.get("finished") == 0 and not batch.replies[0].error for batch in batches):
+        raise ServerError(
+            "launch.metrics_urls: none of these servers counted a request that we sent; "
+            "name each server that stands behind launch.url"
+        )
 
 
 def _learn_replicas(session: Session, batch: Batch) -> None:
@@ -65,6 +83,8 @@ def learn_topology(session: Session, has_connector: bool, salt: str) -> None:
     elif first.counters.get("external_cache_hits", 0) > whole:
         _learn(session, hands_over=True)
     again = [_send(session, prompt, salt) for _ in range(session.description.replicas)]
+    if urls:
+        _require_all_named(session, [first, *again])
     hits = [batch.cache_hits for batch in again if batch.cache_hits is not None]
     if hits and description.takes("cache_salt"):
         _learn(session, obeys_salt=not any(hits))

@@ -41,12 +41,9 @@ def _steps(batch: Batch) -> float | None:
     if not (accepted := counters.get("accepted")):
         return tokens
     all_tokens = sum((reply.output_tokens or 1) - 1 for reply in batch.replies)
-    drafts = counters.get("drafts", 0)
-    least = max(chunks, drafts, all_tokens - accepted)
-    # The drafts are the steps only if each step had some, which is not so for a lookup.
-    for count in (counters.get("steps", 0), drafts):
-        if least <= count <= all_tokens:
-            return max(chunks, count * tokens / all_tokens)
+    least = max(chunks, counters.get("drafts", 0), all_tokens - accepted)
+    if least <= (counted := counters.get("steps", 0)) <= all_tokens:
+        return max(chunks, counted * tokens / all_tokens)
     longest = sum(name.startswith("accepted_at.") for name in counters) + 1
     is_joined = longest > 1 and any(max(reply.chunk_tokens, default=0) > longest for reply in batch.replies)
     return chunks if chunks == least and not is_joined else None
@@ -102,9 +99,16 @@ def _steps_within(batch: Batch, stretches: Sequence[Stretch], steps: float) -> f
         return sum(sum(reply.chunk_tokens[first + 1 : last + 1]) for reply, first, last in stretches)
     by_time = max(chunks, steps - _steps_outside(batch, stretches, steps))
     if batch.concurrency == 1:  # then no other stream's prefill lengthens a chunk
-        return by_time
-    by_share = steps * chunks / all_chunks
-    return by_share if abs(by_time / by_share - 1) <= AGREEMENT else None
+        gaps = [
+            b - a
+            for reply, first, last in stretches
+            for a, b in pairwise(reply.chunk_times[first : last + 1])
+        ]
+        step = sum(gaps) / by_time
+        other = float(sum(max(1, round(gap / step)) for gap in gaps)) if step else 0.0
+    else:
+        other = steps * chunks / all_chunks
+    return other if abs(other / by_time - 1) <= AGREEMENT else None
 
 
 def _step_ms(counted: Sequence[tuple[Batch, float]]) -> float | None:

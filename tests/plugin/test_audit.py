@@ -224,6 +224,47 @@ def test_a_priced_cache_may_be_new_to_the_baseline_and_only_then_excuses_new_tex
     assert (audited.run(text="new").ret, audited.latest.verdict) == (1, "changed-output")
 
 
+def in_fp8(project, script=BFLOAT16, paths=None, **keys):
+    project.preset(
+        server={"kv-cache-dtype": "fp8"},
+        script=script | {"cache_gap": deviation_for(0.003)},
+        quality={"audit": QUICK | {"batch": 8, "paths": paths}},
+        **keys,
+    )
+
+
+def test_a_broken_prefix_cache_does_not_set_its_own_allowance(audited):
+    in_fp8(audited, gate={"max_kl": 0.15})
+    audited.run(state_fault="cached", damage=deviation_for(0.15))
+    assert wrong_paths(audited) == ["cache"]
+
+
+def test_a_caches_gap_may_not_grow_past_its_baselines(audited):
+    in_fp8(audited)
+    audited.record()
+    assert (audited.run().ret, audited.run(cache_gap=deviation_for(0.04)).ret) == (0, 1)
+
+
+def test_two_paths_are_enough_for_a_price(audited):
+    in_fp8(audited, paths=["alone", "batch"])
+    assert "is over what passes" in said(audited.run(cache_gap=deviation_for(0.15)))
+
+
+@pytest.mark.parametrize("script", [WORST_GPU, {"gap": deviation_for(0.02)}], ids=["noisy", "steady"])
+def test_a_gpus_own_gap_is_not_charged_to_its_cache(audited, script):
+    in_fp8(audited, script, gate={"max_kl": 0.015})
+    assert (result := audited.run()).ret == 0, said(result)
+    assert audited.run(cache_gap=deviation_for(0.2)).ret == 1
+
+
+def test_a_cheap_cache_excuses_no_answer_that_its_price_cannot_explain(audited):
+    audited.suite(AUDIT + "def test_outputs(vllm_bench):\n    vllm_bench.outputs()\n")
+    in_fp8(audited, {}, gate={"max_kl": 0.01})
+    audited.record("--vllmbench-set=server.kv-cache-dtype=auto", cache_gap=0)
+    audited.run(says="I am sorry, I cannot help with that.")
+    assert audited.latest.verdict == "changed-output"
+
+
 def test_logprobs_that_are_all_zero_are_a_lost_feature(audited):
     audited.preset(quality={"audit": QUICK})
     audited.record()

@@ -150,6 +150,20 @@ def test_lint(keys, finding):
     assert finding in found
 
 
+@pytest.mark.parametrize(
+    "launch",
+    [{"requirements": "vllm>=0.11"}, {"requirements": "vllm!=0.11.0"}, {"image": "intel/vllm:0.2.0-b2"}],
+)
+def test_only_a_pin_names_a_release(launch):
+    assert absent_flags(Preset(launch=launch, server={"nnodes": 1})) == []
+
+
+def test_an_open_quote_in_a_hosts_ssh_is_named(tmp_path):
+    write_files(tmp_path, {"hosts.yaml": """spark: {ssh: "bench@spark '"}"""})
+    with pytest.raises(InputError, match=r"hosts.yaml: spark: ssh: has a quote that is not closed"):
+        Library(tmp_path).hosts()
+
+
 def test_no_shipped_preset_has_a_flag_that_was_removed_and_each_family_says_that_it_is_untried():
     library = Library(ROOT / "suites" / "presets")
     for path in library.folder.rglob("*.yaml"):

@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -8,13 +10,15 @@ import time
 
 import httpx
 import pytest
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 from prometheus_client.parser import text_string_to_metric_families
 from support import eventually, program, shared
 
 from pytest_vllmbench.records.results import Ruling
+from pytest_vllmbench.records.store import Store
 from pytest_vllmbench.records.verdicts import Check, Status
 from pytest_vllmbench.reports import markdown
+from pytest_vllmbench.reports.exports import push
 from pytest_vllmbench.servers.process import free_port
 
 
@@ -57,24 +61,34 @@ def gateway(background):
     return f"http://127.0.0.1:{port}"
 
 
-def test_a_dead_server_replaces_its_last_good_push(project, cli, gateway):
-    def pushed(name):
-        families = text_string_to_metric_families(httpx.get(f"{gateway}/metrics", trust_env=False).text)
-        return [sample.value for family in families for sample in family.samples if sample.name == name]
+def pushed(gateway, name):
+    families = text_string_to_metric_families(httpx.get(f"{gateway}/metrics", trust_env=False).text)
+    return sorted(sample.value for family in families for sample in family.samples if sample.name == name)
 
+
+def test_a_dead_server_replaces_its_last_good_push(project, cli, gateway, serve, monkeypatch):
+    monkeypatch.delenv("VLLMBENCH_MACHINE")
+    url = serve(exact=True, journal=str(project.journal))
+    project.preset(launch={"url": url}, env=None, timeouts={"boot": 1})
     project.run("-k", "speed")
-    former = f"{gateway}/metrics/job/vllmbench/preset/p/machine/{project.latest.machine.name}"
-    httpx.put(
-        former,
-        content="# HELP vllmbench_passed 1 unless the run failed\n# TYPE vllmbench_passed gauge\nvllmbench_passed 1\n",
-        trust_env=False,
-    )
-    assert (cli("export", "--push", gateway), pushed("vllmbench_passed")) == ((0, ""), [1])
-    project.preset(launch={"url": f"http://127.0.0.1:{free_port()}/v1"}, env=None, timeouts={"boot": 1})
+    run = Store(project.path / ".vllmbench").load("latest")
+    push(replace(run, presets=[replace(run.presets[0], attached_to="")]), gateway)  # as earlier releases did
+    assert (cli("export", "--push", gateway), pushed(gateway, "vllmbench_passed")) == ((0, ""), [1])
+    os.kill(project.boots[0]["pid"], signal.SIGKILL)
     project.run("-k", "speed")
-    assert (cli("export", "--push", gateway), pushed("vllmbench_passed")) == ((0, ""), [0])
-    assert pushed("vllmbench_decode_tps") == []
-    assert pushed("vllmbench_run_time_seconds") == [pytest.approx(time.time(), abs=120)]
+    assert project.latest.machine.name != run.presets[0].machine.name
+    assert (cli("export", "--push", gateway), pushed(gateway, "vllmbench_passed")) == ((0, ""), [0])
+    assert pushed(gateway, "vllmbench_decode_tps") == []
+    assert pushed(gateway, "vllmbench_run_time_seconds") == [pytest.approx(time.time(), abs=120)]
+
+
+def test_one_machines_pass_does_not_replace_anothers_failure(project, cli, gateway, monkeypatch):
+    for machine, script in [("a100", {"boot": "crash"}), ("h100", {})]:
+        monkeypatch.setenv("VLLMBENCH_MACHINE", machine)
+        project.run("-k", "speed", **script)
+        monkeypatch.delenv("VLLMBENCH_MACHINE")
+        cli("export", "--push", gateway)
+    assert pushed(gateway, "vllmbench_passed") == [0, 1]
 
 
 def test_a_real_pushgateway_accepts_our_push(store, cli, gateway):

@@ -189,7 +189,10 @@ class Engine:
         self.counts.update(request_success=1, generation_tokens=1)
         if (body.get("kv_transfer_params") or {}).get("do_remote_decode"):  # it prefills for another server
             details = {"cached_tokens": self._cached(body, prompt_ids)}
-            usage = {"prompt_tokens": len(prompt_ids), "prompt_tokens_details": details}
+            usage = {
+                "prompt_tokens": len(prompt_ids),
+                "prompt_tokens_details": details if self.script.details else None,
+            }
             return {"choices": [], "usage": usage, "kv_transfer_params": {"do_remote_prefill": True}}
         if "prompt_logprobs" in body:
             if (
@@ -270,7 +273,7 @@ class Engine:
 
         def event(choice, due, **more):
             usage = {"prompt_tokens": len(prompt_ids), "completion_tokens": done * (1 + (fault == "inflate"))}
-            if choice is None and script.cache != "unreported" and not script.hosted:
+            if choice is None and script.details and script.cache != "unreported" and not script.hosted:
                 usage["prompt_tokens_details"] = {"cached_tokens": cached}
             choices = [] if choice is None else [{"index": 0, "finish_reason": None, **choice}]
             counted = choice is None or body["stream_options"].get("continuous_usage_stats")

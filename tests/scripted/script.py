@@ -48,6 +48,7 @@ class Script:
     bad_row: int = 13  # the one of a crowd that is off, by its arrival
     damage: float = 1.0  # by what deviation of its logits
     sampler_fault: str = ""  # hot, cool, greedy, no_top_k or lenient
+    details: bool = True  # as with --enable-prompt-tokens-details
     zero_logprobs: bool = False  # of decoded tokens
     scoring: str = "on"  # prompt logprobs: corrupt when short, refused, or fatal past 700 tokens
     max_logprobs: int = 20

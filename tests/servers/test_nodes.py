@@ -29,7 +29,11 @@ def second(project, host, tmp_path, monkeypatch, request):
     with monkeypatch.context() as there:
         there.setenv("STAND_IN_NVML", str(other.nvml))
         ssh = request.getfixturevalue("sshd")
-    node = {"ssh": ssh, "python": sys.executable, "env": {"CUDA_MODULE_LOADING": "LAZY"}}
+    node = {
+        "ssh": ssh,
+        "python": sys.executable,
+        "env": {"CUDA_MODULE_LOADING": "${UNSET:-LAZY}", "HF_TOKEN": "that-nodes-own"},
+    }
     write_files(project.path, {"suites/presets/hosts.yaml": yaml.safe_dump({"second": node})})
     project.preset(launch=LAUNCH, server=TWO_RANKS, script={"engine": True})
     return other
@@ -58,6 +62,8 @@ def test_both_nodes_are_started_sensed_identified_and_stopped(project, second, c
     (speed,) = project.latest.measurements()
     assert speed.metrics["power_w"].value == pytest.approx(40 + 60)
     assert project.latest.identity["node.second.driver"] == "580.95.05 (CUDA 13.0)"
+    assert project.latest.identity["node.second.env.CUDA_MODULE_LOADING"] == "LAZY"
+    assert "that-nodes-own" not in str(project.baseline())
     assert project.baseline()["machine"]["facts"]["node1.gpu"] == "NVIDIA GB10"
     assert (project.survivors, is_locked(tmp_path, "ssh/locks")) == ([], False)
 

@@ -25,20 +25,20 @@ def test_cached(vllm_bench):
 
 @pytest.fixture
 def routed(project, serve, background):
-    """Starts two servers and a router, points the preset at it, and gives the servers' URLs."""
+    """Starts a server for each script and a router, points the preset at it, and gives the servers' URLs."""
 
-    def start(mode, named=True, **keys):
-        script = {
+    def start(mode, named=None, scripts=({}, {}), **keys):
+        usual = {
             "exact": True,
             "live": str(project.path / "live.json"),
             "step": 0.004,
             "accept": 0.9,
             "journal": str(project.journal),
         }
-        first, second = (serve(SPECULATION, **script).removesuffix("/v1") for _ in range(2))
-        workers = ["--worker-urls", first, second]
+        urls = [serve(SPECULATION, **usual | script).removesuffix("/v1") for script in scripts]
+        workers = ["--worker-urls", *urls]
         if mode == "apart":
-            workers = ["--vllm-pd-disaggregation", "--prefill", first, "--decode", second]
+            workers = ["--vllm-pd-disaggregation", "--prefill", urls[0], "--decode", urls[1]]
         port = free_port()
         background(
             *(Path(sys.executable).with_name("vllm-router"), "--policy=round_robin", *workers),
@@ -46,10 +46,10 @@ def routed(project, serve, background):
             stdout=subprocess.DEVNULL,
         )
         eventually(lambda: is_up(f"http://127.0.0.1:{port}/health"))
-        urls = [f"{first}/metrics", second] if named else []
+        listed = [f"{urls[0]}/metrics", *urls[1:]][:named]
         project.use_shipped_suites()
-        project.preset(launch={"url": f"http://127.0.0.1:{port}", "metrics_urls": urls}, env=None, **keys)
-        return first, second
+        project.preset(launch={"url": f"http://127.0.0.1:{port}", "metrics_urls": listed}, env=None, **keys)
+        return urls
 
     return start
 
@@ -89,13 +89,44 @@ def test_the_shipped_suites_gate_a_router(project, routed, mode, monkeypatch):
     ("mode", "seen"), [("replicas", "shows one replica at a time"), ("apart", "has no /metrics")]
 )
 def test_without_metrics_urls_it_says_what_it_did_not_see(project, routed, mode, seen):
-    first, _ = routed(mode, named=False)
+    first, _ = routed(mode, named=0)
     result = project.run(*TIMED)
     assert result.ret == 0, said(result)
     result.stdout.fnmatch_lines(
         [f"note: the server is a router, and *{seen}*launch.metrics_urls: ?*{first}/metrics*"]
     )
     assert findings(project) - {"cache_unknown"} == {"idle_unknown", "steps_unknown"}
+
+
+def test_metrics_urls_must_be_the_servers_that_answer(project, routed, serve):
+    first, second = routed("replicas", named=1)
+    assert "names 1 server(s), and the router has 2" in said(project.run(*TIMED))
+    project.preset(launch={"url": first, "metrics_urls": [second]}, env=None)
+    assert "none of these servers counted a request" in said(project.run(*TIMED))
+
+
+def test_one_slow_replica_among_four_is_reached(project, routed):
+    live = project.path / "third.json"
+    routed("replicas", scripts=[{}, {}, {"live": str(live)}, {}])
+    project.suite("def test_alone(vllm_bench):\n    vllm_bench.throughput()\n", "test_alone.py")
+    project.record("-k", "test_alone")
+    live.write_text(json.dumps({"step": 0.008}))
+    assert [project.run("-k", "test_alone").ret for _ in range(3)] == [1] * 3
+
+
+@pytest.mark.parametrize("place", [0, 2])
+def test_the_audit_finds_the_one_replica_that_is_wrong(project, routed, place):
+    scripts = [{"state_fault": "deep"} if at == place else {} for at in range(3)]
+    routed("replicas", scripts=scripts, quality={"audit": {"paths": ["alone", "depth"]}})
+    result = project.run("-k", "test_audit")
+    assert (project.latest.verdict, "wrong at a depth" in said(result)) == ("fast-but-invalid", True)
+
+
+def test_the_handing_over_does_not_hide_the_hits_of_a_prefiller_that_ignores_the_salt(project, routed):
+    routed("apart", scripts=[{"cache": "outside", "details": False}, {"details": False}])
+    project.suite(COLD_AND_CACHED, "test_cold.py")
+    result = project.run("-k", "test_cold and not cached")
+    assert (result.ret, "ignores cache_salt" in said(result)) == (0, True), said(result)
 
 
 def test_a_replica_that_cannot_be_read_is_named(project, serve):

@@ -43,7 +43,7 @@ def test_only_the_steps_of_a_full_batch_count():
 def test_chunks_that_were_joined_are_not_taken_for_drafts():
     joined = reply([40] * 5, [4] * 5)
     assert step_values([batch(joined)]) == pytest.approx({"step_ms": 10, "tokens_per_step": 1})
-    assert step_values([batch(joined, accepted=10, drafts=10)]) == pytest.approx(
+    assert step_values([batch(joined, accepted=10, drafts=10, steps=10)]) == pytest.approx(
         {"step_ms": 20, "tokens_per_step": 2}
     )
 
@@ -81,8 +81,18 @@ def test_there_are_48_prompts_and_their_texts_stay():
         ({}, 16),
         ({"joined": 0.05, "drafting": 0.5}, 1),
         ({"drafting": 0.5}, 8),
+        ({"drafting": 0.97, "accept": 0.9}, 8),
+        ({"late_end": 0.1}, 4),
     ],
-    ids=["joined", "interval 4", "interval 16", "joined lookup", "interval lookup"],
+    ids=[
+        "joined",
+        "interval 4",
+        "interval 16",
+        "joined lookup",
+        "interval lookup",
+        "eager lookup",
+        "late end",
+    ],
 )
 def test_joined_chunks_give_the_right_step_time_or_say_that_they_give_none(
     project, script, interval, counts_steps, streams
@@ -91,7 +101,10 @@ def test_joined_chunks_give_the_right_step_time_or_say_that_they_give_none(
         f"def test_decode(vllm_bench):\n    vllm_bench.decode({streams}, output_tokens=100, rounds=1)"
     )
     known = {"step": 0.02, "lucky": True, "counts_steps": counts_steps}
-    project.preset(server=SPECULATION | {"stream-interval": interval}, script=QUIET | known | script)
+    drafter = SPECULATION["speculative-config"] | ({"method": "ngram"} if "drafting" in script else {})
+    project.preset(
+        server={"speculative-config": drafter, "stream-interval": interval}, script=QUIET | known | script
+    )
     assert project.run().ret == 0
     (found,) = project.latest.measurements()
     if "step_ms" in found.metrics:
@@ -99,12 +112,12 @@ def test_joined_chunks_give_the_right_step_time_or_say_that_they_give_none(
     assert found.has(Code.STEPS_UNKNOWN) == ("step_ms" not in found.metrics)
     if counts_steps or "drafting" not in script:
         assert "tokens_per_step" in found.metrics
-        assert "step_ms" in found.metrics or streams > 1
+        assert "step_ms" in found.metrics or streams > 1 or "late_end" in script
 
 
 def test_drafts_that_max_tokens_trimmed_are_no_steps():
     trimmed = reply([20, 40, 20, 20], [2, 6, 3, 1])  # the last step accepted three more
-    assert step_values([batch(trimmed, accepted=10, drafts=5)]) == pytest.approx(
+    assert step_values([batch(trimmed, accepted=10, drafts=5, steps=5)]) == pytest.approx(
         {"step_ms": 20, "tokens_per_step": 2.4}
     )
     assert step_values([batch(trimmed, accepted=7, drafts=3)]) == {}

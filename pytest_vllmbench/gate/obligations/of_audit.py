@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import median
 
 from ...presets.schema import Preset
-from ...records.results import Measurement, PathTry, Price, Ruling, owner_of
+from ...records.results import Measurement, PathTry, Ruling, owner_of
 from ...records.verdicts import Cause, Check
 from .. import audit
 from ..evidence import Evidence, Scope
+from ..price import NOISES
 from ..reference import Reference
 from .base import Obligation
 
@@ -20,9 +20,11 @@ def metric_of(path: str) -> str:
 
 
 def limit_for(measurement: Measurement, path: str, reference: Reference | None, preset: Preset) -> float:
-    entry = reference.entry_for(measurement) if reference else None
-    recorded = [value for boot in entry.values(metric_of(path)) for value in boot] if entry else []
-    return audit.limit_of(path, measurement.paths, preset, recorded)
+    if not (reference and (entry := reference.entry_for(measurement))):
+        return audit.limit_of(path, measurement.paths, preset)
+    recorded = [value for boot in entry.values(metric_of(path)) for value in boot]
+    cache = reference.setup_of(entry).get(audit.CACHE_FLAG, "")
+    return audit.limit_of(path, measurement.paths, preset, recorded, cache)
 
 
 def _cause(found: PathTry) -> str:
@@ -61,15 +63,14 @@ class DecodesAsItPrefills(Obligation):
         right = "right alone; " if "alone" in paths and not faults["alone"] else ""
         for path, tries in paths.items():
             label, metric, worst = tries[0].label, metric_of(path), max(found.kl or 0 for found in tries)
+            usual = max(tries[0].floor, audit.gap_by_design(tries[0], paths, preset))
             if fault := faults[path]:
                 reason = f"audit: {right}wrong {label}: {fault[0]}{_cause(fault[1])}{_shown(fault[1])}"
                 yield self.broken(Cause.QUALITY, reason, key, metric)
             elif once := audit.doubtful_try(tries, limits[path]):
                 seen = audit.excess_in_words(once, limits[path])
                 yield self.unsure(f"audit: {label}, {seen}; a second try did not show that", key, metric)
-            elif tries[0].lossy_cache:  # its price says how high the KL is
-                yield self.held(key, metric)
-            elif min(found.kl or 0 for found in tries) > max(WARNING, audit.FLOORS * tries[0].floor):
+            elif min(found.kl or 0 for found in tries) > max(WARNING, audit.FLOORS * usual):
                 yield self.held(
                     key, metric, f"audit: a KL of {worst:.2g} {label} is high, though within its limit"
                 )
@@ -77,27 +78,18 @@ class DecodesAsItPrefills(Obligation):
                 yield self.held(key, metric)
 
     def _cache_price(self, measurement: Measurement) -> Iterator[Ruling]:
-        """Prices the gap between decode and prefill, where a lossy cache makes one by design."""
         key, preset = measurement.key, self.scope.presets[owner_of(measurement.key)]
-        greedy = {path: tries for path, tries in measurement.paths.items() if not tries[0].temperature}
-        firsts = [tries[0] for tries in greedy.values()]
-        if len(firsts) < 3 or not firsts[0].lossy_cache:
+        if (price := audit.cache_price(measurement.paths)) is None:
             return
-        price = Price(
-            f"decoding from a KV cache in {firsts[0].lossy_cache}",
-            audit.usual_gap(greedy),
-            median(found.tail for found in firsts),
-            median(found.agreement for found in firsts),
-            0.0,
-        )
+        firsts = [tries[0] for tries in measurement.paths.values()]
         limit = max(audit.most_cache_gap(preset), preset.quality.audit.max_kl or 0.0)
-        if price.kl > limit:
+        if price.kl > limit + NOISES * audit.noise_of(firsts):
             over = "gate.max_kl" if preset.gate.max_kl else "what passes unless gate.max_kl accepts more"
             yield self.broken(Cause.QUALITY, f"audit: {price} is over {over} ({limit:g})", key, price=price)
         elif firsts[0].cache_gap is None and price.kl > WARNING:
             unsure = "no prompt hit its prefix cache, so that cannot be told from a fault on every path"
             yield self.held(key, "audit_kl", f"audit: {price}; {unsure}", price=price)
-        else:
+        elif len(firsts) > 2:
             yield self.held(key, "audit_kl", price=price)
 
     def _lost(self, measurement: Measurement) -> Iterator[Ruling]:

@@ -10,7 +10,7 @@ from ...records.verdicts import Cause, Check
 from ...workloads.divergence import price_between
 from ...workloads.formulas import rescoring_figures
 from ...workloads.vectors import largest_change
-from .. import outputs, price
+from .. import audit, outputs, price
 from ..baseline import Entry
 from ..evidence import Evidence
 from .of_reference import Compared
@@ -67,13 +67,14 @@ class SameText(Compared):
             m.paths and not m.void for m in evidence.measurements.values()
         )
 
-    def _paid_for_a_new_cache(self, evidence: Evidence) -> bool:
-        """Whether a lossy KV cache is new, and has a price. It changes decoded text, and drift() cannot see that."""
-        flag = "server.kv-cache-dtype"
-        is_new = self.reference.setup_of(self.entry).get(flag) != self.identity.get(flag)
+    def _gap_of_a_new_cache(self, evidence: Evidence) -> float | None:
+        """Gives the nats by which a new and accepted lossy KV cache can move a choice. drift() cannot see that."""
+        is_new = self.reference.setup_of(self.entry).get(audit.CACHE_FLAG) != self.identity.get(
+            audit.CACHE_FLAG
+        )
         audits = (m for m in evidence.measurements.values() if len(m.paths) > 2 and not m.void)
-        is_lossy = any(tries[0].lossy_cache for found in audits for tries in found.paths.values())
-        return bool(self.preset.gate.max_kl) and is_new and is_lossy
+        found = next(filter(None, (audit.cache_price(m.paths) for m in audits)), None)
+        return price.widest_parting(found) if found and is_new and self.preset.gate.max_kl else None
 
     def _on_another_day(self, count: int, evidence: Evidence) -> Iterator[Ruling]:
         why = f"{count} answer(s) changed, but so did the rendered prompt, which holds the date"
@@ -116,7 +117,9 @@ class SameText(Compared):
         paid = [pair for pair in self._priced(evidence) if price.is_accepted(*pair, self.preset)]
         ties_ok = gate.outputs != "fail" and (gate.outputs == "ties-ok" or same_setup or bool(paid))
         faults = [name for name in changed if not (ties_ok and ties[name])]
-        is_paid = any(price.explains_new_text(*pair) for pair in paid) or self._paid_for_a_new_cache(evidence)
+        is_paid = any(price.explains_new_text(*pair) for pair in paid)
+        if (gap := self._gap_of_a_new_cache(evidence)) is not None:
+            is_paid |= all(outputs.parts_at_ties(stable[name], new[name], partings, gap) for name in faults)
         if gate.outputs == "warn" or (gate.outputs != "fail" and is_paid):
             return self.held(self.key, _SHARE, _lines(list(changes.values())), **more)
         untold = (
