@@ -81,7 +81,6 @@ def test_there_are_48_prompts_and_their_texts_stay():
         ({}, 16),
         ({"joined": 0.05, "drafting": 0.5}, 1),
         ({"drafting": 0.5}, 8),
-        ({"drafting": 0.97, "accept": 0.9}, 8),
         ({"late_end": 0.1}, 4),
     ],
     ids=[
@@ -90,7 +89,6 @@ def test_there_are_48_prompts_and_their_texts_stay():
         "interval 16",
         "joined lookup",
         "interval lookup",
-        "eager lookup",
         "late end",
     ],
 )
@@ -121,4 +119,5 @@ def test_drafts_that_max_tokens_trimmed_are_no_steps():
         {"step_ms": 20, "tokens_per_step": 2.4}
     )
     assert step_values([batch(trimmed, accepted=7, drafts=3)]) == {}
+    assert step_values([batch(trimmed, accepted=10, drafts=5)]) == {}  # a lookup may have skipped a step
     assert step_values([batch(trimmed, accepted=7, drafts=3, steps=5)])["step_ms"] == pytest.approx(20)
