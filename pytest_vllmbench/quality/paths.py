@@ -102,9 +102,8 @@ class Paths:
         return self._against_prefill(label, texts, again)
 
     def short(self, again: bool) -> PathTry:
-        return self._against_prefill(
-            "after a very short prompt", self._on_each_replica(self._openings[:4], 4), again
-        )
+        openings = self._openings if again else self._openings[:4]  # so few tokens can be unlucky
+        return self._against_prefill("after a very short prompt", self._on_each_replica(openings, 4), again)
 
     def batch(self, again: bool) -> PathTry:
         count = self._sizes.batch

@@ -30,7 +30,7 @@ _CAUSES = [
 _CONSEQUENCE = re.compile(
     r"Engine core initialization failed|EngineDeadError|See root cause|KeyboardInterrupt"
 )
-_ERROR = re.compile(r"^[\w.]{0,99}(Error|Exception): .|died unexpectedly|Segmentation fault|: not found$")
+_ERROR = re.compile(r"^[\w.]{0,99}(Error|Exception)(: .|$)|died unexpectedly|Segmentation fault|: not found$")
 _FALLBACK = re.compile(
     r"[Ff]alling back|setting cudagraph_mode=|does not have native support for FP8|Overriding to"
     r"|using the V1 model runner instead|does not yet support"
@@ -75,6 +75,11 @@ def last_line(log: str) -> str:
     return next((line for line in reversed(lines_of(log[-8000:])) if line), "")[:160]
 
 
+def last_error(log: str) -> str:
+    errors = [line for line in lines_of(log) if _ERROR.search(line) and not _CONSEQUENCE.search(line)]
+    return errors[-1][:500] if errors else ""
+
+
 def cause(log: str, guess: bool = True) -> str:
     """The cause of a failure, quoting its line. Without `guess`, only a known kind of cause."""
     lines = [line for line in lines_of(log) if line]
@@ -83,9 +88,8 @@ def cause(log: str, guess: bool = True) -> str:
             return f"{name}: {line[:500]}"
     if not guess:
         return ""
-    errors = [line for line in lines if _ERROR.search(line) and not _CONSEQUENCE.search(line)]
-    if errors:
-        return errors[-1][:500]
+    if error := last_error(log):
+        return error
     return f"its log ends with: {' | '.join(lines[-3:])[-500:]}" if lines else "it wrote nothing to its log"
 
 

@@ -131,6 +131,13 @@ class Connection:
         self._await_log(guess)
         log = self.read_log()
         said = bootlog.cause(log, guess) or f"the log ends with: {bootlog.last_line(log)}"
+        for path in self._node_logs:  # a worker can fail, and live on
+            if (
+                path.exists()
+                and str(path) not in what
+                and (error := bootlog.last_error(path.read_text("utf-8")))
+            ):
+                said += f"; {path.name} has: {error}"
         return f"{what}; {said}\nfull log: {self.log_path}"
 
     def wait_until_ready(self, say: Say) -> None:

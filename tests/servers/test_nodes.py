@@ -97,6 +97,14 @@ def test_speed(vllm_bench):
     assert "lost node second, which exited with status 1: illegal memory access" in said(result)
 
 
+def test_the_error_of_a_worker_that_lives_on_is_named_when_the_server_fails(project, second):
+    result = project.run("-k", "speed", fault="die", **only_there(fault="", log="AssertionError"))
+    assert (project.latest.verdict, "server-second.log has: AssertionError" in said(result)) == (
+        "unstable",
+        True,
+    )
+
+
 def test_a_killed_run_leaves_nothing_on_either_node(project, second, tmp_path):
     with project.start("pytest", "suites", "--preset=p", "--vllmbench-set=env.SCRIPT_BOOT=hang") as run:
         eventually(lambda: len(project.boots) == 2)
