@@ -24,6 +24,7 @@ from .wire import Exchange, Wire, encode
 IDLE_LIMIT = 2.5  # uvicorn closes an idle socket after 5 s
 TICK = 0.02
 KEPT_IN_MEMORY = 2 * MIB  # of a round's responses; the rest waits in a temporary file
+PLAIN = 2  # the last version of marshal that does not look for shared objects
 LARGE_ROUND = 1000  # requests
 SPARE_FILES = 256
 BYTES_PER_STALL = 64_000  # each 16,000 tokens or so of prompt add one `stall` to the wait for a first token
@@ -112,7 +113,7 @@ class _Load:
         self.answered = self.answered if exchange.error else exchange.ended
         self.payloads[index] = b""
         try:
-            self.ended.append((index, exchange, self.shelf.write(marshal.dumps(exchange.tape))))
+            self.ended.append((index, exchange, self.shelf.write(marshal.dumps(exchange.tape, PLAIN))))
         except OSError as error:
             raise InvalidMeasurement(f"the responses cannot be kept: {error.strerror}; set TMPDIR") from None
         exchange.tape.clear()
@@ -227,7 +228,7 @@ def send_batch(
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(send_batch, endpoint, requests, concurrency).result()
     raise_file_limit(min(concurrency or 4096, len(requests)))
-    shelf = tempfile.SpooledTemporaryFile(KEPT_IN_MEMORY)  # noqa: SIM115  closed below
+    shelf = tempfile.SpooledTemporaryFile(KEPT_IN_MEMORY, buffering=MIB)  # noqa: SIM115  closed below
     load = _Load(endpoint, requests, concurrency, shelf)
     collecting = gc.isenabled()
     gc.disable()  # a full collection in a pytest process pauses the loop for tens of ms

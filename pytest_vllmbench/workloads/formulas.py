@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from math import sqrt
+from math import dist, sqrt
 from statistics import fmean, median
 
 from ..records.raw import Batch, Reply
@@ -176,8 +176,7 @@ def summarise(value: float, rounds: list[float], samples: Sequence[float]) -> Su
         return Summary(value, rounds)
     ordered, mean, shares = sorted(samples), fmean(samples), (0.5, 0.95, 0.99)
     # statistics.stdev is exact, and far too slow for a gap of every token.
-    squares = sum((sample - mean) ** 2 for sample in samples)
-    sd = sqrt(squares / (len(samples) - 1)) if len(samples) > 1 else None
+    sd = dist(samples, [mean] * len(samples)) / sqrt(len(samples) - 1) if len(samples) > 1 else None
     p50, p95, p99 = (percentile(ordered, share) for share in shares)
     return Summary(value, rounds, sd, p50, p95, p99, 0.0, [_percentile_error(ordered, s) for s in shares])
 
