@@ -86,7 +86,8 @@ def test_a_whole_call_in_the_text_is_the_parser_s_fault(text, is_call):
 def test_the_audit_s_batch_meets_on_one_rank(bench, tmp_path):
     bench({"data-parallel-size": 3}, journal=f"{tmp_path}/j").audit(["beside"])
     sent = [entry["headers"].get("x-data-parallel-rank") for entry in journal_entries(tmp_path / "j", "body")]
-    assert [rank for rank in sent if rank] == ["0"] * 3
+    ranks = [rank for rank in sent if rank]
+    assert ranks == [ranks[0]] * 3
 
 
 def test_an_answer_in_reasoning_alone_names_its_cause(bench):

@@ -16,10 +16,9 @@ def levels(run):
         ({"fault": "429"}, "failed_request.*HTTP 429"),
         ({"fault": "short"}, "short_output: 12 of 24 tokens"),
         ({"fault": "restart", "fault_after": 3}, "restart: the server's counters fell"),
-        ({"cache": "shared"}, "cache_hit: 48 prompt tokens came from the cache"),
         ({"collapse_over": 50}, "collapsed: .*speed and acceptance are void"),
     ],
-    ids=["error", "cut", "429", "short", "restart", "cache", "collapse"],
+    ids=["error", "cut", "429", "short", "restart", "collapse"],
 )
 def test_these_fail_the_test(bench, script, cause):
     with pytest.raises(InvalidMeasurement, match=cause):

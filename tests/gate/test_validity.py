@@ -22,7 +22,7 @@ def flaws(reply=None, counters=None, replies=None, request=None, **fields):
 
 UNREPORTED = [replace(REPLY, cached_tokens=None)] * 2
 WRONG = ": one of them is wrong"
-HIT = "cache_hit: 64 prompt tokens came from the cache in a cold test; does the server obey cache_salt? If it cannot, as with gpt-oss before vLLM 0.11, set gate.validity.cache_hit: mark"
+HIT = "cache_hit: 64 prompt tokens came from the cache in a cold test; does the server obey cache_salt? If it cannot, put nothing long before the first message, such as tools"
 PREEMPTED = "preemption: 3 preemptions: the KV cache is too small for this load"
 
 

@@ -17,7 +17,6 @@ from pytest_vllmbench.servers.mounts import Mounts
 
 FULL = {"memory": "24576 316 20000", "pids": os.getpid()}
 BUSY_H100 = H100 | {"memory": "81559 479 70000", "pids": os.getpid()}
-PROGRAM = os.path.basename(psutil.Process().cmdline()[0].split(" ")[0])
 
 
 def chosen(**keys):
@@ -47,7 +46,7 @@ def test_preflight_and_the_run_take_the_same_gpus(project, host, cli, cards, key
 @pytest.mark.parametrize(
     ("cards", "keys", "message"),
     [
-        ([GTX_1650, RTX_3090 | FULL], {}, f"needs 22319; it is held by {PROGRAM} (pid {os.getpid()})"),
+        ([GTX_1650, RTX_3090 | FULL], {}, f"needs 22319; it is held by PROGRAM (pid {os.getpid()})"),
         ([BUSY_H100] * 5 + [H100] * 3, {"server": {"tensor-parallel-size": 4}}, "has 11080 MiB free"),
         ([RTX_3090], {"server": {"tensor-parallel-size": 2}}, "it needs 2 GPUs, and 1 can be used"),
         ([RTX_3090], {"hardware": {"max_power_w": 250}}, "may draw 350 W"),
@@ -59,6 +58,8 @@ def test_preflight_and_the_run_take_the_same_gpus(project, host, cli, cards, key
     ids=["small stand-in", "eight", "few", "power", "unified size", "unified memory", "cool", "mismatch"],
 )  # fmt: skip
 def test_what_the_run_refuses_preflight_fails_in_the_same_words(project, host, cli, cards, keys, message):
+    # Read only now, since an xdist worker renames itself.
+    message = message.replace("PROGRAM", os.path.basename(psutil.Process().cmdline()[0].split(" ")[0]))
     host.install(*cards, error=0 if cards else 18)
     project.preset(**keys, timeouts={"memory": 0.01})
     assert any(line.startswith("FAIL") and message in line for line in cli("preflight", "p")[1].splitlines())

@@ -16,9 +16,24 @@ from support import TESTS, USERS_ENV, eventually, program, write_files
 
 IMAGE = "localhost/empty:1"
 # With this on its PATH, dockerd grants requests for NVIDIA's GPUs. It notes what the container would get.
-_HOOK = """#!/bin/sh
-bundle=$(sed 's/.*"bundle":"\\([^"]*\\)".*/\\1/')
-grep -o 'NVIDIA_VISIBLE_DEVICES=[^"]*' "$bundle/config.json" > {folder}/granted
+_HOOK = """#!{python} -S
+import json, pathlib, sys
+state = json.load(sys.stdin)
+config = json.loads(pathlib.Path(state["bundle"], "config.json").read_text())
+granted = [line for line in config["process"]["env"] if line.startswith("NVIDIA_VISIBLE_DEVICES=")]
+pathlib.Path("{folder}/granted").write_text("".join(line + "\\n" for line in granted))
+pathlib.Path("/proc/%d/root%s/dev/nvidiactl" % (state["pid"], config["root"]["path"])).touch()
+"""
+# NVIDIA's runtime adds that hook to the container, and leaves the rest to runc.
+_RUNTIME = """#!{python} -S
+import json, os, pathlib, sys
+if "--bundle" in sys.argv:
+    path = pathlib.Path(sys.argv[sys.argv.index("--bundle") + 1], "config.json")
+    config = json.loads(path.read_text())
+    hook = dict(path="{folder}/nvidia-container-runtime-hook")
+    config.setdefault("hooks", dict()).setdefault("prestart", []).append(hook)
+    path.write_text(json.dumps(config))
+os.execvp("runc", ["runc", *sys.argv[1:]])
 """
 
 
@@ -69,20 +84,26 @@ def _command(kind, folder, address):
     write_files(folder, {"daemon.json": "{}"})
     places = [f"--data-root={folder}/store", f"--exec-root={folder}/run", f"--pidfile={folder}/pid"]
     apart = [f"--config-file={folder}/daemon.json", "--bridge=none", "--iptables=false", "--ip-forward=false"]
-    toolkit = [f"--add-runtime=nvidia={program('runc')}"] if kind == "docker with toolkit" else []
+    toolkit = (
+        [f"--add-runtime=nvidia={folder}/nvidia-container-runtime"] if kind == "docker with toolkit" else []
+    )
     return [program("dockerd"), f"--host={address}", "--storage-driver=vfs", *places, *apart, *toolkit]
 
 
 @contextmanager
 def running(kind):
     """Gives a client, whose `address` and `folder` are the engine's."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:  # a short path
-        folder, address = Path(name), f"unix://{name}/engine.sock"
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short_path:
+        folder, address = Path(short_path), f"unix://{short_path}/engine.sock"
         limits = 'default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]'
         write_files(folder, {"containers.conf": f'[containers]\n{limits}\n[engine]\nruntime = "runc"\n'})
         if kind == "docker with toolkit":
-            write_files(folder, {"nvidia-container-runtime-hook": _HOOK.format(folder=folder)})
-            (folder / "nvidia-container-runtime-hook").chmod(0o755)
+            for name, text in {
+                "nvidia-container-runtime-hook": _HOOK,
+                "nvidia-container-runtime": _RUNTIME,
+            }.items():
+                write_files(folder, {name: text.format(folder=folder, python=sys.executable)})
+                (folder / name).chmod(0o755)
         path = f"{folder}:{USERS_ENV['PATH']}:/usr/sbin"
         env = USERS_ENV | {"CONTAINERS_CONF": str(folder / "containers.conf"), "PATH": path}
         with subprocess.Popen(_command(kind, folder, address), env=env, stderr=subprocess.DEVNULL) as engine:

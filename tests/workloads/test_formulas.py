@@ -108,9 +108,12 @@ def test_every_figure_of_a_round():
         reply([1.5, 2.0, 3.5], [1, 2, 2], sent=1.0), first_answer=2.0, cached_tokens=40, scheduled=0.75
     )
     second = replace(reply([2.0, 2.5], [1, 2], sent=1.0, prompt=60), cached_tokens=0, ended=3.0)
-    counters = {"drafts": 2, "draft_tokens": 5, "accepted": 1, "accepted_at.0": 1, "finished": 1}
+    counters = {"draft_tokens": 5, "accepted": 1, "accepted_at.0": 1, "finished": 1}
     figures = formulas.round_figures(
-        [Batch([], [first], 0.5, counters=counters), Batch([], [second], 1.0, cold=False, counters=counters)]
+        [
+            Batch([], [first], 0.5, counters=counters | {"drafts": 3, "steps": 3}),
+            Batch([], [second], 1.0, cold=False, counters=counters | {"drafts": 1, "steps": 1}),
+        ]
     )
     assert figures.values == pytest.approx(
         {
@@ -121,9 +124,9 @@ def test_every_figure_of_a_round():
             "cache_hit_rate": 0.25, "tokens_per_step": 1.5,
         }
     )  # fmt: skip
-    assert (figures.samples["decode_tps"], figures.samples["ttft_ms"]) == ([2, 4], [750, 1000])
+    assert [list(figures.samples[name]) for name in ("decode_tps", "ttft_ms")] == [[2, 4], [750, 1000]]
     renamed = figures.renamed({"ttft_ms": "a", "output_tps": "b", "absent": "c"})
-    assert (renamed.values, renamed.samples) == ({"a": 875, "b": 1.6}, {"a": [750, 1000]})
+    assert (renamed.values, renamed.samples) == ({"a": 875, "b": 1.6}, {"a": figures.samples["ttft_ms"]})
 
 
 def test_hits_that_only_the_counters_know_leave_the_prefill_rate_out():
