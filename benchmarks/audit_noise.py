@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vllmbench import Bench, Preset
-from pytest_vllmbench.bench import base
+from pytest_vllmbench.bench.call import References
 from pytest_vllmbench.bench.notebook import Notebook
 from pytest_vllmbench.servers.deployment import Deployment
 from pytest_vllmbench.servers.resources import Site
@@ -89,9 +89,9 @@ def alarms(name: str, fault: str, rows: int, seeds: range) -> list[str]:
         for seed in seeds:
             luck = {"noise_seed": seed, "bad_row": 1 + seed * 37 % rows}
             (Path(scratch) / "live.json").write_text(json.dumps(SERVERS[name] | FAULTS[fault] | luck))
-            base._SCORERS.clear()  # as on a new boot
+            deployment.learned.clear()  # as on a new boot
             notebook = Notebook("t::audit", {})
-            Bench(deployment, preset, notebook, base.References()).audit()
+            Bench(deployment, preset, notebook, References()).audit()
             rulings = gated(run(*notebook.measurements), gate=preset.gate.model_dump()).rulings
             if wrong := [r for r in rulings if r.check == "audit" and r.status != "held"]:
                 found.append(f"seed {seed}: {wrong[0]}")

@@ -12,7 +12,7 @@ from standins.hosts import Host
 from support import SMALL, TESTS, Project, eventually, program, script_env, write_vllm
 
 from pytest_vllmbench import Bench, Preset, redact
-from pytest_vllmbench.bench.base import References
+from pytest_vllmbench.bench.call import References
 from pytest_vllmbench.bench.notebook import Notebook
 from pytest_vllmbench.cli import main
 from pytest_vllmbench.presets.flags import merge, to_argv

@@ -14,7 +14,7 @@ from ..records.results import OWN, Summary
 from ..records.verdicts import Grade
 from ..redact import without_home
 from ..workloads.formulas import summarise
-from .base import BenchBase, measuring
+from .call import Call
 from .run import Run
 
 # Words that may mean "less is better". With one of them, nothing is assumed.
@@ -68,60 +68,51 @@ def _summary(value: Any, unit: str, n: int | None, where: str) -> Summary:
     return _rate(number, int(n), whole)
 
 
-class OwnBench(BenchBase):
-    """Gates what the test measured by other means."""
+def record(
+    call: Call,
+    name: str,
+    value: float | Iterable[float] | Mapping[Any, float],
+    better: Literal["higher", "lower"] | None = None,
+    unit: str = "",
+    n: int | None = None,
+) -> Run:
+    """Gates a number, a list of samples, or a map from each item's name to whether it was right.
 
-    @measuring
-    def record(
-        self,
-        name: str,
-        value: float | Iterable[float] | Mapping[Any, float],
-        better: Literal["higher", "lower"] | None = None,
-        unit: str = "",
-        n: int | None = None,
-    ) -> Run:
-        """Gates a number, a list of samples, or a map from each item's name to whether it was right.
-
-        `n` is the count of items behind a rate. With no `better`, higher is taken to be, and each run warns of that.
-        """
-        where = f"record({name!r})"
-        self._check_name(name, where)
-        if better not in (None, "higher", "lower"):
-            raise InputError(f"{where}: better: {better!r} must be 'higher' or 'lower'")
-        if better is None and _MAY_BE_A_COST.search(
-            re.sub(r"(/|per[ _])s(ec(ond)?)?\b", "", f"{name} {unit}")
-        ):
-            raise InputError(f"{where}: say which way is better, with better='higher' or better='lower'")
-        params = {} if better or isinstance(value, Mapping) else {"better": "assumed"}
-        better = better or "higher"
-        grades = {}
-        if isinstance(value, Mapping):
-            scores = {
-                without_home(str(item)): _number(right, f"{where}: {item}") for item, right in value.items()
-            }
-            if not set(scores.values()) <= {0.0, 1.0} or better == "lower":
-                raise InputError(
-                    f"{where}: each item must be right or wrong, 1 or 0; pass other scores as a list"
-                )
-            grades = {item: Grade.OK if right else Grade.MISSED for item, right in scores.items()}
-            value = list(scores.values())
-        summary = _summary(value, unit, n, where)
-        workload = {"kind": OWN, "better": better, "unit": unit}
-        fields = {"params": params, "workload": workload, "metrics": {name: summary}, "grades": grades}
-        return Run(self._notebook.open(OWN, name, quality=self._notebook.quality, **fields))
-
-    def _check_name(self, name: str, where: str) -> None:
-        if not isinstance(name, str):
-            raise InputError(f"{where}: the first argument is the number's name, as text")
-        if catalog.definition(name) or name.rpartition(".")[2] in catalog.STATISTICS:
+    `n` is the count of items behind a rate. With no `better`, higher is taken to be, and each run warns of that.
+    """
+    where = f"record({name!r})"
+    _check_name(call, name, where)
+    if better not in (None, "higher", "lower"):
+        raise InputError(f"{where}: better: {better!r} must be 'higher' or 'lower'")
+    if better is None and _MAY_BE_A_COST.search(re.sub(r"(/|per[ _])s(ec(ond)?)?\b", "", f"{name} {unit}")):
+        raise InputError(f"{where}: say which way is better, with better='higher' or better='lower'")
+    params = {} if better or isinstance(value, Mapping) else {"better": "assumed"}
+    better = better or "higher"
+    grades = {}
+    if isinstance(value, Mapping):
+        scores = {
+            without_home(str(item)): _number(right, f"{where}: {item}") for item, right in value.items()
+        }
+        if not set(scores.values()) <= {0.0, 1.0} or better == "lower":
             raise InputError(
-                f"{where}: that is the name of one of our metrics or percentiles; choose another"
+                f"{where}: each item must be right or wrong, 1 or 0; pass other scores as a list"
             )
-        try:
-            catalog.check_metric(name)
-        except ValueError as error:
-            raise InputError(
-                f"{where}: choose another name, since a preset would refuse it: {error}"
-            ) from None
-        if any(name in measurement.metrics for measurement in self._notebook.measurements):
-            raise InputError(f"{where}: this test has recorded it already; pass the values as one list")
+        grades = {item: Grade.OK if right else Grade.MISSED for item, right in scores.items()}
+        value = list(scores.values())
+    summary = _summary(value, unit, n, where)
+    workload = {"kind": OWN, "better": better, "unit": unit}
+    fields = {"params": params, "workload": workload, "metrics": {name: summary}, "grades": grades}
+    return Run(call.notebook.open(OWN, name, quality=call.notebook.quality, **fields))
+
+
+def _check_name(call: Call, name: str, where: str) -> None:
+    if not isinstance(name, str):
+        raise InputError(f"{where}: the first argument is the number's name, as text")
+    if catalog.definition(name) or name.rpartition(".")[2] in catalog.STATISTICS:
+        raise InputError(f"{where}: that is the name of one of our metrics or percentiles; choose another")
+    try:
+        catalog.check_metric(name)
+    except ValueError as error:
+        raise InputError(f"{where}: choose another name, since a preset would refuse it: {error}") from None
+    if any(name in measurement.metrics for measurement in call.notebook.measurements):
+        raise InputError(f"{where}: this test has recorded it already; pass the values as one list")

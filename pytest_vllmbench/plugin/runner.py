@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import msgspec
 import pytest
 
-from ..bench.base import References
 from ..bench.bench import Bench
+from ..bench.call import References
 from ..bench.notebook import Notebook
 from ..bench.server import Server
 from ..errors import TOLD_BEFORE, InputError, NotApplicable, ServerLost, Unused, VllmbenchError

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ..client.session import Session
 from ..errors import ServerError, ServerLost
@@ -41,6 +42,9 @@ class Deployment:
         self.resources = Resources(f"{preset.name} {variant}".strip(), site, log)
         self.identity: Identity = {}
         self.boot_facts: dict[str, float] = {}
+        self.learned: dict[
+            object, Any
+        ] = {}  # what checks have found out on this boot, each under its own key
         self.lost = ""
         self.stopping = self.stopped = False
         self._connection: Connection | None = None

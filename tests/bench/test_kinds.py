@@ -51,13 +51,13 @@ def test_thinking_that_extra_body_turns_on_is_still_a_switch(bench):
         thinking="reasoning",
         thinking_tokens=300,
     )
-    assert hybrid._session.description.thinks == "on request"
+    assert hybrid._call.session.description.thinks == "on request"
     assert hybrid.canaries().canary_pass_rate == 1
 
 
 def test_a_long_thought_before_a_call_loses_no_feature(bench):
     thinker = bench(TOOLS | {"max-model-len": 8192}, thinking="reasoning", thinking_tokens=400, tpot=0.0001)
-    assert not {"feature.tools", "feature.parallel_calls"} & thinker._deployment.identity.keys()
+    assert not {"feature.tools", "feature.parallel_calls"} & thinker._call.deployment.identity.keys()
     assert thinker.tool_calls().tool_pass_rate == 1
 
 

@@ -33,15 +33,15 @@ def test_a_setup(pytester, cli, name):
 @pytest.mark.parametrize("name", named("trace"))
 def test_a_trace(bench, monkeypatch, name):
     ready, wanted, batches = bench(), EXPECTED[name]["expect"], []
-    keep = ready._session.on_batch
-    ready._session.on_batch = lambda batch: (keep(batch), batches.append(batch))
+    keep = ready._call.session.on_batch
+    ready._call.session.on_batch = lambda batch: (keep(batch), batches.append(batch))
     run = ready.trace(INPUTS / name, speed=100)
     prompts = [request.prompt for request in batches[-1].requests]
     assert [100 * prompt.at for prompt in prompts] == pytest.approx(wanted["at_seconds"])
     if "prompt_tokens" in wanted:
         assert [reply.prompt_tokens for reply in run.replies[:2]] == wanted["prompt_tokens"]
         assert [reply.output_tokens for reply in run.replies[:2]] == wanted["output_tokens"]
-        columns = zip(*(ready._session.tokenize(prompt.messages) for prompt in prompts), strict=False)
+        columns = zip(*(ready._call.session.tokenize(prompt.messages) for prompt in prompts), strict=False)
         shared = next(at for at, tokens in enumerate(columns) if len(set(tokens)) > 1)
         assert 0 <= shared - wanted.get("shared_prefix_tokens", 0) < 32
         salts = {request.body["cache_salt"] for request in batches[-1].requests}
