@@ -1,4 +1,4 @@
-"""A vLLM plugin that plants faults in its CPU build, for testing the audit. It needs eager mode and one process.
+"""A vLLM plugin that plants faults in its CPU build, for testing the audit and `features()`. It needs eager mode and one process.
 
 The file that PLANTED_FAULT names holds the fault's name. It is read for each request, so one boot serves them all.
 """
@@ -94,6 +94,38 @@ def planted() -> list[str]:
     return Path(os.environ["PLANTED_FAULT"]).read_text().strip().split("+")
 
 
+def register_for_features() -> None:
+    """Plants the faults that `features()` is to find. Each is named `no_` and what it drops."""
+    from vllm.v1.engine.async_llm import AsyncLLM
+    from vllm.v1.engine.core import EngineCore
+
+    @wrap(AsyncLLM, "generate")
+    def generate(original: Any, engine: Any, prompt: Any, sampling: Any, *args: Any, **kwargs: Any) -> Any:
+        fault = planted()[-1]
+        if fault == "no_penalties":
+            sampling.presence_penalty = sampling.frequency_penalty = 0.0
+            sampling.repetition_penalty = 1.0
+        elif fault == "no_stop":
+            sampling.stop = []
+        elif fault == "no_n":
+            sampling.n = 1
+        elif fault == "no_seed":
+            sampling.seed = None
+        elif fault == "no_thinking_budget":
+            sampling.thinking_token_budget = None
+        elif fault == "no_lora":
+            kwargs["lora_request"] = None
+        elif (
+            fault == "no_schema_in_a_batch" and engine.output_processor.get_num_unfinished_requests() % 3 == 2
+        ):
+            sampling.structured_outputs = None
+        return original(engine, prompt, sampling, *args, **kwargs)
+
+    @wrap(EngineCore, "abort_requests")
+    def abort(original: Any, core: Any, ids: Any) -> Any:
+        return None if planted()[-1] == "no_abort" else original(core, ids)
+
+
 def register() -> None:
     from vllm.config import CacheConfig
     from vllm.model_executor.models.llama import LlamaAttention
@@ -101,6 +133,8 @@ def register() -> None:
     from vllm.v1.core.kv_cache_manager import KVCacheManager
     from vllm.v1.core.sched.scheduler import Scheduler
     from vllm.v1.sample import rejection_sampler
+
+    register_for_features()
 
     @wrap(Scheduler, "add_request")
     def count(original: Any, scheduler: Any, request: Any) -> Any:
@@ -117,7 +151,7 @@ def register() -> None:
     def forward(original: Any, layer: Any, positions: Any, hidden_states: Any) -> Any:
         return (
             attend(layer, positions, hidden_states)
-            if State.fault
+            if State.fault and not State.fault.startswith("no")
             else original(layer, positions, hidden_states)
         )
 

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec
 from ..errors import suggest
 from ..presets.schema import Preset
 from ..servers.deployment import Deployment
-from . import answers, audit, boot, decoding, own, pooling, speed, texts
+from . import answers, audit, boot, decoding, features, own, pooling, speed, texts
 from .call import Call, Overrides, References
 from .notebook import Notebook
 from .run import Run
@@ -70,4 +70,5 @@ class Bench:
     boot_log = _method(boot.boot_log)
     vectors = _method(pooling.vectors)
     pooling = _method(pooling.pooling)
+    features = _method(features.features)
     audit = _method(audit.audit)

@@ -8,7 +8,7 @@ from concurrent.futures import Future, InvalidStateError, TimeoutError
 from contextlib import closing, suppress
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,6 +26,7 @@ RETRIES = 5
 REFUSALS = (400, 422, 501)  # it understood the request, and does not serve it
 LONGEST_RETRY_WAIT = 120.0
 QUICK = 10.0
+REACH_THE_ENGINE = 0.02  # seconds
 
 
 class Refused(ServerError):
@@ -35,7 +36,7 @@ class Refused(ServerError):
         fix = "set client.api_key to ${VARIABLE}, or export VLLM_API_KEY"
         hint = f"; it runs, and wants another API key: {fix}" if status == 401 else ""
         super().__init__(f"{url} answered HTTP {status}: {error_message(body)}{hint}")
-        self.status = status
+        self.status, self.detail = status, error_message(body)
 
 
 def retry_wait(header: str | None, attempt: int) -> float:
@@ -68,7 +69,7 @@ class Control:
     def __init__(self, endpoint: Endpoint) -> None:
         self.api = urlsplit(endpoint.url)._replace(query="").geturl().rstrip("/")
         self.root = self.api.removesuffix("/v1")
-        self._deadline = endpoint.deadline
+        self._deadline, self._stall = endpoint.deadline, endpoint.stall
         self._http = http_client(endpoint)
         # These are other servers, so they get neither our key nor our headers.
         self._replicas = {
@@ -142,6 +143,18 @@ class Control:
         if not isinstance(answer, dict):
             raise ServerError(f"{url} did not answer with a JSON object; is this an OpenAI-compatible API?")
         return answer
+
+    def abandon(self, url: str, body: object, events: int) -> None:
+        """Begins a stream, and closes its connection after so many events."""
+        try:
+            with self._http.stream("POST", url, json=body, timeout=self._stall) as response:
+                if response.status_code != 200:
+                    raise Refused(url, response.status_code, response.read())
+                lines = (line for line in response.iter_lines() if line.startswith("data:"))
+                if not list(islice(lines, events)):
+                    time.sleep(REACH_THE_ENGINE)
+        except httpx.HTTPError as error:
+            raise ServerError(f"{url} did not answer: {error or type(error).__name__}") from None
 
     def optional(self, route: str, body: object = None) -> dict[str, Any]:
         """A route beside /v1 that only some servers have."""

@@ -61,6 +61,15 @@ def _made(size: str) -> str:
     return _data_url("image/jpeg", file.getvalue())
 
 
+def plain_image(colour: tuple[int, int, int]) -> dict[str, Any]:
+    """Makes a part of a message's content that shows one colour."""
+    from PIL import Image
+
+    file = BytesIO()
+    Image.new("RGB", (224, 224), colour).save(file, "PNG")
+    return {"type": "image_url", "image_url": {"url": _data_url("image/png", file.getvalue())}}
+
+
 def showing(messages: list[Message], parts: list[dict[str, Any]]) -> list[Message]:
     """With these images before the text of the user's last message."""
     at = max(

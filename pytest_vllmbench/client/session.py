@@ -98,7 +98,7 @@ class Session:
     @property
     def thinks(self) -> bool:
         """Whether its answers may begin with thoughts, as it is asked here."""
-        options = self._template_options()
+        options = self.template_options()
         switch = next((options[name] for name in SWITCHES if name in options), None)
         by_default = switch is None and self.description.thinks == "on request"
         return self.description.thinks == "always" or by_default or bool(switch)
@@ -124,7 +124,7 @@ class Session:
         can_chat = self.description.chat and (self.description.forces_chat or not force)
         return wanted if can_chat else "completions"
 
-    def _template_options(self) -> dict[str, Any]:
+    def template_options(self) -> dict[str, Any]:
         options = self.extra_body.get("chat_template_kwargs") or {}
         # Told that a model does not think, a parser would hand over its thoughts as the answer.
         switches = self.description.takes("chat_template_kwargs") and self.description.thinks != "always"
@@ -174,7 +174,7 @@ class Session:
             body |= self._taken(ignore_eos=True, skip_special_tokens=False)
         body |= self.sampling | self.extra_body | prompt.fields
         if is_chat := self.api_for(api, force) == "chat":
-            body |= _as_field(self._template_options() | prompt.fields.get("chat_template_kwargs", {}))
+            body |= _as_field(self.template_options() | prompt.fields.get("chat_template_kwargs", {}))
             body["messages"] = with_images(prompt.messages, body.get("cache_salt"))
         elif "tools" in body or has_images(prompt.messages):
             raise NotApplicable("a prompt with tools or images needs the chat API")
@@ -345,7 +345,7 @@ class Session:
             )
         body: dict[str, Any] = {"model": self.model, "prompt": prompt}
         if not isinstance(prompt, str):
-            body = {"model": self.model, "messages": prompt, **_as_field(self._template_options())}
+            body = {"model": self.model, "messages": prompt, **_as_field(self.template_options())}
         try:
             if self.description.side_routes == "llama.cpp":
                 if "messages" in body:

@@ -94,7 +94,7 @@ def error_message(body: object) -> str:
     return " ".join(str(body).split())[:500] or "no message"
 
 
-def _ratings(logprobs: Any) -> list[Rating]:
+def ratings_in(logprobs: Any) -> list[Rating]:
     """Reads a completion with return_tokens_as_token_ids. Any other shape gives none, as do mere zeros."""
     try:
         return [
@@ -197,7 +197,7 @@ class _Reader:
         if choice.token_ids:
             self.token_ids += choice.token_ids
         if choice.logprobs:
-            self.ratings += _ratings(choice.logprobs)
+            self.ratings += ratings_in(choice.logprobs)
         if choice.finish_reason:
             self.finish_reason = choice.finish_reason
         if self.first_answer is None and (text or calls):

@@ -58,6 +58,7 @@ class Entry(Struct, omit_defaults=True):
     rated_again: list[RatedText] = []  # of all later ratings by this setup, those that differ most
     vectors: list[list[float]] = []
     drafted: dict[str, Drafted] = {}
+    features: list[str] = []  # that worked on every boot
     offsets: dict[
         str, float
     ] = {}  # by how much its boots are worse than a bar that was not to move, in costs
@@ -98,6 +99,8 @@ class Entry(Struct, omit_defaults=True):
                 self.grades[item] = Grade.UNSTABLE
         for prompt, found in measurement.drafted.items():
             self.drafted[prompt] = found.with_others(self.drafted.get(prompt, found), self.boots)
+        working = [name for name, found in measurement.features.items() if found.state == "works"]
+        self.features = [name for name in working if name in self.features or not self.boots]
         self.boots += 1
         for metric, summary in measurement.metrics.items():
             if metric in RESCORED:  # these are relative to the baseline that this one replaces

@@ -337,6 +337,8 @@ class Quality(Section):
     score_limit: NonNegativeInt | None = None
     agent: bool = True
     thinking: bool = True
+    features: bool = True
+    abort: bool | None = None
     collapse: Collapse = Field(default_factory=Collapse)
 
     @property

@@ -12,7 +12,7 @@ from .findings import Code, Finding, Level
 from .verdicts import Cause, Check, Grade, Status, Verdict
 
 FORMAT = 2
-NEED_NO_BASELINE = ("audit", "thinking")  # kinds of measurement that are checked in themselves
+NEED_NO_BASELINE = ("audit", "features", "thinking")  # kinds of measurement that are checked in themselves
 OWN = "own"  # the kind of a measurement that a test recorded itself
 
 Mode = Literal["gate", "update", "extend", "measure", "import"]
@@ -175,6 +175,13 @@ class PathTry(Struct, frozen=True, omit_defaults=True):
     known_cause: str = ""  # which would explain a token that breaks the rules
 
 
+class FeatureTry(Struct, frozen=True, omit_defaults=True):
+    """What became of one feature that a request can ask for."""
+
+    state: Literal["works", "broken", "not offered", "not told"]
+    story: str = ""  # why; or, if it works, the combination that was not seen
+
+
 class Parting(Struct, frozen=True):
     """Where two greedy texts part: how far the two tokens are from the best one, and what counts as a tie."""
 
@@ -211,6 +218,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True):
     vectors: list[list[float]] = []  # a pooling server's, one for each text
     paths: dict[str, list[PathTry]] = {}  # of the audit; a suspect is tried twice
     not_covered: dict[str, str] = {}  # paths that could not be tried, and why
+    features: dict[str, FeatureTry] = {}
     # The rest is a copy of what the decision found, for programs that read the result JSON.
     comparisons: dict[str, Comparison] = {}
     output_changes: list[OutputChange] = []

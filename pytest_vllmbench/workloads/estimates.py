@@ -177,6 +177,10 @@ class Guesser:
     def thinking(self, **_: Any) -> list[Work]:
         return [Work(1, SHORT, THOUGHTS)] * bool(self._preset.server.get("reasoning-parser"))
 
+    def features(self, **_: Any) -> list[Work]:
+        thoughts = Work(2, SHORT, THOUGHTS * bool(self._preset.server.get("reasoning-parser")))
+        return [Work(30, SHORT, 16), thoughts] * self._quality.features
+
     def boot_log(self, *_: Any, **__: Any) -> list[Work]:
         return []
 

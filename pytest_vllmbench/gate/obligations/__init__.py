@@ -13,6 +13,7 @@ from ..metrics import is_gated
 from ..reference import Reference
 from .base import Obligation
 from .of_audit import DecodesAsItPrefills
+from .of_features import FeaturesWork
 from .of_items import ItemsStillRight
 from .of_preset import LogObeys, NamesMatch, SomeTextIsStable, ThresholdHolds
 from .of_reference import (
@@ -34,7 +35,7 @@ __all__ = ["Obligation", "obligations"]
 def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> list[Obligation]:
     """Each entry of the reference, gated metric, `expect` and `log` rule that is within the scope."""
     found: list[Obligation] = [RunWorks(scope.sharded), TestsPass(), NumbersAreValid(), HasEntry(reference)]
-    found += [FitsTheBudget(), DecodesAsItPrefills(scope, reference)]
+    found += [FitsTheBudget(), DecodesAsItPrefills(scope, reference), FeaturesWork(scope, reference)]
     found += _of_presets(preset, reference, scope)
     if reference:
         found.append(KeepsFeatures(reference))
