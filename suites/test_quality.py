@@ -46,6 +46,10 @@ def test_thinking(vllm_bench):
     vllm_bench.thinking()
 
 
+def test_features(vllm_bench):
+    vllm_bench.features()
+
+
 def test_structured_output(vllm_bench, vllm_preset):
     run = vllm_bench.structured_output(concurrency=8)
     assert run.structured_pass_rate >= vllm_preset.quality.min_pass_rate, run.misses

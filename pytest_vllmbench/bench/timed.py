@@ -8,7 +8,7 @@ from math import ceil
 from ..client.session import Session
 from ..gate import validity
 from ..presets.schema import Preset
-from ..quality.acceptance import acceptance_flaws, looks_up
+from ..quality.acceptance import DrafterWatch, acceptance_flaws, looks_up
 from ..quality.doubts import CollapseCheck
 from ..records.catalog import PARTS, definition
 from ..records.description import Task
@@ -143,6 +143,7 @@ class TimedRun:
         for batch in batches:
             self._report(validity.batch_flaws(batch))
             self._report(validity.other_rank_flaws(batch, self._session.description))
+        self._watch_drafter(batches)
         figures = self._plan.figures(batches) | self._resource_figures(batches, sensed)
         self._add_bandwidth_share(figures)
         self._report(self._bursts(batches))
@@ -152,6 +153,15 @@ class TimedRun:
             self._samples[name].add(samples)
         self.seconds += sum(batch.duration for batch in batches)
         self._batches.extend(batches)
+
+    def _watch_drafter(self, batches: list[Batch]) -> None:
+        """Leaves out text that is made up, or forced past its end, since a healthy drafter may fail on that."""
+        if self._drafts_on_every_step and not (self.measurement.synthetic or self._plan.shape.force):
+            new = DrafterWatch(self._preset.quality.min_acceptance)
+            watch: DrafterWatch = self._deployment.learned.setdefault(("drafter", self._session.model), new)
+            self._report(
+                watch.look(self._session.scrape().counters, total_counters(batches), self.measurement.key)
+            )
 
     @staticmethod
     def _resource_figures(batches: list[Batch], sensed: dict[str, float]) -> Figures:

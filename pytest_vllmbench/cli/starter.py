@@ -4,13 +4,11 @@ import os
 import sys
 from pathlib import Path
 
-from ..files import write_atomically
+from ..files import read_text, write_atomically
+from ..presets import shipped
 from ..redact import pastable
 from .common import Arguments, Commands, command, pytest_settings, say
 
-_PACKAGE = Path(__file__).parent.parent
-# A wheel holds a copy of these files; a checkout has the originals.
-_SOURCE = _PACKAGE / "starter" if (_PACKAGE / "starter").is_dir() else _PACKAGE.parent
 _GITHUB = {
     "action.yml": ".github/actions/vllmbench/action.yml",
     "examples/workflows/gate.yml": ".github/workflows/vllmbench.yml",
@@ -19,18 +17,34 @@ _GITHUB = {
 }
 
 
+def _add_tests(suites: Path) -> None:
+    missing, path = shipped.missing_tests(suites), suites / shipped.ADDED
+    if not missing:
+        say(f"{suites} lacks no shipped test, or is no copy of the shipped suites")
+        return
+    start = read_text(path, shipped.SUITE_LIMIT) if path.exists() else shipped.HEAD
+    write_atomically(path, "\n\n".join([start, *missing.values()]).encode())
+    say(f"added {', '.join(missing)} to {path}; record again to give them a baseline")
+
+
 def init(arguments: Arguments) -> None:
     """Write suites, presets and conftest.py into a repository.
 
     A file that is already there is never replaced.
     """
     folder: Path = arguments.folder
-    suites = sorted(path for path in (_SOURCE / "suites").rglob("*") if path.suffix in (".py", ".yaml"))
+    if arguments.add_tests:
+        _add_tests(folder / "suites")
+        return
+    suites = sorted(
+        path for path in (shipped.SOURCE / "suites").rglob("*") if path.suffix in (".py", ".yaml")
+    )
     names = {
-        name: name for name in ["conftest.py", *(path.relative_to(_SOURCE).as_posix() for path in suites)]
+        name: name
+        for name in ["conftest.py", *(path.relative_to(shipped.SOURCE).as_posix() for path in suites)]
     }
     contents = {
-        target: (_SOURCE / source).read_bytes()
+        target: (shipped.SOURCE / source).read_bytes()
         for source, target in (names | (_GITHUB if arguments.github else {})).items()
     }
     if pytest_settings(folder) is None:
@@ -63,4 +77,9 @@ def register(commands: Commands) -> None:
     parser = command(commands, "init", init)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="default: the current one")
     parser.add_argument("--github", action="store_true", help="also write the GitHub action and workflows")
+    parser.add_argument(
+        "--add-tests",
+        action="store_true",
+        help=f"only add the shipped tests that your suites lack, to {shipped.ADDED}",
+    )
     command(commands, "pytest", pytest)

@@ -91,6 +91,8 @@ def _after_a_doubt(ruling: Ruling, accept: str, known: Circumstances) -> str:
 
 
 def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
+    if ruling.check is Check.FEATURE and ruling.cause is Cause.QUALITY:
+        return f"The feature '{ruling.metric}' is broken: fix it, or add that name to gate.waive if no client uses it."
     if ruling.cause is Cause.QUALITY and not known.has_baseline:  # so we know of no change to undo
         return f"Answers are wrong in {ruling.key}, so no speed here counts: fix the cause named above."
     if ruling.check is Check.BUDGET:
@@ -130,6 +132,11 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
 
 
 def advise(decision: Decision, commands: Recording, circumstances: Callable[[Ruling], Circumstances]) -> str:
+    moves = [ruling.reason for ruling in decision.rulings if ruling.check is Check.CAPACITY]
+    if decision.verdict is Verdict.PASS and moves:
+        return (
+            f"Nothing failed, but {' and '.join(moves)}: find out why, or record it with `{commands.record}`."
+        )
     if decision.verdict is Verdict.PASS and not commands.borrowed:
         keep = f"accept it to keep it, with `{commands.accept or commands.record}`."
         if gains := decision.gains:

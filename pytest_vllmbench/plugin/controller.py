@@ -21,6 +21,7 @@ from ..gate.conclusion import concluded, decision_on
 from ..gate.trail import image_trail
 from ..host.machine import slug
 from ..presets.schema import Host, Preset
+from ..presets.shipped import missing_tests
 from ..records.raw import digest
 from ..records.results import FORMAT, Case, Decision, Invocation, PresetResult, RunResult
 from ..records.store import RAW_FILE, Store, now, preset_folder
@@ -166,6 +167,11 @@ class Controller:
             self._census, [*baseline.entries, *baseline.passed] if baseline else (), stopped
         )
         notes = [*result.notes, *(scrub(f"lint: {finding}") for finding in selected.lint)]
+        if missing := missing_tests(self._config.rootpath / "suites"):
+            notes.append(
+                f"the shipped suites have {', '.join(missing)}, which yours lack; `vllmbench init --add-tests` "
+                "adds them, and a comment that names one turns this note off"
+            )
         if recorded and result.identity and not baseline and self.orders.mode == "gate":
             notes.append(
                 f"there are baselines for {', '.join(recorded)}, and this machine is {result.machine.name}"

@@ -22,6 +22,7 @@ class Code(Word):
     BUSY_SERVER = "busy_server"
     COLLAPSED = "collapsed"
     DEAD_DRAFTER = "dead_drafter"
+    DRAFTER_DIED = "drafter_died"
     LEAK = "leak"
     LEAKED_REASONING = "leaked_reasoning"
     WARM_CACHE = "warm_cache"

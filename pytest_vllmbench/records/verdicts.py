@@ -43,6 +43,7 @@ class Check(Word):
     PRICE = "price"
     AUDIT = "audit"
     FEATURE = "feature"
+    CAPACITY = "capacity"
     VECTORS = "vectors"
 
 

@@ -19,7 +19,7 @@ def prefill(tokens, count, script, rng):
                 _noisy(language.logits(state + is_corrupt, script) | {token: 1.0}, script, rng)
             )
         else:
-            rating = _rating(state + is_corrupt, script, rng)
+            rating = rating_at(state + is_corrupt, script, rng)
         ranks = dict(zip(rating, range(1, 1000), strict=False))
         found.append(
             {
@@ -35,7 +35,7 @@ def _noisy(logits, script, rng):
     return language.shaken(logits, script.noise, rng) if script.noise else logits
 
 
-def _rating(state, script, rng):
+def rating_at(state, script, rng):
     if script.lossy or script.noise:
         return language.logprobs(_noisy(language.logits(state, script), script, rng))
     return language.true_rating(state, script)
@@ -87,7 +87,7 @@ def decode(prompt_ids, body, engine, rng, cached, row):
             logits = _noisy(_decode_logits(state, script, not said, bool(said or cached)), script, rng)
             rating = language.logprobs(language.shaken(logits, script.damage, rng) if is_damaged else logits)
         else:
-            rating = _rating(state, script, rng)
+            rating = rating_at(state, script, rng)
         drawn_by = rating
         if penalty:
             drawn_by = language.logprobs({t: value - penalty * (t in said) for t, value in rating.items()})

@@ -26,6 +26,9 @@ class Engine:
         self.slowness += 0.25 * self._is_among(script.bad_boots) - 0.05 * self._is_among(script.fast_boots)
         self.counts, self.cache, self.codes = Counter(), set(), []
         self.drawn = Counter()
+        self.featuring = self.exposed = self.kv_usage = 0
+        self.is_wedged, self.seen = False, {}
+        self.ballast = b"x" * (script.ballast_mib << 20)
         self.served = self.running = self.long_prompts = 0
         self.ranks, self.turn = int(flags.get("data-parallel-size", 1)), 0
         lora = flags.get("lora-modules", "").partition("=")[0]
@@ -56,6 +59,7 @@ class Engine:
         for rank in range(1, self.ranks):
             lines.append(f'vllm:num_requests_running{{engine="{rank}",model_name="{self.name}"}} 0.0')
         lines.append(f"vllm:num_requests_waiting{{{labels}}} 0.0")
+        lines.append(f"vllm:kv_cache_usage_perc{{{labels}}} {self.kv_usage}")
         if self.script.counts_steps:
             lines.append(f"vllm:inter_token_latency_seconds_count{{{labels}}} {self.counts['steps']:.1f}")
         lines.append(f"vllm:external_prefix_cache_hits_total{{{labels}}} {self.counts['external']:.1f}")
@@ -103,7 +107,7 @@ class Engine:
         if fault == "burst":
             return [tokens[:1], tokens[1:]]
         steps, at, rng = [tokens[:1]], 1, random.Random("".join(tokens) if self.script.lucky else len(tokens))
-        accept = self.script.accept
+        accept = self.script.accept * (self.counts["generation_tokens"] < self.script.drafter_dies_after)
         if self.script.sampled_accept and body.get("temperature"):
             prompt = str(body.get("messages"))  # so that the order in which a batch arrives changes nothing
             self.drawn[prompt] += 1

@@ -79,6 +79,13 @@ class Script:
     boot_delay: float = 0.0
     log: str = ""
     engine: bool = False  # starts a child that ignores SIGTERM, as a stuck engine would
+    ignores: str = ""  # fields of a request that it accepts and drops, with commas between
+    refuses: str = ""  # fields or APIs
+    feature_fault: str = ""  # see offered.py
+    sees: bool = False  # images
+    drafter_dies_after: int = 10**9  # generated tokens
+    compile_s: float = 0.0
+    ballast_mib: int = 0
     journal: str = ""  # a file that gets a line for each boot and each request
     tls: str = ""  # a PEM file with key and certificate
 

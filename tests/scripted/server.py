@@ -9,10 +9,10 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-from . import decoding, families, language, model
+from . import decoding, families, language, model, offered
 from .engine import Engine
 from .script import follow_live_file, read_script
 
@@ -88,12 +88,29 @@ async def complete(engine, writer, body):
     return writer.write(b"".join([*held, b"0\r\n\r\n"]))
 
 
+async def feature(engine, writer, route, body):
+    refused = offered.refusal(engine, route, body)
+    if route == "completions":
+        refused = refused or families.refusal(engine, route, body)
+    if refused:
+        return respond(writer, refused[0], refusal(refused[1]))
+    answer = await offered.serve(engine, route, families.rendered(engine.script, body))
+    if isinstance(answer, dict):
+        return respond(writer, 200, answer, "content-type: application/json\r\n")
+    events = "".join(f"data: {data}\n\n" for data in [*map(json.dumps, answer), "[DONE]"])
+    return respond(writer, 200, events, "content-type: text/event-stream\r\n")
+
+
 async def route(engine, writer, path, headers, body):
     script, key = engine.script, os.environ.get("VLLM_API_KEY")
     follow_live_file(script)
     if key and "/v1/" in path and headers.get("authorization") != f"Bearer {key}":
         return respond(writer, 401, {"error": "Unauthorized"})
-    if (last := path.rpartition("/")[2]) in ("completions", "embeddings", "rerank"):
+    last = path.rpartition("/")[2]
+    if offered.is_featuring(body):
+        note(script, path=path, featuring=body)
+        return await feature(engine, writer, last, body)
+    if last in ("completions", "embeddings", "rerank"):
         note(script, path=path, headers=headers, **{"describing" if is_describing(body) else "body": body})
         if refused := families.refusal(engine, last, body):
             return respond(writer, refused[0], refusal(refused[1]))
@@ -129,7 +146,7 @@ async def route(engine, writer, path, headers, body):
 
 
 async def converse(engine, reader, writer):
-    with suppress(asyncio.IncompleteReadError, ConnectionError):
+    with suppress(asyncio.IncompleteReadError, ConnectionError), closing(writer):
         while True:
             first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
             headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
@@ -138,7 +155,6 @@ async def converse(engine, reader, writer):
                 engine, writer, first.split()[1].partition("?")[0], headers, json.loads(body or b"{}")
             )
             await writer.drain()
-    writer.close()
 
 
 async def join_head(script, flags):
@@ -183,6 +199,8 @@ async def serve(script, flags, name, boot):
     print(f"listening on {server.sockets[0].getsockname()[1]}", flush=True)
     print(f"INFO non-default args: {{'api_key': ['{os.environ.get('VLLM_API_KEY')}']}}", file=sys.stderr)
     print("INFO Model loading took 0.25 GiB memory and 1.5 seconds", file=sys.stderr)
+    if script.compile_s:
+        print(f"INFO torch.compile took {script.compile_s} s in total", file=sys.stderr)
     print(f"INFO GPU KV cache size: {script.kv_tokens:,} tokens", file=sys.stderr, flush=True)
     await server.serve_forever()
 

@@ -13,6 +13,7 @@ from ..metrics import is_gated
 from ..reference import Reference
 from .base import Obligation
 from .of_audit import DecodesAsItPrefills
+from .of_capacity import KeepsCapacity
 from .of_features import FeaturesWork
 from .of_items import ItemsStillRight
 from .of_preset import LogObeys, NamesMatch, SomeTextIsStable, ThresholdHolds
@@ -38,7 +39,7 @@ def obligations(preset: Preset, reference: Reference | None, scope: Scope) -> li
     found += [FitsTheBudget(), DecodesAsItPrefills(scope, reference), FeaturesWork(scope, reference)]
     found += _of_presets(preset, reference, scope)
     if reference:
-        found.append(KeepsFeatures(reference))
+        found += [KeepsFeatures(reference), KeepsCapacity(reference)]
         found += (RunsAgain(t, scope.missing[t]) for t in reference.baseline.passed if t in scope.missing)
         tests = {**scope.presets, **scope.missing} if scope.narrowed else reference.by_test
         for test in tests:

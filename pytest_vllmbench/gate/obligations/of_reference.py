@@ -9,7 +9,7 @@ from typing import Any
 from ...presets.schema import Preset
 from ...records import catalog
 from ...records.description import losses
-from ...records.results import NEED_NO_BASELINE, Comparison, Measurement, Ruling, owner_of
+from ...records.results import NEED_NO_BASELINE, Comparison, Identity, Measurement, Ruling, owner_of
 from ...records.verdicts import Cause, Check, Status, Verdict
 from ...stats.counts import has_too_few_right
 from ...stats.sample import typical
@@ -22,6 +22,19 @@ from ..reference import Reference
 from .base import Obligation
 
 TOO_FEW_RIGHT = "the baseline got so few items right that luck could take them all"
+
+
+def setups_beside(reference: Reference, evidence: Evidence) -> list[tuple[Identity, Identity]]:
+    """Pairs each setup that these tests were recorded on with the one that they ran on now."""
+    now = {boot.variant: boot.identity for boot in evidence.boots if boot.identity}
+    pairs = {
+        (entry.stack, case.variant)
+        for case in evidence.cases
+        for entry in reference.by_test.get(case.key, {}).values()
+    }
+    return [
+        (reference.baseline.stacks.get(stack, {}), now.get(variant, {})) for stack, variant in sorted(pairs)
+    ]
 
 
 @dataclass(frozen=True)
@@ -62,14 +75,8 @@ class KeepsFeatures(Obligation):
     def rule(self, evidence: Evidence) -> Iterator[Ruling]:
         if not evidence.whole:
             return
-        baseline, now = self.reference.baseline, {b.variant: b.identity for b in evidence.boots if b.identity}
-        pairs = {
-            (entry.stack, case.variant)
-            for case in evidence.cases
-            for entry in self.reference.by_test.get(case.key, {}).values()
-        }
-        for stack, variant in sorted(pairs):
-            for lost in losses(baseline.stacks.get(stack, {}), now.get(variant, {})):
+        for old, new in setups_beside(self.reference, evidence):
+            for lost in losses(old, new):
                 yield self.broken(Cause.REGRESSION, f"regression: the server lost {lost}")
 
 

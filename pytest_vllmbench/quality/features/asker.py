@@ -17,6 +17,7 @@ from ...records.raw import Message, Prompt, Rating, ToolCall
 
 SALT = "features-"
 MOST_AT_ONCE = 16
+TOKENS_PER_STALL = 64  # a whole answer shows no progress, so a longer one may take longer
 THOUGHTS = 320  # tokens that a model may think for
 # A router may turn a refusal into a 500.
 _REFUSAL = re.compile(r"not (yet )?supported|not a multimodal model|400 Bad Request")
@@ -126,8 +127,10 @@ class Asker:
     def post(self, route: str, body: dict[str, Any]) -> list[dict[str, Any]]:
         """Gives the JSON of a response, or of each event of a stream."""
         control = self.session.control
+        tokens = body.get("max_tokens") or body.get("max_output_tokens", 0)
+        seconds = self.session.endpoint.stall * (1 + tokens // TOKENS_PER_STALL)
         try:
-            data = control.fetch(f"{control.api}/{route}", body, self.session.endpoint.stall)
+            data = control.fetch(f"{control.api}/{route}", body, seconds)
         except Refused as refusal:
             if refusal.status in (401, 403, 429):
                 raise

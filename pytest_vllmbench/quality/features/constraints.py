@@ -12,7 +12,7 @@ from .asker import Answer, Asker, Broken, NotOffered, Untold, together
 
 ENOUGH = 12  # tries; a fault that strikes one in three escapes them less than once in a hundred
 FEW = 2
-ANSWER_TOKENS = 24
+ANSWER_TOKENS = 48
 SHORT_THOUGHTS = 16
 BUDGET, BUDGET_SLACK = 8, 40  # the words that end the thoughts may be a sentence
 THINGS = "grass,a cherry,a frog,blood,a pea,a poppy,moss,a ruby,a lime,a tomato,mint,a brick".split(",")  # noqa: SIM905

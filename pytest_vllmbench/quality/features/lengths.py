@@ -93,7 +93,8 @@ def usage(asker: Asker) -> None:
 
 
 def echo(asker: Asker) -> None:
-    if not (text := asker.complete(STORY, 2, echo=True).text).startswith(STORY):
+    text = asker.complete(STORY, 2, echo=True, return_token_ids=False).text  # with ids, only those are echoed
+    if not text.startswith(STORY):
         raise Broken(f"the answer does not begin with the prompt: {text!r}")
 
 

@@ -74,12 +74,12 @@ def repetition_penalty(asker: Asker) -> None:
     def repeats(answer: Answer) -> int:
         return sum(token in prompt or token in answer.ids[:at] for at, token in enumerate(answer.ids))
 
-    penalised = asker.with_ids(REPEATING, 20, repetition_penalty=100.0)
-    if repeats(asker.usual) < 6:
+    plain, penalised = together(lambda by: asker.with_ids(REPEATING, 24, repetition_penalty=by), (1.0, 100.0))
+    if repeats(plain) < 6:
         raise Untold("the model repeats too little without it")
-    if repeats(penalised) > 0.75 * repeats(asker.usual):
+    if repeats(penalised) > 0.75 * repeats(plain):
         raise Broken(
-            f"with a penalty of 100, {repeats(penalised)} of 20 tokens are repeats: {penalised.text!r}"
+            f"with a penalty of 100, {repeats(penalised)} of 24 tokens are repeats: {penalised.text!r}"
         )
 
 
@@ -106,7 +106,10 @@ def bad_words(asker: Asker) -> None:
     session, banned = asker.session, {}
     for token in asker.usual.ids[:12]:
         word = session.detokenize([token]).strip()
-        if re.fullmatch("[a-z]{2,}", word) and session.tokenize(f"a {word}")[-1] == token:
+        if not re.fullmatch("[a-z]{2,}", word) or session.tokenize(f"a {word}")[-1] != token:
+            continue
+        # vLLM bans a word after a space only if it has as many tokens there as at the start of a text.
+        if len(session.tokenize(word)) == len(session.tokenize("a")):
             banned[word] = token
     if not banned:
         raise Untold("the answer has no word that is one token")
