@@ -1,6 +1,6 @@
 """`features()` on the real vLLM: on healthy servers of several kinds, and with planted faults.
 
-usage: feature_trials.py KIND [FAULT ...]
+usage: feature_trials.py KIND [FAULT ...] | cost
 """
 
 import os
@@ -16,20 +16,14 @@ from server_kinds import MAKE_LORA, OTHER_MODEL, PARSERS
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.servers.environment import ensure_environment
 
-OTHER = {**OTHER_MODEL, "max-model-len": 2048, "dtype": "bfloat16"}
-NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 4, "prompt_lookup_min": 2}
+OTHER = {**OTHER_MODEL, "max-model-len": 2048, "revision": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"}
 KINDS: dict[str, dict[str, Any]] = {
     "ngram": {},
     "lora": {"server": PARSERS | {"reasoning-parser": None, "lora-modules": "lora=."}},
-    "thinking": {
-        "model": "Qwen/Qwen3-0.6B",
-        "server": PARSERS | OTHER | {"enable-lora": None, "speculative-config": NGRAM, "max-num-seqs": 16},
-    },
     "vision": {
         "model": "HuggingFaceTB/SmolVLM-256M-Instruct",
         "server": OTHER
         | {"max-num-batched-tokens": 2048, "mm-processor-kwargs": {"do_image_splitting": False}},
-        "launch": {"exclude": ["torchaudio", "torchcodec"]},
     },
 }
 
@@ -68,9 +62,26 @@ def main(trial: Trial, kind: str, faults: list[str]) -> None:
         trial.call("pytest_vllmbench.cli", "down")
 
 
+def cost(trial: Trial) -> None:
+    """Times it on a scripted 27B model, which takes real time here: 30 tok/s for each of 8 streams."""
+    pace = {"feature_tps": 30, "prefill": 1 / 1500, "slots": 8}
+    thinker = {"template": "has_switch", "thinking": "reasoning", "thinking_tokens": 200, "sees": True}
+    tools = {"enable-auto-tool-choice": True}
+    everything = tools | {"reasoning-parser": "qwen3", "lora-modules": "lora=."}
+    for name, script, flags in (
+        ("tools", {}, tools),
+        ("and thinking, images and a LoRA", thinker, everything),
+    ):
+        preset = trial.scripted(**pace, **script)
+        show(trial, name, preset | {"server": preset["server"] | flags})
+
+
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or sys.argv[1] not in KINDS:
+    if len(sys.argv) < 2 or sys.argv[1] not in [*KINDS, "cost"]:
         sys.exit(f"{__doc__}\nThe kinds are {', '.join(KINDS)}.")
     os.environ.pop("CI", None)
     with tempfile.TemporaryDirectory() as scratch:
-        main(Trial(scratch), sys.argv[1], sys.argv[2:])
+        if sys.argv[1] == "cost":
+            cost(Trial(scratch))
+        else:
+            main(Trial(scratch), sys.argv[1], sys.argv[2:])

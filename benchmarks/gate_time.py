@@ -30,6 +30,8 @@ def preset(journal: Path) -> dict[str, object]:
         "drift": 0.003,
         "jitter": 0.005,
         "lucky": True,
+        "feature_tps": TOKENS_PER_SECOND,  # that test takes real time
+        "slots": SLOTS,
     }
     return {
         "model": "reference",

@@ -12,6 +12,8 @@ from .call import Call, Overrides
 from .limits import dies_when_sampling
 from .run import Run
 
+TRIES = 3
+
 
 def _gaps(measurement: Measurement) -> str:
     """Names all that was not seen to work or to break."""
@@ -38,12 +40,17 @@ def features(call: Call, **overrides: Unpack[Overrides]) -> Run:
     asker = Asker(session, can_sample_drafts=not dies_when_sampling(call.deployment))
     release = release_of(call.deployment.connection.version or "")
     may_abort = not call.preset.launch.url if call.quality.abort is None else call.quality.abort
+    entry = call.entry(measurement)
     for feature in all_features(asker):
         call.notebook.begin(f"feature '{feature.name}'")
         if feature.name == ABORT and not may_abort:
             measurement.features[ABORT] = FeatureTry("not told", "quality.abort: true allows it")
-        else:
-            measurement.features[feature.name] = try_out(asker, feature, release)
+            continue
+        # Noise can leave a feature untold, and the baseline asks for it.
+        for _ in range(TRIES if entry and feature.name in entry.features else 1):
+            found = measurement.features[feature.name] = try_out(asker, feature, release)
+            if found.state != "not told":
+                break
     if gaps := _gaps(measurement):
         measurement.note(Code.NOT_COVERED, gaps)
     return Run(measurement)

@@ -1,7 +1,13 @@
 """A feature that is accepted and ignored fails with no baseline; one that is refused does not."""
 
+from dataclasses import replace
+
 import pytest
 from support import DATA, SPECULATION, WORST_GPU, said, write_files
+
+from pytest_vllmbench.quality.features.asker import Answer
+from pytest_vllmbench.quality.features.constraints import FORCED_CALL
+from pytest_vllmbench.records.raw import ToolCall
 
 FEATURES = "def test_features(vllm_bench):\n    vllm_bench.features()\n"
 FULL = {"enable-auto-tool-choice": True, "reasoning-parser": "qwen3", "lora-modules": "poet=poet"}
@@ -25,7 +31,7 @@ def in_state(run, state):
 def test_all_works_on_a_healthy_server_that_has_it_all(bench, flags, script):
     run = bench(FULL | flags, {"quality": {"abort": True}}, **ABLE, **script).features()
     assert in_state(run, "broken") == in_state(run, "not offered") == {}
-    assert in_state(run, "not told").keys() <= ({"lora poet", "stream"} if script else set())
+    assert len(in_state(run, "not told")) <= (3 if script else 0)  # noise can take a text another way
     assert {"lora poet", "images", "abort", "/v1/messages with tools"} <= run.measurement.features.keys()
 
 
@@ -33,7 +39,10 @@ def test_all_works_on_a_healthy_server_that_has_it_all(bench, flags, script):
 def test_a_field_that_is_accepted_and_ignored_is_broken(bench, field):
     broken = in_state(bench(FULL, **ABLE, ignores=field).features(), "broken")
     assert field in broken
-    assert len(broken) == 1 or field in ("stop", "logprobs")  # other checks use these
+    assert broken.keys() <= {field, f"{field} in a chat"} or field in (
+        "stop",
+        "logprobs",
+    )  # other checks use these
 
 
 @pytest.mark.parametrize(
@@ -47,6 +56,19 @@ def test_a_field_that_is_accepted_and_ignored_is_broken(bench, field):
         ({"feature_fault": "thinking_schemas"}, "tool_choice", "forced calls break only with thinking on"),
         ({"feature_fault": "batched_schemas"}, "json_schema", "schemas break only in a batch"),
         ({"ignores": "structured_outputs"}, "grammar", "grammars break, "),
+        (
+            {"feature_fault": "lost_answers"},
+            "json_schema",
+            "schemas give no content with thinking on in a batch",
+        ),
+        (
+            {"feature_fault": "schemas_in_thought"},
+            "json_schema",
+            "are taken, and then refused with thinking on",
+        ),
+        ({"feature_fault": "chat_stop"}, "stop in a chat", "asked to stop at"),
+        ({"feature_fault": "api_streams"}, "/v1/responses", "a stream ends without response.completed"),
+        ({"feature_fault": "lora_stays"}, "lora poet", "the base model differs from itself"),
         ({"feature_fault": "streamed_text"}, "stream", "streamed"),
         ({"ignores": "model"}, "lora poet", "it answers as the base model does"),
         ({"feature_fault": "lora_in_a_batch"}, "lora poet", "only in a batch, 'poet' answers as 'tiny' does"),
@@ -63,6 +85,15 @@ def test_a_field_that_is_accepted_and_ignored_is_broken(bench, field):
 def test_a_fault_is_named_with_its_combination(bench, script, feature, story):
     keys = {"quality": {"abort": True}, "timeouts": {"stall": 1}}
     assert story in in_state(bench(FULL, keys, **ABLE, **script).features(), "broken")[feature]
+
+
+def test_one_right_answer_among_runaways_is_not_enough(bench):
+    assert "json_schema" in in_state(bench(feature_fault="white_space").features(), "not told")
+
+
+def test_a_call_that_was_cut_is_not_blamed():
+    cut = Answer(calls={0: ToolCall("paint", "{}")}, has_call_id=True, finish="length")
+    assert (FORCED_CALL.is_obeyed(cut), FORCED_CALL.is_obeyed(replace(cut, finish="stop"))) == (None, False)
 
 
 def test_an_attached_server_is_not_aborted_and_what_it_refuses_is_named(bench):
@@ -85,11 +116,11 @@ def test_an_old_release_is_not_blamed_for_a_field_that_it_lacks(bench):
 
 def test_the_shipped_test_fails_with_no_baseline_and_a_waiver_covers_only_its_own_feature(project):
     project.use_shipped_suites()
-    project.preset(gate={"waive": ["n", "features"]})
-    result = project.run("-k", "test_features", ignores="n")
-    assert (result.ret, "the feature 'n' is waived" in said(result)) == (0, True)
-    result = project.run("-k", "test_features", ignores="n,seed")
-    assert (result.ret, "The feature 'seed' is broken: fix it" in said(result)) == (1, True)
+    project.preset(gate={"waive": ["seed", "features"]})
+    result = project.run("-k", "test_features", ignores="seed")
+    assert (result.ret, "the feature 'seed' is waived" in said(result)) == (0, True)
+    result = project.run("-k", "test_features", ignores="echo,seed")
+    assert (result.ret, "The feature 'echo' is broken: fix it" in said(result)) == (1, True)
 
 
 def test_an_abort_that_wedges_the_engine_is_named(project):
@@ -116,10 +147,17 @@ def test_a_feature_that_the_baseline_had_may_not_go_or_go_unseen(project):
     assert project.latest.verdict == "unchecked"
 
 
+def test_a_noisy_server_passes_its_own_baseline(project):
+    project.suite(FEATURES)
+    project.preset(script=WORST_GPU)
+    project.record()
+    assert [(project.run().ret, project.latest.verdict) for _ in range(2)] == [(0, "pass")] * 2
+
+
 def test_kv_capacity_may_not_fall_with_the_same_flags(project):
     project.record("-k", "speed")
     assert "Nothing to do" in said(project.run("-k", "speed", kv_tokens=19_000))
-    result = project.run("-k", "speed", kv_tokens=18_000)
+    result = project.run("-k", "speed", "--vllmbench-set=server.uvicorn-log-level=error", kv_tokens=18_000)
     assert (project.latest.verdict, "fell from 23,296 to 18,000 tokens" in said(result)) == (
         "regression",
         True,

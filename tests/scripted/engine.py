@@ -26,8 +26,8 @@ class Engine:
         self.slowness += 0.25 * self._is_among(script.bad_boots) - 0.05 * self._is_among(script.fast_boots)
         self.counts, self.cache, self.codes = Counter(), set(), []
         self.drawn = Counter()
-        self.featuring = self.exposed = self.kv_usage = 0
-        self.is_wedged, self.seen = False, {}
+        self.featuring = self.exposed = self.kv_usage = self.made = self.had_lora = 0
+        self.is_wedged, self.seen, self.feature_luck = False, {}, random.Random(boot)
         self.ballast = b"x" * (script.ballast_mib << 20)
         self.served = self.running = self.long_prompts = 0
         self.ranks, self.turn = int(flags.get("data-parallel-size", 1)), 0

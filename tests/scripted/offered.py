@@ -9,6 +9,7 @@ from collections import Counter
 
 from . import decoding, families, language, model
 
+LAST_EVENTS = {"responses": "response.completed", "messages": "message_stop"}
 ABORTED = 256  # a stream that asks for so many tokens is one that the client will leave
 
 
@@ -31,6 +32,12 @@ def refusal(engine, route, body):
         return 400, "thinking_token_budget is set but reasoning_config is not configured."
     if "image_url" in str(body.get("messages")) and not script.sees:
         return 400, f"{engine.name} is not a multimodal model"
+    if (
+        script.feature_fault == "schemas_in_thought"
+        and "response_format" in body
+        and families.thoughts(script, body)[0]
+    ):
+        return 400, "'NoneType' object is not iterable"
     if route == "responses" and script.feature_fault == "second_turn" and len(body["input"]) > 1:
         return 400, "'NoneType' object is not iterable"
     return None
@@ -57,10 +64,11 @@ def _continuation(engine, body, prompt_ids, rng):
     script, ids, ratings, text = engine.script, [], [], ""
     is_lora = body.get("model") in engine.served_names[1:]
     is_lora ^= script.feature_fault == "lora_in_a_batch" and engine.featuring > 1 and is_lora
-    state = language.state_after(prompt_ids, int(is_lora))
+    engine.had_lora |= is_lora and script.feature_fault == "lora_stays"
+    state = language.state_after(prompt_ids, 1 if is_lora else 2 * engine.had_lora)
     is_narrowed = body.get("top_p", 1) < 0.01 or body.get("min_p") == 1
     while len(ids) < body["max_tokens"]:
-        rating = decoding.rating_at(state, script, rng if script.noise and "seed" not in body else random)
+        rating = decoding.rating_at(state, script, engine.feature_luck)
         adjusted = _adjusted(rating, body, prompt_ids, ids)
         ids.append(language.draw(adjusted, body["temperature"], 1 if is_narrowed else -1, rng))
         ratings.append(adjusted if "logprobs-mode" in engine.flags else rating)
@@ -74,21 +82,30 @@ def _continuation(engine, body, prompt_ids, rng):
     return ids, ratings, text, "length"
 
 
+def _as_chat(choice):
+    tops = choice.pop("logprobs", {}).get("top_logprobs", [])
+    listed = [
+        {"top_logprobs": [{"token": name, "logprob": value} for name, value in top.items()]} for top in tops
+    ]
+    return choice | {"message": {"content": choice.pop("text")}, "logprobs": {"content": listed}}
+
+
 def _completion(engine, body, prompt_ids):
-    rng, choices = random.Random(body.get("seed")), []
+    rng, choices = random.Random(body.get("seed", engine.feature_luck.random())), []
     for index in range(body.get("n", 1)):
         ids, ratings, text, finish = _continuation(engine, body, prompt_ids, rng)
         choice = {
             "index": index,
-            "text": body["prompt"] * body.get("echo", 0) + text,
+            "text": body.get("prompt", "") * body.get("echo", 0) + text,
             "finish_reason": finish,
         }
-        if count := body.get("logprobs"):
+        if count := body.get("top_logprobs") or body.get("logprobs"):
             tops = map(language.listed, ratings, [count] * len(ids), ids)
             choice["logprobs"] = {
                 "top_logprobs": [{f"token_id:{t}": v for t, v in top.items()} for top in tops]
             }
-        choices.append(choice | {"token_ids": ids})
+        engine.made = len(ids)
+        choices.append((_as_chat(choice) if "messages" in body else choice) | {"token_ids": ids})
     return choices, sum(len(choice["token_ids"]) for choice in choices)
 
 
@@ -107,6 +124,8 @@ def _says(engine, body, thinks):
         return _colour(engine, body, content[0])
     if "structured_outputs" in body:
         return "red"
+    if fault == "white_space" and "response_format" in body and "grass" not in content:
+        return "{"
     if "response_format" not in body and not body.get("tools"):
         return "Hello there, and welcome to the harbour."
     is_exposed = {"thinking_schemas": thinks, "batched_schemas": engine.featuring > 1}.get(fault, False)
@@ -122,6 +141,7 @@ def _chat(engine, body):
     if channel == "content" and body.keys() & {"structured_outputs", "response_format", "tool_choice"}:
         thoughts = []  # with no parser, a grammar holds from the first token
     whole = [*thoughts, *model.pieces(_says(engine, body, bool(thoughts)))]
+    whole += [" "] * 99 * (whole[-1] == "{")
     tokens = whole[: body["max_tokens"]]
     message = {"role": "assistant", "content": "", channel: "".join(tokens[: len(thoughts)])}
     answer = "".join(tokens[len(thoughts) :])
@@ -129,10 +149,13 @@ def _chat(engine, body):
         function = {"name": "paint", "arguments": answer}
         message["tool_calls"] = [{"index": 0, "id": "call-0", "type": "function", "function": function}]
     else:
-        message["content"] += answer
+        message[channel if thoughts and engine.script.feature_fault == "lost_answers" else "content"] += (
+            answer
+        )
+    engine.made = len(tokens)
     choice = {"index": 0, "message": message, "token_ids": model.ids(tokens)}
     if body.get("logprobs"):
-        choice["logprobs"] = {"content": [{"top_logprobs": [{}]} for _ in tokens]}
+        choice["logprobs"] = {"content": [{"top_logprobs": [{"token": "a", "logprob": -1}]} for _ in tokens]}
     return [choice | {"finish_reason": "stop" if tokens == whole else "length"}], len(tokens)
 
 
@@ -166,23 +189,33 @@ async def serve(engine, route, body):
     """Gives the response, or a list of the events of a stream."""
     script = engine.script
     body = {name: value for name, value in body.items() if name not in script.ignores.split(",")}
+    if script.feature_fault == "chat_stop" and "messages" in body:
+        body.pop("stop", None)
     engine.featuring += 1
     await asyncio.sleep(3600 if engine.is_wedged else 0.03 if "batch" in script.feature_fault else 0)
     try:
-        return _response(engine, route, body)
+        engine.made = 0
+        response = _response(engine, route, body)
+        if script.feature_tps:
+            seconds = engine.made / script.feature_tps + script.prefill * len(str(body).split())
+            async with engine.slots:
+                await asyncio.sleep(seconds)
+        return response
     finally:
         await asyncio.sleep(0.01 if "batch" in script.feature_fault else 0)
         engine.featuring -= 1
 
 
 def _response(engine, route, body):
+    if route != "completions" and body.get("stream"):
+        return [{"type": "error" if engine.script.feature_fault == "api_streams" else LAST_EVENTS[route]}]
     if route != "completions":
         return _other_api(engine, route, body)
     if body["max_tokens"] >= ABORTED and body.get("ignore_eos"):
         _after_an_abort(engine)
         body["max_tokens"] = 4
     prompt_ids = model.prompt_of(body)[1][-body.get("truncate_prompt_tokens", 0) :]
-    choices, made = _chat(engine, body) if "messages" in body else _completion(engine, body, prompt_ids)
+    choices, made = _completion(engine, body, prompt_ids) if body.get("ignore_eos") else _chat(engine, body)
     usage = {
         "prompt_tokens": len(prompt_ids),
         "completion_tokens": made,

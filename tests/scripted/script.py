@@ -82,6 +82,7 @@ class Script:
     ignores: str = ""  # fields of a request that it accepts and drops, with commas between
     refuses: str = ""  # fields or APIs
     feature_fault: str = ""  # see offered.py
+    feature_tps: float = 0.0  # the pace at which it answers features(), which is else at once
     sees: bool = False  # images
     drafter_dies_after: int = 10**9  # generated tokens
     compile_s: float = 0.0

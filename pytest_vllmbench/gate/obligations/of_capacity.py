@@ -1,5 +1,6 @@
 """What a reference asks of a server's size: its KV capacity, and what it takes to boot and to run."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from .base import Obligation
 from .of_reference import setups_beside
 
 MOST_KV_LOSS = 0.2
+_OF_THE_FRONT_END = re.compile(
+    r"\blog\b|parser|tool|chat-template|served-model-name|tokens-details|allowed-|ssl-"
+)
 KV_TOKENS = "boot.kv_tokens"
 COMPILE_CACHE = "boot.compile_cache"
 
@@ -34,7 +38,9 @@ _MOVES = {
 
 
 def _flags(identity: Identity) -> Identity:
-    return {key: value for key, value in identity.items() if key.startswith("server.") or key == "model"}
+    """Gives the model, and the flags that may have a say in its KV capacity."""
+    flags = {key: value for key, value in identity.items() if key.startswith("server.") or key == "model"}
+    return {key: value for key, value in flags.items() if not _OF_THE_FRONT_END.search(key)}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ...records.findings import Code, Flawed
 from ...records.results import FeatureTry
 from ...redact import scrub
 from . import aborts, apis, constraints, images, lengths, loras, sampling
-from .asker import Asker, Broken, NotOffered, Untold
+from .asker import Asker, Broken, ChatAsker, NotOffered, Untold
 from .constraints import constrained
 
 __all__ = ["ABORT", "Asker", "all_features", "try_out"]
@@ -29,6 +29,12 @@ class Feature:
     name: str
     check: Callable[[Asker], str | None]
     since: Release = (0, 11)  # an earlier release may lack the field, and vLLM ignores a field that it lacks
+
+
+def _in_a_chat(name: str, check: Callable[[Asker], None]) -> Feature:
+    return Feature(
+        f"{name} in a chat", lambda asker: check(ChatAsker(asker.session, asker.can_sample_drafts))
+    )
 
 
 _OF_ANY_SERVER = [
@@ -52,6 +58,9 @@ _OF_ANY_SERVER = [
     Feature("min_p", sampling.min_p),
     Feature("seed", sampling.seed),
     Feature("n", sampling.n),
+    _in_a_chat("stop", lengths.stop),
+    _in_a_chat("frequency_penalty", sampling.frequency_penalty),
+    _in_a_chat("n", sampling.n),
     Feature("thinking_token_budget", constraints.thinking_token_budget, since=(0, 32)),
     Feature("json_schema", partial(constrained, constraints.JSON_SCHEMA)),
     Feature("grammar", partial(constrained, constraints.GRAMMAR)),

@@ -30,6 +30,7 @@ class Api(ABC):
     """One way to hold a conversation."""
 
     route: str
+    last_events: tuple[str, ...] = ()  # one of which ends a stream
 
     def __init__(self, asker: Asker) -> None:
         self._asker = asker
@@ -40,11 +41,19 @@ class Api(ABC):
     @abstractmethod
     def _turn(self, history: list[Message], response: dict[str, Any]) -> Turn: ...
 
-    def send(self, history: list[Message], tool: Tool, tokens: int = TOKENS) -> Turn:
+    def _post(self, history: list[Message], tool: Tool, tokens: int, **more: bool) -> list[dict[str, Any]]:
         asker = self._asker
-        body = {"model": asker.session.model, "temperature": 0, "cache_salt": new_salt()}
-        body |= asker.switch(False) | self._fields(history, tokens, tool)
-        (response,) = asker.post(self.route, body)
+        body = {"model": asker.session.model, "temperature": 0, "cache_salt": new_salt(), **more}
+        return asker.post(self.route, body | asker.switch(False) | self._fields(history, tokens, tool))
+
+    def require_whole_stream(self) -> None:
+        events = self._post([_user(GREETING)], "", 8, stream=True)
+        with well_formed():
+            if not any(event.get("type") in self.last_events for event in events):
+                raise Broken(f"a stream ends without {self.last_events[0]}: {str(events[-1:])[:200]}")
+
+    def send(self, history: list[Message], tool: Tool, tokens: int = TOKENS) -> Turn:
+        (response,) = self._post(history, tool, tokens)
         with well_formed():
             return self._turn(history, response)
 
@@ -83,6 +92,7 @@ class Responses(Api):
     """OpenAI's Responses API. The second turn repeats the first one's items, as an agent does."""
 
     route = "responses"
+    last_events = ("response.completed", "response.incomplete")
 
     def _fields(self, history: list[Message], tokens: int, tool: Tool) -> dict[str, Any]:
         fields: dict[str, Any] = {"input": history, "max_output_tokens": tokens, "store": False}
@@ -108,6 +118,7 @@ class Messages(Api):
     """Anthropic's Messages API."""
 
     route = "messages"
+    last_events = ("message_stop",)
 
     def _fields(self, history: list[Message], tokens: int, tool: Tool) -> dict[str, Any]:
         fields: dict[str, Any] = {"messages": history, "max_tokens": tokens}
@@ -164,6 +175,7 @@ def conversation(kind: type[Api], asker: Asker) -> None:
     if chats.has_text and not (first.has_text or first.is_cut):
         raise Broken("it gives no text where the chat API does")
     _go_on(api, first, "", chat, chats)
+    api.require_whole_stream()
 
 
 def _how_chat_calls(asker: Asker) -> tuple[Tool, Turn]:

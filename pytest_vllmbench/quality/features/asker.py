@@ -20,7 +20,7 @@ MOST_AT_ONCE = 16
 TOKENS_PER_STALL = 64  # a whole answer shows no progress, so a longer one may take longer
 THOUGHTS = 320  # tokens that a model may think for
 # A router may turn a refusal into a 500.
-_REFUSAL = re.compile(r"not (yet )?supported|not a multimodal model|400 Bad Request")
+_REFUSAL = re.compile(r"not yet supported|not a multimodal model|400 Bad Request")
 _REFUSED = (400, 404, 405, 422, 501)
 # A drafter gets the rest of this right, so that a step has several tokens.
 REPEATING = "The ferry leaves the harbour at nine, and the bells ring over the old town. " * 2 + "The ferry"
@@ -51,6 +51,7 @@ class Answer:
     ratings: list[Rating] = field(default_factory=list)
     listed: list[int] = field(default_factory=list)  # for each token of a chat, how many others were rated
     calls: dict[int, ToolCall] = field(default_factory=dict)
+    has_call_id: bool = False
     finish: str | None = None
     usage: dict[str, Any] = field(default_factory=dict)
 
@@ -67,9 +68,14 @@ class Answer:
         self.finish = choice.get("finish_reason") or self.finish
         logprobs = choice.get("logprobs") or {}
         self.ratings += ratings_in(logprobs)
-        self.listed += [len(token["top_logprobs"]) for token in logprobs.get("content") or []]
+        tops = [token["top_logprobs"] for token in logprobs.get("content") or []]
+        self.listed += map(len, tops)
+        self.ratings += ratings_in(
+            {"top_logprobs": [{one["token"]: one["logprob"] for one in top} for top in tops]}
+        )
         for place, part in enumerate(message.get("tool_calls") or []):
             call = self.calls.setdefault(part.get("index", place), ToolCall())
+            self.has_call_id |= bool(part.get("id"))
             function = part.get("function") or {}
             call.name += function.get("name") or ""
             call.arguments += function.get("arguments") or ""
@@ -195,3 +201,20 @@ class Asker:
         events = self.post("chat/completions", self.body(self.room(tokens, thinking), own | fields))
         with well_formed():
             return _answers(events)[0]
+
+
+class ChatAsker(Asker):
+    """Sends each text as a chat, whose front end has its own code for every field."""
+
+    def choices(self, prompt: str, tokens: int, **fields: Any) -> list[Answer]:
+        description = self.description
+        if not description.chat:
+            raise NotOffered("the model has no chat template")
+        if description.thinks == "always" or not description.forces_chat:
+            raise Untold("its parser changes the text")
+        if count := fields.pop("logprobs", None):
+            fields |= {"logprobs": True, "top_logprobs": count}
+        own = {"messages": Prompt.of(prompt).messages, "ignore_eos": True, "return_tokens_as_token_ids": True}
+        events = self.post("chat/completions", self.body(tokens, own | self.switch(False) | fields))
+        with well_formed():
+            return _answers(events)

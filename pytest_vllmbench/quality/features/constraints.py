@@ -19,6 +19,8 @@ THINGS = "grass,a cherry,a frog,blood,a pea,a poppy,moss,a ruby,a lime,a tomato,
 COLOURS = ("red", "green")
 SCHEMA = object_schema(colour={"type": "string", "enum": list(COLOURS)})
 _AS_JSON = tuple(f'{{"colour":"{colour}"}}' for colour in COLOURS)
+_THINKING = ("with thinking off", "with thinking on")
+_COMPANY = ("alone", "in a batch")
 PAINT = {"name": "paint", "description": "Paint a thing.", "parameters": SCHEMA, "strict": True}
 
 
@@ -28,6 +30,9 @@ class Way(NamedTuple):
     thinking: bool
     batch: bool
 
+    def __str__(self) -> str:
+        return f"{_THINKING[self.thinking]} {_COMPANY[self.batch]}"
+
 
 @dataclass(frozen=True)
 class Constraint:
@@ -36,6 +41,7 @@ class Constraint:
     plural: str
     fields: Mapping[str, Any]
     allowed: tuple[str, ...] = COLOURS
+    asked: str = "Is {} red or green? Think very briefly."
     thinks_freely: bool = False  # in a batch, even where a budget could cut its thoughts short
 
     def said(self, answer: Answer) -> str:
@@ -46,12 +52,12 @@ class Constraint:
     def is_obeyed(self, answer: Answer) -> bool | None:
         """Gives None if it ran out of tokens on a right way, or ended inside its thoughts."""
         said = "".join(self.said(answer).split())
-        if "tools" in self.fields and not answer.calls and answer.is_cut:
-            return None  # a parser hands over a call that was cut as text
+        if "tools" in self.fields and answer.is_cut:
+            return None  # a parser hands over a call that was cut as text, or with no arguments
+        if "tools" in self.fields and said.lower() in self.allowed and answer.calls:
+            return answer.has_call_id and next(iter(answer.calls.values())).name == "paint"
         if said in self.allowed:
-            return "tools" not in self.fields or [call.name for call in answer.calls.values()][:1] == [
-                "paint"
-            ]
+            return "tools" not in self.fields
         if answer.reasoning and not said:
             return None
         # A named call ends with 'stop' or 'tool_calls', even if it was cut.
@@ -75,6 +81,8 @@ FORCED_CALL = Constraint(
         "tool_choice": {"type": "function", "function": {"name": "paint"}},
     },
     _AS_JSON,
+    # Some parsers apply no grammar, and leave the call to the model.
+    asked="Use the tool to paint {} in its own colour, red or green. Think very briefly.",
 )
 
 
@@ -93,20 +101,35 @@ class _Trial:
             fields["thinking_token_budget"] = SHORT_THOUGHTS
 
         def send(number: int) -> Answer:
-            asked = f"Is {THINGS[number]} red or green? Think very briefly."
+            asked = constraint.asked.format(THINGS[number])
             return self._asker.chat(asked, ANSWER_TOKENS, way.thinking, stream=number % 2 == 1, **fields)
 
         numbers = range(len(answers), count)
-        answers += together(send, numbers) if way.batch else map(send, numbers)
+        try:
+            answers += together(send, numbers) if way.batch else map(send, numbers)
+        except NotOffered as refusal:
+            if any(self.answers.values()):
+                raise Broken(f"{constraint.plural} are taken, and then refused {way}: {refusal}") from None
+            raise
 
     def that_are(self, obeyed: bool) -> list[tuple[Way, Answer]]:
         pairs = ((way, answer) for way, answers in self.answers.items() for answer in answers)
         return [(way, answer) for way, answer in pairs if self._constraint.is_obeyed(answer) is obeyed]
 
+    def require_content(self) -> None:
+        """Raises if answers end with none. A model may stop inside its thoughts, but not often."""
+        for way, answers in self.answers.items():
+            lost = [one for one in answers if not (one.is_cut or self._constraint.said(one).strip())]
+            if len(lost) >= ENOUGH / 3:
+                where = f"{way}, {len(lost)} times in {len(answers)}"
+                raise Broken(
+                    f"{self._constraint.plural} give no content {where}, after {lost[0].reasoning[-80:]!r}"
+                )
+
     def story(self) -> str:
         wrong, right = self.that_are(False), self.that_are(True)
         only = []
-        for axis, words in enumerate([("with thinking off", "with thinking on"), ("alone", "in a batch")]):
+        for axis, words in enumerate((_THINKING, _COMPANY)):
             sides = {way[axis] for way, _ in wrong}
             if len(sides) == 1 and sum(way[axis] not in sides for way, _ in right) >= ENOUGH:
                 only.append(words[sides.pop()])
@@ -142,10 +165,12 @@ def constrained(constraint: Constraint, asker: Asker) -> str:
         for way in tries:  # so that the message can tell the ways apart
             trial.fill(Way(way.thinking, False), ENOUGH)
         raise Broken(trial.story())
-    told = {way.thinking for way, _ in trial.that_are(True)}
-    if not told:
-        raise Untold("every answer ran out of tokens")
-    return "with thinking on" if asker.description.thinks != "never" and True not in told else ""
+    trial.require_content()
+    right = [way.thinking for way, _ in trial.that_are(True)]
+    without_thoughts = sum(count for way, count in tries.items() if not way.thinking)
+    if not right or right.count(False) < without_thoughts / 2:
+        raise Untold("most answers ran out of tokens")
+    return "with thinking on" if asker.description.thinks != "never" and True not in right else ""
 
 
 def thinking_token_budget(asker: Asker) -> None:

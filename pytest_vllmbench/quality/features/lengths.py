@@ -5,6 +5,7 @@ from itertools import product
 from .asker import REPEATING, STORY, Answer, Asker, Broken, Untold, together
 
 STOP_LENGTH = 5  # characters, so that most stop strings lie across two tokens
+NEVER = "no text has this in it"  # a stream holds back as many characters, until its end
 LEAST_TOKENS = 12
 ACCENTED = "Grüße aus Köln 🌊 港の船。" * 3
 _DIVERGED = "the text went another way each time"
@@ -12,8 +13,10 @@ _DIVERGED = "the text went another way each time"
 
 def _stops(asker: Asker) -> list[str]:
     text = asker.usual.text
-    stops = [text[len(text) * part // 8 :][:STOP_LENGTH] for part in (2, 3, 4, 5)]
-    return [stop for stop in stops if stop.strip()]
+    stops = [
+        text[len(text) * part // 8 :][:STOP_LENGTH] for part in (0, 2, 3, 4, 5)
+    ]  # noise seldom reaches the first
+    return [*(stop for stop in stops if stop.strip()), NEVER]
 
 
 def _require_stopped(asker: Asker, answers: list[tuple[str, Answer]], keeps_stop: bool) -> None:
@@ -25,7 +28,7 @@ def _require_stopped(asker: Asker, answers: list[tuple[str, Answer]], keeps_stop
         if answer.finish == "stop" and keeps_stop and not found:
             raise Broken(f"asked to keep the stop string {stop!r}, it wrote {answer.text!r}")
         is_usual = answer.ids and answer.ids == usual.ids[: len(answer.ids)]
-        if is_usual and before != usual.text.partition(stop)[0]:
+        if is_usual and before.strip() != usual.text.partition(stop)[0].strip():
             raise Broken(f"asked to stop at {stop!r} in {usual.text!r}, it wrote {answer.text!r}")
     if all(answer.finish != "stop" for _, answer in answers):
         raise Untold(_DIVERGED)

@@ -11,6 +11,7 @@ TOKENS = 8
 MOST = 7  # with the base model, their prompts fill one batch
 NONE = 1e-9  # a KL that is only rounding
 CLEARLY = 10  # times the noise
+BROKEN = 0.25  # a KL far past any healthy server's noise
 LEAST_TO_MIX_UP = 0.01
 Answers = list[Answer]  # one for each prompt
 
@@ -45,11 +46,13 @@ def _beside(asker: Asker, models: list[str]) -> dict[str, Answers]:
 
 def lora(name: str, asker: Asker) -> None:
     loras = listed(asker)
-    base, own = loras[name], _alone(asker, name)
-    apart = _distance(own, _alone(asker, base))
+    base = loras[name]
+    apart = _distance(_alone(asker, base), _alone(asker, name))
     if apart < NONE:
         raise Broken("it answers as the base model does, to the last logprob")
     noise = _distance([asker.rated(prompt, TOKENS, model=base) for prompt in PROMPTS], _alone(asker, base))
+    if noise > BROKEN:
+        raise Broken(f"after it has answered, the base model differs from itself by a KL of {noise:.2g}")
     if apart < CLEARLY * noise:
         raise Untold(
             f"it differs from the base model by a KL of {apart:.2g}, and the base from itself by {noise:.2g}"
@@ -62,5 +65,5 @@ def lora(name: str, asker: Asker) -> None:
             to_rival = _distance(batched[model], _alone(asker, rival))
             if to_itself > max(LEAST_TO_MIX_UP, CLEARLY * noise, 4 * to_rival):
                 raise Broken(f"only in a batch, '{model}' answers as '{rival}' does")
-        if to_itself > max(0.25, CLEARLY * noise):
+        if to_itself > max(BROKEN, CLEARLY * noise):
             raise Broken(f"in a batch, '{model}' differs from itself alone by a KL of {to_itself:.2g}")

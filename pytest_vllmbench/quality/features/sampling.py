@@ -149,7 +149,7 @@ def seed(asker: Asker) -> None:
 
 
 def n(asker: Asker) -> None:
-    tokens = 8 if asker.can_sample_drafts else 1
+    tokens = 16 if asker.can_sample_drafts else 1
 
     def send(stream: bool) -> list[Answer]:
         return asker.choices("The", tokens, n=CHOICES, temperature=HOT, stream=stream)
@@ -158,7 +158,7 @@ def n(asker: Asker) -> None:
         finished = sum(bool(answer.finish) for answer in answers)
         if finished != CHOICES:
             raise Broken(f"asked for {CHOICES} choices, it gave {finished}")
-        if tokens > 1 and len({answer.text for answer in answers}) == 1:
+        if tokens > 1 and answers[0].text and len({answer.text for answer in answers}) == 1:
             raise Broken(f"all {CHOICES} choices are {answers[0].text!r} at a temperature of {HOT:g}")
 
 
