@@ -25,7 +25,7 @@ def test_the_public_names():
     )
     assert names.keys() >= set(RELEASED.split())
     assert shown(Bench) == (
-        "acceptance agent audit boot_log canaries chat_c1 checks consistency conversations cover decode drift max_rate needle open_loop "
+        "acceptance agent audit boot_log canaries chat_c1 checks consistency conversations cover decode drift features max_rate needle open_loop "
         "outputs pooling realistic record shared_prefix soak structured_output thinking throughput tool_calls trace vectors"
     )
     assert shown(Metric) == "of p50 p95 p99 rounds sd"

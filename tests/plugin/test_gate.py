@@ -26,7 +26,7 @@ def test_the_shipped_suites_record_and_pass(project):
     project.preset(server=server, workload=workload, quality={"checks": ["checks.jsonl"]})
     project.record()
     result = project.run("-rs", "-v", "--vllmbench-json=out.json", "--junitxml=junit.xml")
-    result.assert_outcomes(passed=27, skipped=1)
+    result.assert_outcomes(passed=28, skipped=1)
     result.stdout.fnmatch_lines(["*needs 8280 tokens of context, and the server's limit is 4096*"])
     result.stdout.fnmatch_lines(
         [

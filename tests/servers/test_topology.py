@@ -72,8 +72,9 @@ def test_the_shipped_suites_gate_a_router(project, routed, mode, monkeypatch):
     monkeypatch.setenv("CI", "true")
     result = project.run()
     assert (result.ret, project.latest.verdict) == (0, "pass"), said(result)
-    assert findings(project) <= {"queued"}
     by_kind = {found.kind: found for found in project.latest.measurements()}
+    assert by_kind.pop("features").features["stop"].state == "works"
+    assert {finding.code for found in by_kind.values() for finding in found.findings} <= {"queued"}
     assert by_kind["realistic"].metrics["step_ms"].value == pytest.approx(4)
     assert {"acceptance", "consistency cached"} <= by_kind.keys()
     project.live(step=0.005)
