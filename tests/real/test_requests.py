@@ -94,3 +94,19 @@ def test_vllm_accepts_the_flags_of_each_shipped_preset(in_vllm, release):
     given = {name: to_argv(LIBRARY.load(name).server) for name in names} | {"control": ["--no-such-flag"]}
     refused = json.loads(in_vllm([TESTS / "real" / "validate_flags.py"], given, **env)[-1])
     assert refused.keys() == {"control"}, refused
+
+
+def test_a_release_lacks_only_those_fields_of_features_that_it_is_not_blamed_for(project, in_vllm, release):
+    release, env = release
+    project.suite("def test_features(vllm_bench):\n    vllm_bench.features()\n")
+    flags = {"enable-auto-tool-choice": True, "reasoning-parser": "qwen3"}
+    project.preset(server=flags, script={"template": "has_switch", "thinking": "reasoning", "sees": True})
+    assert (result := project.run()).ret == 0, said(result)
+    sent = [
+        (entry["path"].removeprefix("/v1/"), entry["featuring"])
+        for entry in journal_entries(project.journal, "featuring")
+    ]
+    given = [[route, body, False] for route, body in sent if route.endswith("completions")]
+    _, complaints = json.loads(in_vllm([TESTS / "real" / "validate_bodies.py"], given, **env)[-1])
+    lacking = ["chat/completions ignores thinking_token_budget", "completions ignores bad_words"]
+    assert complaints == (lacking if release == "0.11.0" else [])
