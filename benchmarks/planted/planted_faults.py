@@ -111,8 +111,6 @@ def register_for_features() -> None:
             sampling.n = 1
         elif fault == "no_seed":
             sampling.seed = None
-        elif fault == "no_thinking_budget":
-            sampling.thinking_token_budget = None
         elif fault == "no_lora":
             kwargs["lora_request"] = None
         elif (

@@ -27,15 +27,7 @@ def begin(call: Call, plan: Plan, warmup: int) -> TimedRun:
     params = {"output_tokens": shape.output_tokens, **plan.params}
     hidden = {"api": shape.api, "ignore_eos": shape.force, "cohort": dict(shape.sampling) or None}
     measurement = call.open(plan.kind, plan.prompts, params, quality=False, **hidden)
-    timed = TimedRun(
-        call.deployment,
-        call.session,
-        call.preset,
-        call.notebook,
-        plan,
-        measurement,
-        call.collapse_check(),
-    )
+    timed = TimedRun(call, plan, measurement)
     timed.settle(warmup)
     return timed
 

@@ -5,23 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
-from ..client.session import Session
 from ..gate import validity
-from ..presets.schema import Preset
 from ..quality.acceptance import DrafterWatch, acceptance_flaws, looks_up
-from ..quality.doubts import CollapseCheck
 from ..records.catalog import PARTS, definition
 from ..records.description import Task
 from ..records.findings import Code, Flaw
 from ..records.raw import Batch
 from ..records.results import Measurement
-from ..servers.deployment import Deployment
 from ..stats.sample import typical
 from ..workloads.formulas import Figures, energy_figures, summarise, total_counters
 from ..workloads.plans import Plan, repeated
 from ..workloads.realistic import short_prompts
 from ..workloads.steps import drafted_by_prompt, has_uncounted_steps
-from .notebook import Notebook
+from .call import Call
 from .run import Run
 from .spool import Reservoir, Spool
 
@@ -53,18 +49,10 @@ SHORTEST_CPU_SAMPLE = 0.25  # in a shorter round, setting up is most of the clie
 class TimedRun:
     """The rounds of one plan, and the measurement that they add up to."""
 
-    def __init__(
-        self,
-        deployment: Deployment,
-        session: Session,
-        preset: Preset,
-        notebook: Notebook,
-        plan: Plan,
-        measurement: Measurement,
-        collapse: CollapseCheck,
-    ) -> None:
-        self._deployment, self._preset, self._notebook, self._plan = deployment, preset, notebook, plan
-        self.measurement, self._session, self._collapse = measurement, session, collapse
+    def __init__(self, call: Call, plan: Plan, measurement: Measurement) -> None:
+        self._deployment, self._preset, self._notebook = call.deployment, call.preset, call.notebook
+        self._session, self._collapse = call.session, call.collapse_check()
+        self._plan, self.measurement = plan, measurement
         self.rounds: dict[str, list[float]] = defaultdict(list)
         self._samples: dict[str, Reservoir] = defaultdict(Reservoir)
         self._batches: Spool | list[Batch] = Spool() if plan.kind == "soak" else []

@@ -35,8 +35,8 @@ class Refused(ServerError):
     def __init__(self, url: str, status: int, body: bytes) -> None:
         fix = "set client.api_key to ${VARIABLE}, or export VLLM_API_KEY"
         hint = f"; it runs, and wants another API key: {fix}" if status == 401 else ""
-        super().__init__(f"{url} answered HTTP {status}: {error_message(body)}{hint}")
         self.status, self.detail = status, error_message(body)
+        super().__init__(f"{url} answered HTTP {status}: {self.detail}{hint}")
 
 
 def retry_wait(header: str | None, attempt: int) -> float:

@@ -41,9 +41,9 @@ def noise_of(tries: Sequence[PathTry]) -> float:
 
 def gap_by_design(found: PathTry, paths: Paths, preset: Preset) -> float:
     """Gives the KL that a lossy cache explains, as far as the preset accepts it. Such a gap is on every path."""
-    usual = usual_gap(paths)
     if not found.lossy_cache:
         return 0.0
+    usual = usual_gap(paths)
     if found.cache_gap is None:  # then only a price that the user has named can excuse it
         return min(usual, preset.gate.max_kl or 0.0)
     explained = usual if usual <= TIMES_THE_CACHE_GAP * found.cache_gap else found.cache_gap

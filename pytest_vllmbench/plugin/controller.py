@@ -5,6 +5,7 @@ import time
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -167,7 +168,7 @@ class Controller:
             self._census, [*baseline.entries, *baseline.passed] if baseline else (), stopped
         )
         notes = [*result.notes, *(scrub(f"lint: {finding}") for finding in selected.lint)]
-        if missing := missing_tests(self._config.rootpath / "suites"):
+        if missing := self._missing_tests:
             notes.append(
                 f"the shipped suites have {', '.join(missing)}, which yours lack; `vllmbench init --add-tests` "
                 "adds them, and a comment that names one turns this note off"
@@ -179,6 +180,10 @@ class Controller:
         return replace(
             result, notes=notes, settings=digest(selected.written.settings), invocation=selected.invocation
         )
+
+    @cached_property
+    def _missing_tests(self) -> list[str]:
+        return list(missing_tests(self._config.rootpath / "suites"))
 
     def _decided(self, evidence: PresetResult) -> PresetResult:
         name, orders = evidence.name, self.orders

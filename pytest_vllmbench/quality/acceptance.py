@@ -47,10 +47,10 @@ class DrafterWatch:
 
 
 def acceptance_flaws(counters: Mapping[str, float], method: str, floor: float) -> Iterator[Flaw]:
-    drafts, drafted, accepted = (counters.get(name, 0.0) for name in ("drafts", "draft_tokens", "accepted"))
-    if drafts < ENOUGH_DRAFTS or not drafted:
+    if (share := _share(counters)) is None:
         return
-    if accepted / drafted < floor:
+    drafts, drafted, accepted = (counters.get(name, 0.0) for name in ("drafts", "draft_tokens", "accepted"))
+    if share < floor:
         seen = f"{accepted:g} of {drafted:g} draft tokens were accepted"
         if looks_up(method):
             yield Code.LOW_ACCEPTANCE, f"{seen}: this text has too little repetition for {method}"

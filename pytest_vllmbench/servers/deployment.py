@@ -42,9 +42,8 @@ class Deployment:
         self.resources = Resources(f"{preset.name} {variant}".strip(), site, log)
         self.identity: Identity = {}
         self.boot_facts: dict[str, float] = {}
-        self.learned: dict[
-            object, Any
-        ] = {}  # what checks have found out on this boot, each under its own key
+        # What checks have found out on this boot, each under its own key.
+        self.learned: dict[object, Any] = {}
         self.lost = ""
         self.stopping = self.stopped = False
         self._connection: Connection | None = None

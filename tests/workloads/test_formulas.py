@@ -126,7 +126,8 @@ def test_every_figure_of_a_round():
     )  # fmt: skip
     assert [list(figures.samples[name]) for name in ("decode_tps", "ttft_ms")] == [[2, 4], [750, 1000]]
     renamed = figures.renamed({"ttft_ms": "a", "output_tps": "b", "absent": "c"})
-    assert (renamed.values, renamed.samples) == ({"a": 875, "b": 1.6}, {"a": figures.samples["ttft_ms"]})
+    assert renamed.values == {"a": 875, "b": 1.6}
+    assert {name: list(samples) for name, samples in renamed.samples.items()} == {"a": [750, 1000]}
 
 
 def test_hits_that_only_the_counters_know_leave_the_prefill_rate_out():

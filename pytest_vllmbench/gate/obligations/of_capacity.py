@@ -17,6 +17,7 @@ _OF_THE_FRONT_END = re.compile(
 )
 KV_TOKENS = "boot.kv_tokens"
 COMPILE_CACHE = "boot.compile_cache"
+Setups = list[tuple[Identity, Identity]]  # each as it was recorded, and as it is now
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,12 @@ class KeepsCapacity(Obligation):
 
     def rule(self, evidence: Evidence) -> Iterator[Ruling]:
         if evidence.whole:
-            yield from self._kv_capacity(evidence)
-            yield from self._moves(evidence)
+            setups = setups_beside(self.reference, evidence)
+            yield from self._kv_capacity(setups)
+            yield from self._moves(setups, evidence)
 
-    def _kv_capacity(self, evidence: Evidence) -> Iterator[Ruling]:
-        for old, new in setups_beside(self.reference, evidence):
+    def _kv_capacity(self, setups: Setups) -> Iterator[Ruling]:
+        for old, new in setups:
             before, now = int(old.get(KV_TOKENS, 0)), int(new.get(KV_TOKENS, 0))
             if not (before and now) or now >= before * (1 - MOST_KV_LOSS):
                 continue
@@ -68,10 +70,9 @@ class KeepsCapacity(Obligation):
             else:
                 yield self.held("", "kv_tokens", fell)
 
-    def _moves(self, evidence: Evidence) -> Iterator[Ruling]:
-        pairs = setups_beside(self.reference, evidence)
+    def _moves(self, setups: Setups, evidence: Evidence) -> Iterator[Ruling]:
         went_cold = any(
-            (old.get(COMPILE_CACHE), new.get(COMPILE_CACHE)) == ("warm", "cold") for old, new in pairs
+            (old.get(COMPILE_CACHE), new.get(COMPILE_CACHE)) == ("warm", "cold") for old, new in setups
         )
         for metric, move in _MOVES.items():
             if went_cold and move.unit == "s":

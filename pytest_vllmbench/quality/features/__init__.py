@@ -84,8 +84,10 @@ def _too_many(_: Asker) -> None:
 def all_features(asker: Asker) -> Iterator[Feature]:
     """Gives the abort last, since it may leave the server unusable."""
     yield from _OF_ANY_SERVER
-    for number, name in enumerate(loras.listed(asker)):
-        yield Feature(scrub(f"lora {name}"), partial(loras.lora, name) if number < MOST_LORAS else _too_many)
+    listed = loras.listed(asker)
+    for number, name in enumerate(listed):
+        check = partial(loras.lora, name, listed) if number < MOST_LORAS else _too_many
+        yield Feature(scrub(f"lora {name}"), check)
     yield Feature(ABORT, aborts.abort)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ...records.raw import Message
 from .asker import Asker, Broken, NotOffered, Untold, new_salt, together, well_formed
-from .constraints import PAINT, SCHEMA
+from .constraints import FORCED_CALL, PAINT, SCHEMA
 
 ASKED = [f"Use the tool to paint the {thing} green." for thing in ("door", "boat", "fence")]
 GREETING = "Say hello."
@@ -52,7 +52,7 @@ class Api(ABC):
             if not any(event.get("type") in self.last_events for event in events):
                 raise Broken(f"a stream ends without {self.last_events[0]}: {str(events[-1:])[:200]}")
 
-    def send(self, history: list[Message], tool: Tool, tokens: int = TOKENS) -> Turn:
+    def send(self, history: list[Message], tool: Tool, tokens: int) -> Turn:
         (response,) = self._post(history, tool, tokens)
         with well_formed():
             return self._turn(history, response)
@@ -73,9 +73,9 @@ class Chat(Api):
     def _fields(self, history: list[Message], tokens: int, tool: Tool) -> dict[str, Any]:
         fields = self._asker.body(tokens, {"messages": history})
         if tool:
-            fields["tools"] = [{"type": "function", "function": PAINT}]
+            fields["tools"] = FORCED_CALL.fields["tools"]
         if tool == "forced":
-            fields["tool_choice"] = {"type": "function", "function": {"name": "paint"}}
+            fields["tool_choice"] = FORCED_CALL.fields["tool_choice"]
         return fields
 
     def _turn(self, history: list[Message], response: dict[str, Any]) -> Turn:
@@ -168,8 +168,7 @@ def _go_on(api: Api, first: Turn, tool: Tool, chat: Chat, chats_first: Turn) -> 
 
 
 def conversation(kind: type[Api], asker: Asker) -> None:
-    if not asker.description.chat:
-        raise NotOffered("the model has no chat template")
+    asker.require_chat()
     api, chat = kind(asker), Chat(asker)
     first, chats = together(lambda one: one.begin(GREETING, ""), (api, chat))
     if chats.has_text and not (first.has_text or first.is_cut):

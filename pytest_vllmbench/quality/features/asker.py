@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ...client.control import Refused
+from ...client.control import REFUSALS, Refused
 from ...client.session import Session
 from ...client.stream import error_message, ratings_in
 from ...records.raw import Message, Prompt, Rating, ToolCall
@@ -21,7 +21,7 @@ TOKENS_PER_STALL = 64  # a whole answer shows no progress, so a longer one may t
 THOUGHTS = 320  # tokens that a model may think for
 # A router may turn a refusal into a 500.
 _REFUSAL = re.compile(r"not yet supported|not a multimodal model|400 Bad Request")
-_REFUSED = (400, 404, 405, 422, 501)
+_REFUSED = (*REFUSALS, 404, 405)
 # A drafter gets the rest of this right, so that a step has several tokens.
 REPEATING = "The ferry leaves the harbour at nine, and the bells ring over the old town. " * 2 + "The ferry"
 STORY = "Once upon a time, there was"
@@ -154,12 +154,19 @@ class Asker:
             body["stream_options"] = {"include_usage": True}
         return body | fields
 
+    def _ask(self, route: str, tokens: int, fields: dict[str, Any]) -> list[Answer]:
+        events = self.post(route, self.body(tokens, fields))
+        with well_formed():
+            return _answers(events)
+
+    def require_chat(self) -> None:
+        if not self.description.chat:
+            raise NotOffered("the model has no chat template")
+
     def choices(self, prompt: str, tokens: int, **fields: Any) -> list[Answer]:
         """Continues a text for so many tokens, past its natural end."""
         own = {"prompt": prompt, "ignore_eos": True, "return_tokens_as_token_ids": True}
-        events = self.post("completions", self.body(tokens, own | fields))
-        with well_formed():
-            return _answers(events)
+        return self._ask("completions", tokens, own | fields)
 
     def complete(self, prompt: str, tokens: int, **fields: Any) -> Answer:
         return self.choices(prompt, tokens, **fields)[0]
@@ -194,27 +201,20 @@ class Asker:
         return min(tokens + THOUGHTS * thinks, (self.session.context_limit or 1 << 20) // 2)
 
     def chat(self, asked: str | list[Message], tokens: int, thinking: bool = False, **fields: Any) -> Answer:
-        if not self.description.chat:
-            raise NotOffered("the model has no chat template")
+        self.require_chat()
         messages = Prompt.of(asked).messages if isinstance(asked, str) else asked
         own = {"messages": messages, **self.switch(thinking)}
-        events = self.post("chat/completions", self.body(self.room(tokens, thinking), own | fields))
-        with well_formed():
-            return _answers(events)[0]
+        return self._ask("chat/completions", self.room(tokens, thinking), own | fields)[0]
 
 
 class ChatAsker(Asker):
     """Sends each text as a chat, whose front end has its own code for every field."""
 
     def choices(self, prompt: str, tokens: int, **fields: Any) -> list[Answer]:
-        description = self.description
-        if not description.chat:
-            raise NotOffered("the model has no chat template")
-        if description.thinks == "always" or not description.forces_chat:
+        self.require_chat()
+        if self.description.thinks == "always" or not self.description.forces_chat:
             raise Untold("its parser changes the text")
         if count := fields.pop("logprobs", None):
             fields |= {"logprobs": True, "top_logprobs": count}
         own = {"messages": Prompt.of(prompt).messages, "ignore_eos": True, "return_tokens_as_token_ids": True}
-        events = self.post("chat/completions", self.body(tokens, own | self.switch(False) | fields))
-        with well_formed():
-            return _answers(events)
+        return self._ask("chat/completions", tokens, own | self.switch(False) | fields)

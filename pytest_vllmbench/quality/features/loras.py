@@ -44,8 +44,7 @@ def _beside(asker: Asker, models: list[str]) -> dict[str, Answers]:
     return {model: answers[at :: len(models)] for at, model in enumerate(models)}
 
 
-def lora(name: str, asker: Asker) -> None:
-    loras = listed(asker)
+def lora(name: str, loras: dict[str, str], asker: Asker) -> None:
     base = loras[name]
     apart = _distance(_alone(asker, base), _alone(asker, name))
     if apart < NONE:

@@ -104,12 +104,13 @@ def allowed_token_ids(asker: Asker) -> None:
 def bad_words(asker: Asker) -> None:
     """Goes by token ids, since vLLM bans a word's own tokens and no other spelling of it."""
     session, banned = asker.session, {}
+    one_token = len(session.tokenize("a"))  # with any token that starts a text
     for token in asker.usual.ids[:12]:
         word = session.detokenize([token]).strip()
         if not re.fullmatch("[a-z]{2,}", word) or session.tokenize(f"a {word}")[-1] != token:
             continue
         # vLLM bans a word after a space only if it has as many tokens there as at the start of a text.
-        if len(session.tokenize(word)) == len(session.tokenize("a")):
+        if len(session.tokenize(word)) == one_token:
             banned[word] = token
     if not banned:
         raise Untold("the answer has no word that is one token")
