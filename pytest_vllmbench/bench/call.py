@@ -190,6 +190,8 @@ class Call:
             params=dict(params),
             workload={name: value for name, value in workload.items() if value is not None},
         )
+        if self.deployment.foreign_graph:
+            self.notebook.report(measurement, [(Code.FOREIGN_GRAPH, self.deployment.foreign_graph)])
         if unused := list(dict.fromkeys(key for prompt in prompts for key in prompt.unused)):
             measurement.note(
                 Code.NOT_SENT, f"the prompts' rows have keys that are not sent: {', '.join(unused[:20])}"

@@ -2,7 +2,8 @@
 
 from ..errors import InputError, suggest
 from ..experiments.accept import Adoption
-from ..records.results import PresetResult
+from ..experiments.project import Project
+from ..records.results import PresetResult, RunResult
 from ..reports import terminal
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
 
@@ -11,8 +12,22 @@ def _show(boot: PresetResult) -> None:
     say(terminal.summary_text(boot) + "\n")
 
 
-def accept(arguments: Arguments) -> None:
-    """Take a run's new text, loss or gain into the baseline.
+def _accept_preset(project: Project, run: RunResult, result: PresetResult, arguments: Arguments) -> None:
+    adoption = Adoption(project, run, result, arguments.set)
+    if not (adoption.keys or adoption.setups):
+        say(f"{result.name}: run {run.id} has nothing that differs clearly from the baseline")
+        if arguments.note:
+            warn("warning: so the note was not logged; `vllmbench log add` keeps one")
+        return
+    count = adoption.new_boots if arguments.boots is None or not adoption.keys else arguments.boots
+    taken = [*(["its setup"] if adoption.setups else []), *adoption.keys]
+    say(f"{result.name}: from run {run.id}, with {count} new boot(s): {', '.join(taken)}")
+    if not arguments.dry_run:
+        say("\n".join(adoption.carry_out(count, arguments.pytest_args, arguments.note, warn, _show)))
+
+
+def accept(arguments: Arguments) -> int:
+    """Take a run's new setup, text, loss or gain into the baseline.
 
     Only the entries that changed are replaced. Their tests run again with that run's settings, on as few boots as they need.
     """
@@ -26,15 +41,14 @@ def accept(arguments: Arguments) -> None:
         raise InputError(
             f"--preset: that run has no '{arguments.preset}'; {suggest(arguments.preset, names)}"
         )
-    chosen = [result for result in run.presets if arguments.preset in (None, result.name)]
-    for result, adoption in [(found, Adoption(project, run, found, arguments.set)) for found in chosen]:
-        if not adoption.keys:
-            say(f"{result.name}: run {run.id} has nothing that differs clearly from the baseline")
-            continue
-        count = adoption.new_boots if arguments.boots is None else arguments.boots
-        say(f"{result.name}: from run {run.id}, with {count} new boot(s): {', '.join(adoption.keys)}")
-        if not arguments.dry_run:
-            say("\n".join(adoption.carry_out(count, arguments.pytest_args, arguments.note, warn, _show)))
+    status = 0
+    for result in (result for result in run.presets if arguments.preset in (None, result.name)):
+        try:
+            _accept_preset(project, run, result, arguments)
+        except InputError as error:  # one preset that an upgrade breaks must not hold back the others
+            warn(f"error: {error}")
+            status = 2
+    return status
 
 
 def register(commands: Commands) -> None:

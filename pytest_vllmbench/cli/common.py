@@ -51,6 +51,17 @@ def add_set(parser: argparse.ArgumentParser, purpose: str = "override a dotted p
     )
 
 
+def add_patch(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--patch", action="append", default=[], metavar="FILE", help=f"{purpose}; repeatable")
+
+
+def patch_settings(project: Project, files: Sequence[str]) -> list[str]:
+    """Gives a setting for each `--patch`. A preset counts its paths from the project's root."""
+    paths = [Path(os.path.abspath(os.path.expanduser(file))) for file in files]
+    names = [path.relative_to(project.root) if path.is_relative_to(project.root) else path for path in paths]
+    return [f"launch.patches+={name}" for name in names]
+
+
 def drop_output(stream: TextIO) -> None:
     """For when its reader has left, as `head` does."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

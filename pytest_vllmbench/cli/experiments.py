@@ -1,6 +1,8 @@
 """The commands that boot servers: record, ab, sweep and bisect."""
 
 import argparse
+import os
+import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 from math import inf
@@ -12,11 +14,13 @@ from ..experiments.ab import EXIT_CODES, Goal, run_ab
 from ..experiments.outcome import Outcome
 from ..experiments.project import Arm, Project
 from ..experiments.record import take_boots
-from ..experiments.sweep import PIP_VLLM, Point, Sweep, axis, points_of, settings
+from ..experiments.sweep import Point, Sweep, axis, points_of, settings
 from ..experiments.trials import OutOfTime, Trials
 from ..gate import recording
 from ..gate.baseline import ENOUGH_BOOTS, of_machine, read_baselines
 from ..presets.changes import require_delivery
+from ..presets.library import with_variables
+from ..presets.patches import read_patches
 from ..records import catalog
 from ..records.results import PresetResult
 from ..records.schedule import Schedule, parse_duration, spoken
@@ -26,9 +30,12 @@ from ..reports.markdown import pasteable
 from ..reports.plan import plan_table
 from ..reports.sentences import SEES
 from ..reports.tables import aligned, baseline_rows
+from ..servers.patch_check import check_patches
+from ..servers.resolution import releases_between
+from ..servers.uv import Uv
 from ..stats.estimate import BLOCK, FIRST_LOOK
 from ..stats.thresholds import MARGIN
-from .common import Arguments, Commands, add_set, command, find_project, say, warn
+from .common import Arguments, Commands, add_patch, add_set, command, find_project, patch_settings, say, warn
 from .logbook import point_out_dead_ends
 from .outcomes import end_ab, end_sweep
 
@@ -65,18 +72,19 @@ def _trials(project: Project, arguments: Arguments, arms: Sequence[Arm]) -> Tria
     """Refuses, before any boot, a change that would not be the one that is measured."""
     presets = [arm.preset(project) for arm in arms]
     for arm, preset in zip(arms, presets, strict=True):
-        kind = Arm(arm.name).preset(project).launch.kind
-        if kind in ("image", "url") and any(override.startswith(PIP_VLLM) for override in arm.overrides):
-            fix = "set image= to that release's image" if kind == "image" else "use a preset that launches it"
-            raise InputError(
-                f"preset {arm.name}: vllm= installs with pip, and this preset has launch.{kind}; {fix}"
-            )
         require_delivery(presets[0], preset)
         for at in range(len(arm.overrides)) if preset.launch.url and arm is not arms[0] else ():
             if arm.overrides[at] not in arms[0].overrides:
                 require_delivery(
                     Arm(arm.name, arm.overrides[:at] + arm.overrides[at + 1 :]).preset(project), preset
                 )
+        if (
+            not arguments.dry_run
+            and (arm is arms[0] or preset.launch != presets[0].launch)
+            and len(arms) <= 2
+        ):
+            check_patches(preset, project.site(warn))
+        read_patches(preset, project.root)
     purpose = [
         arguments.run.__name__,
         [(arm.name, preset.settings) for arm, preset in zip(arms, presets, strict=True)],
@@ -189,14 +197,19 @@ def record(arguments: Arguments) -> int:
 @_within_its_budget
 def ab(arguments: Arguments) -> int:
     """Is B better than A? Boots both in ABBA order, and gives one verdict."""
-    if not (arguments.b or arguments.set or arguments.set_a):
-        raise InputError("name a second preset, or give the change with --set KEY=VALUE")
+    if not (arguments.b or arguments.set or arguments.set_a or arguments.patch):
+        raise InputError("name a second preset, or give the change with --set KEY=VALUE or --patch FILE")
     project = find_project(arguments.pytest_args)
     goal = _goal(project, arguments)
     a, b = (
         Arm(arguments.a, settings(arguments.set_a)),
-        Arm(arguments.b or arguments.a, settings(arguments.set)),
+        Arm(
+            arguments.b or arguments.a, (*settings(arguments.set), *patch_settings(project, arguments.patch))
+        ),
     )
+    for setting in patch_settings(project, arguments.patch):
+        if (name := setting.partition("=")[2]) in Arm(b.name).preset(project).launch.patches:
+            raise InputError(f"--patch: {name} is already in the launch.patches of {b.name}")
     trials = _trials(project, arguments, [a, b])
     point_out_dead_ends(project, a, [b])
     if arguments.dry_run:
@@ -247,6 +260,15 @@ def sweep(arguments: Arguments) -> int:
     return EXIT_CODES[end_sweep(trials, search, goal, challenger)]
 
 
+def _ordered(project: Project, good: Arm, over: str) -> list[str]:
+    """Gives a setting for each value of `--over`. `vllm=A..B` stands for each release from A to B."""
+    ends = re.fullmatch(r"(?:vllm|version)=([^,]+?)\.\.([^,]+)", over)
+    if not ends:
+        return axis(over)
+    launch = with_variables(good.plus(f"vllm={ends[1]}").preset(project), os.environ).launch
+    return [f"vllm={release}" for release in releases_between(Uv(launch, project.root, warn), *ends.groups())]
+
+
 @_within_its_budget
 def bisect(arguments: Arguments) -> int:
     """Find the settings, or the first version, that make a good preset bad."""
@@ -256,7 +278,7 @@ def bisect(arguments: Arguments) -> int:
         )
     project = find_project(arguments.pytest_args)
     goal, good = _goal(project, arguments), Arm(arguments.good)
-    ordered = axis(arguments.over) if arguments.over else []
+    ordered = _ordered(project, good, arguments.over) if arguments.over else []
     ends = [good.plus(value) for value in ordered] or [good, Arm(arguments.bad)]
     count = (
         len(ordered) - 1 if ordered else len(bisecting.differences(*(arm.preset(project) for arm in ends)))
@@ -339,6 +361,7 @@ def register(commands: Commands) -> None:
     comparer.add_argument("a", metavar="A", help="the control")
     comparer.add_argument("b", metavar="B", nargs="?", help="default: A, with the changes of --set")
     add_set(comparer, "change a key in B")
+    add_patch(comparer, "apply a patch to B's vLLM")
     comparer.add_argument(
         "--set-a",
         action="append",
@@ -359,7 +382,9 @@ def register(commands: Commands) -> None:
     bisector.add_argument("good", metavar="GOOD")
     bisector.add_argument("bad", metavar="BAD", nargs="?")
     bisector.add_argument(
-        "--over", metavar="KEY=good,...,bad", help="ordered values, such as image=... or vllm=..."
+        "--over",
+        metavar="KEY=good,...,bad",
+        help="ordered values, such as image=a,b,c; or vllm=A..B for each release between two",
     )
     for parser in (comparer, sweeper, bisector):
         _add_goal(parser)

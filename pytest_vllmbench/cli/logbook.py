@@ -13,7 +13,19 @@ from ..experiments.project import Arm, Project
 from ..experiments.sweep import settings
 from ..records.results import Experiment
 from ..reports import markdown
-from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
+from .common import (
+    Arguments,
+    Commands,
+    add_patch,
+    add_set,
+    command,
+    emit,
+    find_project,
+    patch_settings,
+    say,
+    warn,
+    warn_all,
+)
 
 _ADDING = 'vllmbench log add PRESET --set KEY=VALUE --verdict VERDICT --note "what was seen"'
 
@@ -33,8 +45,12 @@ def point_out_dead_ends(project: Project, base: Arm, others: Sequence[Arm]) -> N
     control = base.preset(project)
     failures = logbook.dead_ends(project, control)
     for arm in others:
-        change = logbook.change_between(control, arm.preset(project))
-        found = [(entry, same_stack) for entry, same_stack in failures if entry.change == change]
+        change = logbook.change_between(control, arm.preset(project), project.root)
+        found = [
+            (entry, same_stack)
+            for entry, same_stack in failures
+            if logbook.is_same_change(entry.change, change)
+        ]
         if same := [entry for entry, same_stack in found if same_stack]:
             say(f"This change already failed on this stack:\n  {_entry_text(same[-1])}")
         elif found:
@@ -48,8 +64,11 @@ def _add(arguments: Arguments) -> None:
     if arguments.words[:1] != ["add"] or len(names) != 1 or not (arguments.verdict and arguments.note):
         raise InputError(f"write an entry as: {_ADDING}")
     project = find_project(arguments.pytest_args)
-    a, b = Arm(names[0]).preset(project), Arm(names[0], settings(arguments.set)).preset(project)
-    if arguments.set and not logbook.change_between(a, b):
+    a, b = (
+        Arm(names[0]).preset(project),
+        Arm(names[0], (*settings(arguments.set), *patch_settings(project, arguments.patch))).preset(project),
+    )
+    if (arguments.set or arguments.patch) and not logbook.change_between(a, b, project.root):
         raise InputError(
             f"--set: {a.name} has those values already; name the preset that the change was tried on"
         )
@@ -58,13 +77,13 @@ def _add(arguments: Arguments) -> None:
     )
     logbook.append(project, entry, warn)
     say(_entry_text(entry))
-    if not arguments.set:
+    if not (arguments.set or arguments.patch):
         warn("warning: with no --set, this entry can be found, but will warn of nothing")
 
 
 def log(arguments: Arguments) -> None:
     """Search the log of experiments, or with `log add` write an entry by hand."""
-    if arguments.set or arguments.note or arguments.date or arguments.vllm:
+    if arguments.set or arguments.patch or arguments.note or arguments.date or arguments.vllm:
         _add(arguments)
         return
     problems: list[str] = []
@@ -104,6 +123,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--preset", metavar="NAME")
     parser.add_argument("--markdown", action="store_true", help="as a Markdown table")
     add_set(parser, "with add: the change that was tried")
+    add_patch(parser, "with add: the patch that was tried")
     parser.add_argument("--note", help="with add: what was seen")
     parser.add_argument(
         "--date", type=date.fromisoformat, metavar="YYYY-MM-DD", help="with add: when (default: today)"

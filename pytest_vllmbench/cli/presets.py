@@ -23,8 +23,6 @@ from ..presets.yamlfile import FILE_LIMIT, dump_yaml
 from ..redact import MASK, is_secret_name, scrub_data
 from ..reports.tables import aligned, number
 from ..servers import preflight as checks
-from ..servers.finding import other_hosts
-from ..servers.resources import Site
 from ..servers.snapshot import snapshot as take_snapshot
 from .common import Arguments, Commands, add_set, command, emit, find_project, say, warn, warn_all
 
@@ -81,10 +79,11 @@ def explain(arguments: Arguments) -> None:
 
 def diff(arguments: Arguments) -> None:
     """Show the settings in which two presets differ."""
-    a, b = (find_project().library.load(name) for name in (arguments.a, arguments.b))
+    project = find_project()
+    a, b = (project.library.load(name) for name in (arguments.a, arguments.b))
     rows = [
         [key, *("unset" if value is None else value for value in sides)]
-        for key, sides in change_between(a, b).items()
+        for key, sides in change_between(a, b, project.root).items()
     ]
     say("\n".join(aligned([["key", a.name, b.name], *rows])) if rows else "they have the same settings")
 
@@ -202,8 +201,7 @@ def preflight(arguments: Arguments) -> int:
     """Check that a preset could boot here, without booting it."""
     project = find_project()
     preset = project.library.load(arguments.name, arguments.set)
-    site = Site(project.root, warn, hosts=other_hosts(project.library.hosts()))
-    rows = list(checks.checks(preset, site, project.store.folder))
+    rows = list(checks.checks(preset, project.site(warn), project.store.folder))
     rows += [
         ("warn", "lint", finding)
         for finding in lint(preset) + dropped_by_vllm(project.library.find(arguments.name))

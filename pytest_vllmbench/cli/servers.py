@@ -2,6 +2,7 @@
 
 from ..errors import InputError
 from ..presets.library import require_model
+from ..presets.schema import Timeouts
 from ..records.schedule import parse_duration, spoken
 from ..servers.keeper import keep
 from ..servers.kept import Kept
@@ -9,7 +10,13 @@ from .common import Arguments, Commands, add_set, command, find_project, say, wa
 
 
 def _stop(kept: Kept) -> int:
-    errors = kept.stop()
+    """Waits for a run that uses it. One that still boots has none, and stops at once."""
+    if kept.state:
+        kept.take_turn(Timeouts().lock, warn)
+    try:
+        errors = kept.stop()
+    finally:
+        kept.turn.release()
     say(f"{kept.name} is down")
     if errors:
         warn(f"error: {errors}")
@@ -32,7 +39,7 @@ def up(arguments: Arguments) -> None:
     if (kept := Kept(project.store.kept, preset.name)).is_up:
         kept.take_turn(preset.timeouts.lock, warn)
         _stop(kept)
-        kept.turn.release()
+        kept.turn.release(force=True)
     project.store.hide_from_git()
     state = keep(preset, project.root, project.store.kept, idle, warn)
     say(

@@ -1,8 +1,9 @@
 """Taking what changed in a run into the baseline."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 
 from ..errors import InputError
@@ -13,18 +14,9 @@ from ..gate.conclusion import decision_on
 from ..gate.decision import Policy
 from ..presets.schema import Preset
 from ..progress import Say
+from ..records.identity import Identity, changed_keys, configured, is_minor, setup_changes
 from ..records.raw import digest
-from ..records.results import (
-    FORMAT,
-    Decision,
-    Experiment,
-    PresetResult,
-    Ruling,
-    RunResult,
-    configured,
-    identity_changes,
-    owner_of,
-)
+from ..records.results import FORMAT, Decision, Experiment, PresetResult, Ruling, RunResult, owner_of
 from ..records.store import appending, new_id, now
 from ..records.verdicts import Verdict
 from ..redact import MASK, pastable, scrub
@@ -68,7 +60,7 @@ def _require_same_server(run: PresetResult, boot: PresetResult) -> None:
             "accept it there, or take the run as it is with --boots 0"
         )
     for case in (case for case in boot.cases if case.measurements):  # a test may have a server of its own
-        if changes := identity_changes(configured(run.identity_of(case)), configured(boot.identity_of(case))):
+        if changes := setup_changes(run.identity_of(case), boot.identity_of(case)):
             raise InputError(
                 f"the server has changed since that run ({'; '.join(changes)}); run the tests again"
             )
@@ -125,12 +117,33 @@ class Adoption:
         # The baseline may have moved on since the run, and what it holds already needs no boot.
         self._decision = self._judged(result)
         self.keys = [key for key in accepting.changed_keys(self._decision) if key in valid]
+        self.setups = accepting.new_setups(baseline, result)  # for the entries that have another one
+
+    def _adoptable(self, boots: Sequence[PresetResult]) -> dict[str, Identity]:
+        """Picks the entries that held, in the run or on all fresh boots, and that still hold as the new setup's.
+
+        Some allowances are made only for another setup, such as those for another drafter.
+        """
+        moved = deepcopy(self._baseline)
+        moved.move_to_setups(self.setups)
+        references = [self._reference, self._reference.with_baseline(moved)]
+
+        def held(boot: PresetResult) -> set[str]:
+            decisions = (decision_on(boot, self._preset, reference, Policy()) for reference in references)
+            return set.intersection(*(accepting.held_keys(boot, decision) for decision in decisions))
+
+        keys = held(self._result)
+        if boots:
+            keys |= set.intersection(*map(held, boots))
+        return {key: setup for key, setup in self.setups.items() if key in keys}
 
     def _judged(self, boot: PresetResult) -> Decision:
         return decision_on(boot, self._preset, self._reference, Policy())
 
     @property
     def new_boots(self) -> int:
+        if not self.keys:
+            return 0
         return accepting.boots_needed(self._baseline, self._result, self.keys) - (not self._result.kept)
 
     def pytest_args(self) -> list[str]:
@@ -162,7 +175,7 @@ class Adoption:
     ) -> list[str]:
         """Boots so many times, and takes the changes in. Gives what the user should know."""
         require_writable(self._project.baselines)
-        return self.take(self._fresh_boots(count, pytest_args, say, show), note)
+        return self.take(self._fresh_boots(count, pytest_args, say, show) if self.keys else [], note)
 
     def _with_the_run(self, boots: Sequence[PresetResult], keys: Sequence[str]) -> list[PresetResult]:
         """Adds the run to its fresh boots, unless it is unlike them. Refuses boots that are worse than it."""
@@ -207,15 +220,29 @@ class Adoption:
             for key in self.keys
             if key not in keys
         ]
-        if not keys:
+        setups = {key: setup for key, setup in self._adoptable(boots).items() if key not in keys}
+        if setups:
+            notes.append(
+                f"{len(setups)} entries that held are now those of the new setup, with their bars as they were"
+            )
+        if left := [key for key in self.setups if key not in setups and key not in keys]:
+            notes.append(
+                f"these did not clearly hold, and keep the old setup: {', '.join(left)}; "
+                "run the tests again and accept that run, or record them anew"
+            )
+        if not (keys or setups):
             return [*notes, "nothing was accepted"]
+        if not keys:
+            logged = partial(self._logged, [], {}, setups, note, notes)
+            path = recording.adopt(self._project.baselines, self._result, setups, logged)
+            return [*notes, f"recorded {path}"]
         taken = self._with_the_run(boots, keys)
         moving = accepting.moving_metrics(
             changes, Baseline.of(taken), self._reference, self._result, self._preset
         )
-        logged = partial(self._logged, changes, moving, note, notes)
+        logged = partial(self._logged, changes, moving, setups, note, notes)
         _, written = recording.record(
-            self._project.baselines, taken, self._preset, moving=moving, logged=logged
+            self._project.baselines, taken, self._preset, moving=moving, setups=setups, logged=logged
         )
         return [*notes, *written]
 
@@ -224,6 +251,7 @@ class Adoption:
         self,
         changes: Sequence[Ruling],
         moving: recording.Moving,
+        adopted: Collection[str],
         note: str,
         warnings: list[str],
         old: Baseline | None,
@@ -243,10 +271,13 @@ class Adoption:
         reasons += [_in_words(ruling) for ruling in changes if f"{ruling.key} {ruling.metric}" not in numbers]
         if len(reasons) > MOST_REASONS:
             reasons[MOST_REASONS:] = [f"and {len(reasons) - MOST_REASONS} more"]
-        entries = (self._baseline.entries[key] for key in moving if key in self._baseline.entries)
+        entries = (
+            self._baseline.entries[key] for key in [*moving, *adopted] if key in self._baseline.entries
+        )
         before = configured(next(map(self._reference.setup_of, entries), result.identity))
         after = configured(result.identity)
-        differing = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
+        differing = [name for name in changed_keys(before, after) if not is_minor(name)]
+        differing = differing or changed_keys(before, after)
         entry = Experiment(
             FORMAT,
             id=new_id(),
@@ -256,7 +287,7 @@ class Adoption:
             change={name: [before.get(name), after.get(name)] for name in differing},
             stack={"machine": result.machine.name},
             verdict="accepted",
-            reason="; ".join(reasons),
+            reason="; ".join(reasons) or "a new setup, on which nothing moved",
             numbers=numbers,
             evidence=f"run {self._run.id}",
             note=scrub(note),

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from math import ceil, log1p, log2
 from statistics import median
-from typing import Any
 
 from ..errors import InputError
-from ..presets.flags import as_text, flatten, merge, nest
+from ..presets.flags import as_text, flatten
 from ..presets.schema import Preset
 from ..records.results import PresetResult, Ruling
 from ..records.verdicts import Verdict
@@ -74,10 +73,15 @@ def differences(good: Preset, bad: Preset) -> dict[str, list[str]]:
     if good.model != bad.model:  # a revision belongs to its model
         revisions = [found.pop(key)[0] for key in list(found) if key.endswith("revision")]
         found["model"] = [f"model={json.dumps(bad.model)}", *revisions]
-    if good.launch != bad.launch:
-        cleared: dict[str, Any] = nest(["launch"], dict.fromkeys(old.get("launch", {})))
-        launch = cleared["launch"] | merge({}, new.get("launch", {}))
+    before, after = ({**side.get("launch", {}), "patches": None} for side in (old, new))
+    if before != after:
+        launch = dict.fromkeys(before) | after
+        del launch["patches"]
         found["launch"] = [f"launch={as_text(launch)}"]
+    for name in (name for name in good.launch.patches if name not in bad.launch.patches):
+        found[f"patch {name}"] = [f"launch.patches-={name}"]
+    for name in (name for name in bad.launch.patches if name not in good.launch.patches):
+        found[f"patch {name}"] = [f"launch.patches+={name}"]
     return found
 
 

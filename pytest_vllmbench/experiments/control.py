@@ -11,6 +11,7 @@ from ..gate.decision import VERDICT_OF, Policy
 from ..gate.reference import Reference
 from ..presets.schema import Preset
 from ..records.catalog import about_drafts
+from ..records.findings import Code, Level
 from ..records.results import Decision, PresetResult, Price, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 from .outcome import Boots, Outcome
@@ -71,8 +72,22 @@ class Control:
             replace(result, missing=missing), preset, self._reference, policy, counts=self._counts
         )
 
+    def _idle_patches(self, result: PresetResult) -> str:
+        """Names the patches that the control lacks, and of which no server of this arm loaded a module."""
+        recorded = self._reference.baseline.stacks.values() if self._reference else ()
+        servers = [boot for boot in result.servers if boot.identity]
+        return ", ".join(
+            result.identity[key]
+            for key in result.identity
+            if recorded and all(key not in setup for setup in recorded)
+            if all(key in boot.idle_patches for boot in servers)
+        )
+
     def fault(self, result: PresetResult, preset: Preset) -> Outcome | None:
         """What rules an arm out after one boot. Speed, texts and void numbers take more boots to tell."""
+        for finding in (finding for found in result.measurements() for finding in found.findings):
+            if finding.code is Code.FOREIGN_GRAPH and finding.level is not Level.MARK:
+                return Outcome(Verdict.INCONCLUSIVE, finding.message)
         for ruling in self._decide(result, preset).failures:
             if ruling.status is Status.UNCHECKED and not _is_void(ruling):
                 fix = "leave that test out with `-- -k` if the loss is meant"
@@ -85,6 +100,10 @@ class Control:
                 and ruling.cause is not Cause.CHANGED
             ):
                 return Outcome(_verdict_of(ruling), str(ruling))
+        if idle := self._idle_patches(result):
+            return Outcome(
+                Verdict.INCONCLUSIVE, f"the server never loaded what {idle} changes, so it was not tried"
+            )
         if result.interrupted or not any(result.measurements()):
             return Outcome(Verdict.INCONCLUSIVE, "it measured nothing, or ended early")
         return None

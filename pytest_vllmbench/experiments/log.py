@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ..presets.flags import as_text
+from ..presets.patches import PatchRefused, patch_identity, read_patches
 from ..presets.schema import Preset
+from ..records.identity import PATCH, changed_keys
 from ..records.results import FORMAT, Experiment
 from ..records.store import append_lines, new_id, now, read_lines
 from ..records.verdicts import Verdict
 from ..redact import scrub, scrub_data
-from ..servers.stack import stack_of
+from ..servers.stack import stack_builds, stack_of
 from .ab import EXIT_CODES
 from .outcome import Outcome
 from .project import Project
@@ -22,6 +25,7 @@ from .trials import Trials
 DEAD_ENDS = set(EXIT_CODES) - {Verdict.WIN, Verdict.INCONCLUSIVE}
 BY_HAND = "by hand"
 LIVE_VERSION = "served.version"
+Change = dict[str, list[str | None]]
 
 
 def log_path(project: Project) -> Path:
@@ -32,13 +36,32 @@ def read_log(project: Project, problems: list[str]) -> list[Experiment]:
     return read_lines(log_path(project), Experiment, problems)
 
 
-def change_between(a: Preset, b: Preset) -> dict[str, list[str | None]]:
-    old, new = ({key: as_text(value) for key, value in scrub_data(side.settings).items()} for side in (a, b))
-    return {
-        key: [old.get(key), new.get(key)]
-        for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key)
-    }
+def _settings(preset: Preset, root: Path) -> dict[str, str]:
+    """Gives the preset's settings, with each patch under its digest."""
+    settings = {key: as_text(value) for key, value in scrub_data(preset.settings).items()}
+    with suppress(PatchRefused):  # an entry by hand may name a file that is gone
+        settings |= patch_identity(read_patches(preset, root))
+        settings.pop("launch.patches", None)
+    if builds := stack_builds(preset, root):
+        settings["launch.requirements"] += f" (built as {builds})"
+    return settings
+
+
+def change_between(a: Preset, b: Preset, root: Path) -> Change:
+    old, new = _settings(a, root), _settings(b, root)
+    return {key: [old.get(key), new.get(key)] for key in sorted(changed_keys(old, new))}
+
+
+def is_same_change(one: Change, other: Change) -> bool:
+    """A patch is the same under any name."""
+
+    def nameless(change: Change) -> Change:
+        return {
+            key: [name and "applied" for name in sides] if key.startswith(PATCH) else sides
+            for key, sides in change.items()
+        }
+
+    return nameless(one) == nameless(other)
 
 
 def dead_ends(project: Project, base: Preset) -> list[tuple[Experiment, bool]]:
@@ -69,7 +92,7 @@ def _entry(
         time=now(),
         kind=kind,
         preset=a.name,
-        change=change_between(a, b),
+        change=change_between(a, b, project.root),
         stack=stack_of(a, project.root) | ({LIVE_VERSION: version} if version else {}),
         verdict=verdict,
         note=scrub(note),

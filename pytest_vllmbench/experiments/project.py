@@ -8,8 +8,11 @@ from ..gate.history import series_in
 from ..gate.reference import Reference
 from ..presets.library import Library
 from ..presets.schema import Preset
+from ..progress import Say
 from ..records.results import Machine
 from ..records.store import Store
+from ..servers.finding import other_hosts
+from ..servers.resources import Site
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class Project:
     library: Library
     baselines: Path
     store: Store
+
+    def site(self, say: Say) -> Site:
+        return Site(self.root, say, hosts=other_hosts(self.library.hosts()))
 
     def reference(self, preset: str, machine: Machine) -> Reference | None:
         """The preset's baseline as the gate sees it, with the drift that the history shows."""

@@ -10,7 +10,8 @@ from ..gate.metrics import Scale
 from ..gate.reference import Reference
 from ..presets.schema import Preset
 from ..records.catalog import about_drafts
-from ..records.results import PresetResult, Ruling, configured
+from ..records.identity import is_alike
+from ..records.results import PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status
 from ..stats.sample import TRIM_VARIANCE
 from .outcome import Boots
@@ -62,7 +63,7 @@ class Stored:
 
     def _has_its_setup(self, boot: PresetResult) -> bool:
         return all(
-            configured(self.reference.setup_of(entry)) == configured(boot.identity_of(case))
+            is_alike(self.reference.setup_of(entry), boot.identity_of(case))
             for case in boot.cases
             for entry in self.reference.by_test.get(case.key, {}).values()
         )

@@ -20,7 +20,6 @@ from .project import Arm
 from .scores import scores
 from .trials import OutOfTime, Trials
 
-PIP_VLLM = "launch.requirements=[vllm=="
 MOST_POINTS = 256
 TRIFLE = 1.1
 
@@ -28,7 +27,7 @@ TRIFLE = 1.1
 def setting(key: str, value: str) -> str:
     """KEY=VALUE, where the key may be short: `vllm`, `image`, an ENV_NAME or a bare flag."""
     if key in ("vllm", "version"):
-        return f"{PIP_VLLM}{value}]"
+        return f"vllm={value}"
     if not key.isupper() and "_".join(words_of(key.partition(".")[0])) in (*Preset.model_fields, "confirm"):
         return f"{key}={value}"
     return f"{'launch' if key == 'image' else 'env' if key.isupper() else 'server'}.{key}={value}"

@@ -26,8 +26,9 @@ from ..files import write_atomically
 from ..gate.baseline import Baseline
 from ..presets.schema import Preset
 from ..progress import Say
+from ..records.identity import Identity, configured, identity_changes
 from ..records.raw import digest
-from ..records.results import Boot, Case, Identity, PresetResult, configured, identity_changes
+from ..records.results import Boot, Case, PresetResult
 from ..records.schedule import Schedule, spoken
 from ..records.store import new_id, readable_json
 from ..redact import scrub

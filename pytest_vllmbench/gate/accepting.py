@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from ..presets.schema import Preset
+from ..records.identity import Identity, is_another_setup
 from ..records.results import Comparison, Decision, PresetResult, Ruling, owner_of
 from ..records.verdicts import Cause, Check, Status, Verdict
 from . import bars
@@ -33,6 +34,23 @@ def _is_change(ruling: Ruling) -> bool:
 
 def changed_keys(decision: Decision) -> list[str]:
     return list(dict.fromkeys(ruling.key for ruling in decision.rulings if _is_change(ruling)))
+
+
+def held_keys(boot: PresetResult, decision: Decision) -> set[str]:
+    """Gives the measurements of a boot that are valid, and against which nothing speaks."""
+    doubted = {ruling.key for ruling in decision.rulings if ruling.status is not Status.HELD}
+    return {found.key for found in boot.trusted() if doubted.isdisjoint((found.key, owner_of(found.key)))}
+
+
+def new_setups(baseline: Baseline, run: PresetResult) -> dict[str, Identity]:
+    """Gives the setup on which a run has measured each entry, where that is not the entry's own."""
+    return {
+        found.key: run.identity_of(case)
+        for case in run.cases
+        for found in case.measurements
+        if (entry := baseline.entries.get(found.key))
+        if is_another_setup(baseline.stacks.get(entry.stack, {}), run.identity_of(case))
+    }
 
 
 def _repeats(first: Ruling, again: Ruling) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..records import catalog
+from ..records.identity import is_observed
 from ..records.results import Decision, Ruling
 from ..records.verdicts import Cause, Check, Status, Verdict
 from .attempts import COMES_WITH_USE, ONE_BOOT_ONLY
@@ -37,6 +38,9 @@ class Recording:
     borrowed: bool = False  # the baseline is another preset's, so recording it accepts nothing
     ab: Callable[[Sequence[str], str], str] | None = None  # by its control's further settings, and its metric
     accept: str | None = None  # takes in just what changed
+    has_settings: bool = False  # the run changed its preset on the command line
+    # The same commands without those settings that the baseline, from which these keys differ, does not have.
+    lasting: "Callable[[Sequence[str]], Recording] | None" = None
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,15 @@ class Circumstances:
     busy_host: str = ""
     can_accept: bool = False  # nothing else in the run stands in the way
     of_acceptance: bool = False  # fewer tokens in a step made the loss, and no slower machine
+    unseen: Sequence[str] = ()  # the parts of the setup that could not be compared
 
 
 def _after_a_slowdown(ruling: Ruling, accept: str, commands: Recording, known: Circumstances) -> str:
     test = ruling.key
     if known.same_setup:
+        found = "Nothing that could be compared" if known.unseen else "Nothing"
         return (
-            "Nothing in the setup differs from the baseline's, so the machine may have moved: "
+            f"{found} in the setup differs from the baseline's, so the machine may have moved: "
             f"look for heat, a power limit or other load, or accept the loss in {test} {accept}."
         )
     undo = _AFTER[Cause.REGRESSION].format(test=test, accept=accept)
@@ -131,7 +137,13 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     return text.format(test=ruling.key or "the run", accept=accept, record=commands.record)
 
 
-def advise(decision: Decision, commands: Recording, circumstances: Callable[[Ruling], Circumstances]) -> str:
+def advise(
+    decision: Decision,
+    commands: Recording,
+    circumstances: Callable[[Ruling], Circumstances],
+    changes: Sequence[str] = (),
+) -> str:
+    """`changes` are those of the setup since the baseline."""
     moves = [ruling.reason for ruling in decision.rulings if ruling.check is Check.CAPACITY]
     if decision.verdict is Verdict.PASS and moves:
         return (
@@ -145,9 +157,17 @@ def advise(decision: Decision, commands: Recording, circumstances: Callable[[Rul
             return f"{best.metric} is {abs(best.comparison.change):.0%} better in {best.key}: {keep}"
         for mended in (ruling for ruling in decision.rulings if ruling.came_right):
             return f"{mended.came_right} item(s) came right in {mended.key}: {keep}"
+        if commands.accept and not commands.has_settings and not all(map(is_observed, changes)):
+            return f"The new setup holds: make it the baseline's with `{commands.accept}`."
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
     worst = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.doubts][0]
     if worst.is_erratic:  # a steady loss beside it says more
         worst = next((r for r in decision.failures if r.is_slowdown and not r.is_erratic), worst)
-    return _after(worst, commands, circumstances(worst))
+    known = circumstances(worst)
+    if known.has_baseline and worst.status is Status.UNCHECKED and commands.lasting:
+        # A setting that was only tried may be why it was not checked, and must not get into the baseline.
+        lasting = commands.lasting([change.partition(":")[0] for change in changes])
+        if lasting.record != commands.record:
+            return f"{_after(worst, lasting, known)} First try it without this run's own settings."
+    return _after(worst, commands, known)

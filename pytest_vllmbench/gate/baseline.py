@@ -9,21 +9,19 @@ from msgspec import Meta, Struct, field
 
 from ..files import read_text
 from ..records.catalog import RESCORED, STATISTICS
-from ..records.description import common_features
+from ..records.identity import Identity, common_to_boots, configured
 from ..records.raw import digest
 from ..records.results import (
     FORMAT,
     OWN,
     Cost,
     Drafted,
-    Identity,
     Machine,
     Measurement,
     Output,
     PresetResult,
     RatedText,
     ScoredText,
-    configured,
 )
 from ..records.store import STORED_LIMIT, decode, preset_folder
 from ..records.verdicts import Grade
@@ -144,7 +142,7 @@ class Baseline(Struct, omit_defaults=True):
             identity = result.identity_of(case)
             stack = digest(configured(identity))
             for measurement in (found for found in case.measurements if not found.void):
-                self.stacks[stack] = common_features(self.stacks.get(stack, identity), identity)
+                self.stacks[stack] = common_to_boots(self.stacks.get(stack, identity), identity)
                 new = Entry(measurement.kind, 0, stack, measurement.workload)
                 if (entry := self.entries.setdefault(measurement.key, new)).workload == measurement.workload:
                     entry.add_boot(measurement)
@@ -153,6 +151,13 @@ class Baseline(Struct, omit_defaults=True):
         self.costs |= result.costs
         self.boot_seconds = max((boot.seconds for boot in result.servers), default=0.0)
         self.provisional = self.boots < ENOUGH_BOOTS
+
+    def move_to_setups(self, setups: Mapping[str, Identity]) -> None:
+        """Makes some entries those of another setup. Their figures and texts stay."""
+        for key in setups.keys() & self.entries.keys():
+            stack = self.entries[key].stack = digest(configured(setups[key]))
+            self.stacks[stack] = setups[key]
+        self.stacks = {entry.stack: self.stacks.get(entry.stack, {}) for entry in self.entries.values()}
 
     @classmethod
     def empty(cls, result: PresetResult) -> "Baseline":

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from ..presets.schema import Gate
 from ..records import catalog
-from ..records.results import OWN, Comparison, Identity
+from ..records.identity import Identity
+from ..records.results import OWN, Comparison
 from ..records.verdicts import Verdict
 from ..stats import rule
 from ..stats.counts import Flips, chance_of_rates

@@ -10,7 +10,8 @@ from ..presets.expectations import parse_expectations
 from ..presets.schema import Preset
 from ..records import catalog
 from ..records.findings import Code
-from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling, configured
+from ..records.identity import is_another_setup, unseen
+from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling
 from ..records.verdicts import Check, Status, Verdict
 from .accepting import obstacles
 from .advice import Circumstances, Recording, advise
@@ -138,11 +139,12 @@ def _circumstances(
     recorded, now = reference.setup_of(entry), result.identity_of(case)
     return Circumstances(
         True,
-        configured(recorded) == configured(now),
+        not is_another_setup(recorded, now),
         restoring(recorded, now, preset),
         busy,
         not obstacles(decision) and not result.interrupted,
         _is_of_acceptance(ruling, decision),
+        unseen(recorded, now),
     )
 
 
@@ -165,13 +167,21 @@ def concluded(
     )
     if reference:
         notes += _thin_entries(result, reference)
+    measured = [case for case in cases if case.measurements] if reference else []
+    gaps = [
+        gap for case in measured if reference for gap in reference.unseen(case.key, result.identity_of(case))
+    ]
+    changes = list(dict.fromkeys(change for case in cases for change in case.changes))
     return replace(
         result,
         verdict=decision.verdict,
-        advice=advise(decision, commands, partial(_circumstances, result, decision, preset, reference)),
+        advice=advise(
+            decision, commands, partial(_circumstances, result, decision, preset, reference), changes
+        ),
         rulings=decision.rulings,
         cases=cases,
-        changes=list(dict.fromkeys(change for case in cases for change in case.changes)),
+        changes=changes,
+        unseen=list(dict.fromkeys(gaps)),
         notes=list(dict.fromkeys(notes)),
         baseline_boots=reference.baseline.boots if reference else 0,
         unmatched=sum(ruling.check is Check.ENTRY for ruling in decision.that_are(Status.UNCHECKED)),

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from ..records import catalog
 from ..records.description import LOOKUP_METHODS
-from ..records.results import Identity
+from ..records.identity import Identity
 from ..stats.estimate import Estimate
 from ..stats.noise import Pair, over_prompts
 from ..stats.sample import typical

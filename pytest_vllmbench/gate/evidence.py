@@ -6,8 +6,9 @@ from functools import cached_property
 
 from ..presets.rules import with_rules
 from ..presets.schema import Preset
+from ..records.identity import Identity
 from ..records.raw import digest
-from ..records.results import Boot, Case, Identity, Measurement, PresetResult
+from ..records.results import Boot, Case, Measurement, PresetResult
 
 
 @dataclass(frozen=True)

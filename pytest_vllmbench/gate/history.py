@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from ..records.catalog import HEADLINE
+from ..records.identity import configured
 from ..records.raw import digest
-from ..records.results import HistoryEntry, configured
+from ..records.results import HistoryEntry
 from ..stats.thresholds import MOST_HISTORY
 
 

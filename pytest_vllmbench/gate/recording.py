@@ -8,7 +8,8 @@ from pathlib import Path
 from ..errors import InputError
 from ..files import locked, write_atomically
 from ..presets.schema import Preset
-from ..records.results import FORMAT, Machine, PresetResult, configured, identity_changes, owner_of
+from ..records.identity import Identity, identity_changes, setup_changes
+from ..records.results import FORMAT, Machine, PresetResult, owner_of
 from ..records.store import readable_json
 from ..records.verdicts import Status
 from . import bars
@@ -50,7 +51,7 @@ def _add_boot(path: Path, baseline: Baseline, result: PresetResult) -> None:
         for measurement in case.measurements:
             if entry := baseline.entries.get(measurement.key):
                 recorded = baseline.stacks.get(entry.stack, {})
-                differences += identity_changes(configured(recorded), configured(result.identity_of(case)))
+                differences += setup_changes(recorded, result.identity_of(case))
                 if entry.workload != measurement.workload:
                     differences.append(f"the workload of {measurement.key}")
     if differences:
@@ -168,6 +169,19 @@ def rehearse(
         _updated(path, old, [boot], preset, extend=extend, prune=prune)
 
 
+def adopt(folder: Path, run: PresetResult, setups: Mapping[str, Identity], logged: Logged) -> Path:
+    """Gives entries another setup, and leaves their bars where they are. The file is written inside `logged`."""
+    path = baseline_path(folder, run.machine.name, run.name)
+    with locked(path.parent):
+        old = find_baseline(folder, run.machine, run.name)
+        new = deepcopy(old or Baseline.empty(run))
+        new.format = FORMAT
+        new.move_to_setups(setups)
+        with logged(old, new):
+            write_atomically(path, readable_json(new))
+    return path
+
+
 def record(
     folder: Path,
     boots: Sequence[PresetResult],
@@ -176,11 +190,12 @@ def record(
     extend: bool = False,
     prune: bool = False,
     moving: Moving | None = None,
+    setups: Mapping[str, Identity] | None = None,
     logged: Logged = lambda old, new: nullcontext(),
 ) -> tuple[Baseline, list[str]]:
     """Records the boots of one preset, all or none. Returns the baseline, and what the user should know.
 
-    The file is written inside `logged`, which gets the old baseline and the new one.
+    Other entries get the `setups` that are given for them. The file is written inside `logged`, which gets the old baseline and the new one.
     """
     first = boots[0]
     for result in (result for result in boots if result.verdict.fails):
@@ -191,6 +206,7 @@ def record(
     with locked(path.parent):
         old = find_baseline(folder, first.machine, first.name)
         new, notes = _updated(path, old, boots, preset, extend=extend, prune=prune, moving=moving)
+        new.move_to_setups(setups or {})
         with logged(old, new):
             write_atomically(path, readable_json(new))
     grade = f"provisional: {new.boots} of {ENOUGH_BOOTS} boots" if new.provisional else f"{new.boots} boots"

@@ -5,8 +5,9 @@ from functools import cached_property
 
 from ..presets.schema import Gate
 from ..records.catalog import Kind, kind_of
+from ..records.identity import Identity, identity_changes, unseen
 from ..records.raw import digest
-from ..records.results import OWN, Identity, Machine, Measurement, identity_changes, owner_of
+from ..records.results import OWN, Machine, Measurement, owner_of
 from ..redact import scrub_data
 from ..stats.noise import Learned, Noise
 from ..stats.thresholds import Limits
@@ -42,6 +43,9 @@ class Reference:
     def without_history(self) -> "Reference":
         return Reference(self.baseline)
 
+    def with_baseline(self, baseline: Baseline) -> "Reference":
+        return Reference(baseline, history=self._history)
+
     def obstacle(self, measurement: Measurement) -> str:
         """Why its entry says nothing about this measurement; empty if it does, or if there is none."""
         if self._other_machine:
@@ -65,6 +69,11 @@ class Reference:
         stacks = dict.fromkeys(entry.stack for entry in self.by_test.get(test, {}).values())
         changes = (c for s in stacks for c in identity_changes(self.baseline.stacks.get(s, {}), identity))
         return list(dict.fromkeys(changes))
+
+    def unseen(self, test: str, identity: Identity) -> list[str]:
+        """Says which parts of a setup could not be compared with those of a test's entries."""
+        recorded = map(self.setup_of, self.by_test.get(test, {}).values())
+        return list(dict.fromkeys(gap for old in recorded for gap in unseen(old, identity)))
 
     def limits(self, entry: Entry, metric: str, gate: Gate) -> Limits:
         return Limits.of(

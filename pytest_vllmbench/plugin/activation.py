@@ -15,8 +15,8 @@ from ..files import require_writable
 from ..gate.baseline import read_baseline, read_baselines
 from ..gate.decision import Policy
 from ..gate.history import series_in
-from ..presets.changes import plain, stack
-from ..presets.layer import canonical, override_layer, validate
+from ..presets.changes import plain, stack, with_overrides
+from ..presets.layer import canonical, validate
 from ..presets.library import Library, require_model
 from ..presets.lint import dropped_by_vllm, lint
 from ..presets.rules import rules_of
@@ -24,7 +24,7 @@ from ..presets.schema import BINDING, Preset
 from ..presets.secrets import remember_secrets
 from ..records.results import Mode
 from ..records.schedule import parse_duration
-from ..records.store import Store, new_id
+from ..records.store import Store, new_id, preset_folder
 from ..records.verdicts import Verdict
 from ..redact import printable, scrub
 from ..servers.finding import other_hosts
@@ -38,6 +38,7 @@ from .pull_request import PullRequest
 from .runner import Runner
 from .selection import Selection
 
+_ALL = "all"
 _STORED = "stored"
 _MODIFY = "pytest_vllmbench_modify_preset"
 
@@ -72,7 +73,7 @@ def _through_hooks(config: pytest.Config, preset: Preset, overrides: Sequence[st
     if settings == written:
         return preset
     where = f"preset {preset.name}, as {_MODIFY} left it"
-    layers = [canonical(plain(settings), where), *map(override_layer, overrides), {"name": preset.name}]
+    layers = [*with_overrides([canonical(plain(settings), where)], overrides), {"name": preset.name}]
     remember_secrets(changed := validate(Preset, stack(layers), where))
     return changed
 
@@ -96,6 +97,19 @@ class EarlyHooks:
             )
 
 
+def _preset_names(config: pytest.Config, library: Library, baselines: Path) -> list[str]:
+    """Gives the presets that the user named. `all` stands for each that has a baseline."""
+    names = [name.strip() for given in config.getoption("vllmbench_preset") for name in given.split(",")]
+    if _ALL not in names or _ALL in library.names():
+        return names
+    recorded = [name for name in library.names() if any(baselines.glob(f"*/{preset_folder(name)}.json"))]
+    if not recorded:
+        raise InputError(
+            f"--preset {_ALL}: no preset has a baseline in {baselines}; name one, or record it first"
+        )
+    return list(dict.fromkeys([*recorded, *(name for name in names if name != _ALL)]))
+
+
 def _controller(config: pytest.Config) -> Controller:
     library, store = Library(_folder(config, "presets")), Store(_folder(config, "results"))
     suites, baselines = os.path.relpath(library.folder.parent, config.rootpath), _folder(config, "baselines")
@@ -103,16 +117,15 @@ def _controller(config: pytest.Config) -> Controller:
     presets: dict[str, Preset] = {}
     written_rules, run_id = {}, new_id()
     request = PullRequest.of(config, baselines, _mode(config))
-    for given in (
-        name.strip() for names in config.getoption("vllmbench_preset") for name in names.split(",")
-    ):
+    names = _preset_names(config, library, baselines)
+    for given in names:
         written = library.load(given, config.getoption("vllmbench_set") or [])
         bound = request.bound(written, library, given) if request else written
         # Its settings are in it already, and would undo the base branch's rules.
         settings = config.getoption("vllmbench_set") if bound is written else None
         require_model(preset := _through_hooks(config, bound, settings or []))
         findings = lint(preset) + dropped_by_vllm(library.find(given))
-        recording = commands.recording(config, given, preset, suites, run_id)
+        recording = commands.recording(config, given, preset, suites, run_id, len(names) > 1)
         selected[preset.name] = Selected(
             preset, written, findings, recording, commands.invocation(config, given, suites)
         )

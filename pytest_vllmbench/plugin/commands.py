@@ -3,12 +3,15 @@
 import argparse
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pytest
 
 from ..gate.advice import Recording
+from ..presets.layer import key_path
 from ..presets.schema import Preset
 from ..records.catalog import PARTS
+from ..records.identity import is_observed
 from ..records.results import Invocation
 from ..redact import MASK, pastable, scrub, without_home
 
@@ -21,6 +24,7 @@ _DROPPED_SWITCHES = (
     "--vllmbench-update --vllmbench-extend --vllmbench-prune --vllmbench-strict --vllmbench-only-baselines "
     "--vllmbench-keep-sizes --lf --last-failed --ff --sw --stepwise --pdb --verbose --quiet -v -q -x -s -l"
 )
+_OF_THE_TESTS = ("workload", "quality", "sampling", "gate", "confirm", "expect", "log", "client.extra")
 _DEFAULT_FOLDERS = ("vllmbench_baselines=baselines", "vllmbench_results=.vllmbench")
 
 
@@ -54,10 +58,30 @@ def _pytest_arguments(config: pytest.Config, suites: str) -> list[str]:
     return [word for word in rest if not (only_suites and word in paths)]
 
 
-def recording(config: pytest.Config, given_name: str, preset: Preset, suites: str, run_id: str) -> Recording:
+def _is_temporary(setting: str, changed: Sequence[str]) -> bool:
+    """Tells whether a setting changes the tests, or has made the server another one than the baseline's."""
+    key = ".".join(key_path(setting.partition("=")[0]))
+    if key.startswith(_OF_THE_TESTS):
+        return True
+    if key.startswith(("vllm", "launch")):
+        return any(not name.startswith(("server.", "env.")) and not is_observed(name) for name in changed)
+    own = key.replace("_", "-")
+    return any(f"{name.replace('_', '-')}.".startswith(f"{own}.") for name in changed)
+
+
+def recording(
+    config: pytest.Config,
+    given_name: str,
+    preset: Preset,
+    suites: str,
+    run_id: str,
+    several: bool,
+    settings: Sequence[str] | None = None,
+) -> Recording:
+    """Gives the commands for one preset, of `several` in the run. They carry its `settings`, by default all."""
     name, borrowed = preset.name, preset.gate.reference
-    several = len(",".join(config.getoption("vllmbench_preset")).split(",")) > 1
-    settings = [] if borrowed else config.getoption("vllmbench_set") or []
+    if settings is None:
+        settings = [] if borrowed else config.getoption("vllmbench_set") or []
     head = ["vllmbench", "record", borrowed or given_name, "--boots", "5"]
     head += [word for setting in settings for word in ("--set", setting)]
     tail = ["--", *arguments] if (arguments := _pytest_arguments(config, suites)) else []
@@ -83,6 +107,10 @@ def recording(config: pytest.Config, given_name: str, preset: Preset, suites: st
             ["vllmbench", "ab", given_name, *(word for pair in arms for word in pair), *goal, *tail]
         )
 
+    def lasting(changed: Sequence[str]) -> Recording:
+        kept = [setting for setting in settings if not _is_temporary(setting, changed)]
+        return replace(recording(config, given_name, preset, suites, run_id, several, kept), accept=None)
+
     return Recording(
         pastable([*head, *tail]),
         pastable([*head, "--prune", *tail]),
@@ -92,6 +120,8 @@ def recording(config: pytest.Config, given_name: str, preset: Preset, suites: st
         None
         if borrowed or os.environ.get("GITHUB_ACTIONS") or MASK in pastable(settings)
         else pastable(accept),
+        bool(settings),
+        lasting,
     )
 
 

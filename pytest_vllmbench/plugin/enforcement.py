@@ -12,6 +12,8 @@ from ..records.verdicts import Cause, Check, Status
 from .attempt import Attempt, Failed
 from .messages import WorkerInput
 
+MOST_CHANGES = 8
+
 
 def _line(ruling: Ruling) -> str:
     if ruling.status is Status.UNCHECKED:
@@ -71,11 +73,9 @@ class Enforcer:
         lines = list(dict.fromkeys(map(_line, failing)))
         if self._reference and attempt.deployment and attempt.key in self._reference.by_test:
             changes = self._reference.setup_changes(attempt.key, attempt.deployment.identity)
-            lines += (
-                ["changed since the baseline:", *(f"  {change}" for change in changes)]
-                if changes
-                else ["nothing in the setup differs from the baseline's"]
-            )
+            shown = [*changes[:MOST_CHANGES], *(["and more"] if changes[MOST_CHANGES:] else [])]
+            lines += ["changed since the baseline:"] if changes else ["no change to the setup was seen"]
+            lines += [f"  {change}" for change in shown]
         causes = (Cause.INVALID if ruling.is_uncleared else ruling.cause for ruling in failing)
         cause = min(causes, key=lambda cause: cause.rank)
         raise Failed(cause, "\n".join(lines), by_gate=True) from None

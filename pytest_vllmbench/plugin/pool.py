@@ -75,7 +75,7 @@ class ServerPool:
             servers=[found.boot for found in own],
             telemetry=telemetry,
             attached_to=own[0].resources.attached_to if own else "",
-            notes=[scrub(note) for found in own for note in found.resources.notes],
+            notes=[scrub(note) for found in own for note in found.notes],
             errors=[scrub(error) for found in own for error in found.resources.errors],
         )
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from ..errors import InputError
 from .flags import flatten, merge, nest
-from .layer import canonical, key_path, validate
-from .schema import LAUNCH_KINDS, Preset
+from .layer import canonical, key_path, override_layer, validate
+from .releases import with_release
+from .schema import LAUNCH_KINDS, Launch, Preset
 
 _SERVER_SECTIONS = ("model", "server", "env", "launch")
 
@@ -19,6 +20,31 @@ def stack(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
             data = merge(data, {"launch": dict.fromkeys(LAUNCH_KINDS)})  # a later kind replaces an earlier
         data = merge(data, layer)
     return data
+
+
+def layer_of(setting: str, below: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives a `--set` as a layer. `vllm=`, `launch.patches+=` and `launch.patches-=` change what is `below` them."""
+    key, _, value = setting.partition("=")
+    launch = validate(Launch, below.get("launch") or {}, "launch")
+    if key == "vllm" and value:
+        if launch.kind in ("image", "url"):
+            fix = "set image= to that release's image" if launch.image else "use a preset that launches it"
+            raise InputError(
+                f"{setting}: vllm= installs with pip, and this preset has launch.{launch.kind}; {fix}"
+            )
+        return {"launch": {"requirements": with_release(launch.requirements or (), value.strip())}}
+    if key in ("launch.patches+", "launch.patches-") and value:
+        others = [name for name in launch.patches if name != value]
+        return {"launch": {"patches": [*others, value] if key.endswith("+") else others}}
+    return override_layer(setting)
+
+
+def with_overrides(layers: Iterable[dict[str, Any]], settings: Iterable[str]) -> list[dict[str, Any]]:
+    """Gives the layers, and then one for each `--set`."""
+    every = list(layers)
+    for setting in settings:
+        every.append(layer_of(setting, stack(every)))
+    return every
 
 
 def plain(value: Any) -> Any:
@@ -46,14 +72,24 @@ def _delivered(preset: Preset) -> object:
     if launch.url:
         return launch.url, preset.model, preset.env.get("VLLM_API_KEY"), launch.metrics_urls, launch.nodes
     built = (
-        (launch.requirements, launch.python, launch.exclude, launch.extra_index)
+        (launch.requirements, launch.python, launch.exclude, launch.extra_index, launch.overrides)
         if launch.requirements
         else ()
     )
     container = (
-        launch.model_dump(exclude={"args", "python", "exclude", "extra_index"}) if launch.image else {}
+        launch.model_dump(exclude={"args", "python", "exclude", "extra_index", "overrides"})
+        if launch.image
+        else {}
     )
-    return preset.command_line("", 0), preset.env, built, container, launch.metrics_urls, launch.nodes
+    return (
+        preset.command_line("", 0),
+        preset.env,
+        built,
+        container,
+        launch.patches,
+        launch.metrics_urls,
+        launch.nodes,
+    )
 
 
 def why_undelivered(before: Preset, after: Preset) -> str | None:

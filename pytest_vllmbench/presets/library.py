@@ -8,9 +8,9 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..redact import remember_named
-from .changes import require_delivery, stack
+from .changes import require_delivery, stack, with_overrides
 from .flags import flatten
-from .layer import override_layer, read_layer, validate
+from .layer import read_layer, validate
 from .schema import Host, Preset
 from .secrets import remember_secrets
 from .variables import map_strings, substitute
@@ -93,7 +93,7 @@ class Library:
 
         visit(self.find(name), [])
         layers = [(self.name_of(path), layer) for path, layer in found.items()]
-        layers += [("--set", override_layer(setting)) for setting in overrides]
+        layers += [("--set", layer) for layer in with_overrides(found.values(), overrides)[len(found) :]]
         if host := self.hosts().get(stack(layer for _, layer in layers).get("host", "")):
             # How many GPUs a host has is not how many a preset needs.
             facts = host.hardware.model_dump(exclude_none=True, exclude={"gpus"})

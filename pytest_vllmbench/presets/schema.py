@@ -91,7 +91,7 @@ Coverage = Literal["sampled", "full", "deep"]
 Adjustable = Literal[
     "foreign_traffic", "counts_disagree", "idle_unknown", "cache_hit", "cache_miss", "cache_unknown", "preemption", "short_output",
     "prompt_length", "missed_concurrency", "queued", "client_behind", "noisy", "burst", "throttled", "gpu_shared", "other_rank",
-    "busy_host", "gpu_neighbour",
+    "busy_host", "gpu_neighbour", "foreign_graph",
 ]  # fmt: skip
 
 
@@ -122,6 +122,8 @@ class Launch(Section):
     python: str | None = None
     extra_index: str | None = None
     exclude: Texts = []
+    overrides: Texts = []
+    patches: Texts = []
     entrypoint: Words | None = None
     pull: Literal["missing", "always", "never"] = "missing"
     port: PositiveInt = 8000

@@ -139,12 +139,6 @@ def losses(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
             yield words
 
 
-def common_features(one: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
-    """The first identity, without what another boot of the same setup did not show."""
-    lacking = {key: "no" for key in one if key.startswith(FEATURE) and other.get(key) == "no"}
-    return {**one, **lacking}
-
-
 def differs_by_date(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
     """Whether the day alone can explain that two servers render one prompt differently."""
     template, date = f"{FEATURE}template", f"{FEATURE}date"

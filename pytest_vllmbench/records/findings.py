@@ -41,6 +41,7 @@ class Code(Word):
     CLIENT_BEHIND = "client_behind"
     THROTTLED = "throttled"
     GPU_SHARED = "gpu_shared"
+    FOREIGN_GRAPH = "foreign_graph"
     PROTOCOL = "protocol"
     UNFINISHED = "unfinished"
     BURST = "burst"

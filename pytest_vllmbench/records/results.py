@@ -7,8 +7,8 @@ from msgspec import Struct, field
 
 from ..redact import scrub
 from .catalog import STATISTICS, definition, lower_is_better
-from .description import FEATURE
 from .findings import Code, Finding, Level
+from .identity import Identity, identity_changes
 from .verdicts import Cause, Check, Grade, Status, Verdict
 
 FORMAT = 2
@@ -16,7 +16,6 @@ NEED_NO_BASELINE = ("audit", "features", "thinking")  # kinds of measurement tha
 OWN = "own"  # the kind of a measurement that a test recorded itself
 
 Mode = Literal["gate", "update", "extend", "measure", "import"]
-Identity = dict[str, str]
 
 
 class Summary(Struct, frozen=True, omit_defaults=True):
@@ -301,6 +300,7 @@ class Boot(Struct, frozen=True, omit_defaults=True):
     log: dict[str, str | None] = {}  # for each pattern that was looked for, the first line that has it
     seconds: float = 0.0  # until it was ready
     kept: bool = False  # `vllmbench up` had started it, so it was not fresh
+    idle_patches: list[str] = []  # the keys of those of which it never loaded a module
 
 
 class Ruling(Struct, frozen=True, omit_defaults=True):
@@ -436,6 +436,7 @@ class PresetResult(Struct, frozen=True, omit_defaults=True):
     settings: str = ""  # a digest of the preset
     identity: Identity = {}
     changes: list[str] = []  # how the identity differs from the baseline's
+    unseen: list[str] = []  # the parts of the identity that could not be compared
     baseline_boots: int = 0
     unmatched: int = 0  # baseline entries that this run should have measured
     boots: int = 0
@@ -539,17 +540,3 @@ class Experiment(Struct, omit_defaults=True):
     numbers: dict[str, float] = {}
     evidence: str = ""
     note: str = ""
-
-
-def identity_changes(old: Identity, new: Identity) -> list[str]:
-    return [
-        f"{key}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
-        for key in sorted(old.keys() | new.keys())
-        # The first release kept no features, so one that is absent is not known.
-        if old.get(key) != new.get(key) and (not key.startswith(FEATURE) or (key in old and key in new))
-    ]
-
-
-def configured(identity: Identity) -> Identity:
-    """The identity without what was only observed, and may vary from one boot of a setup to the next."""
-    return {key: value for key, value in identity.items() if not key.startswith(("boot.", FEATURE))}

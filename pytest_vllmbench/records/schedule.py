@@ -7,8 +7,8 @@ from msgspec import Struct
 from ..errors import InputError
 from .results import Cost
 
-_UNITS = {"h": 3600, "m": 60, "s": 1}
-_PART = r"(\d+(?:\.\d+)?) ?(h|m|s)(?:in)? ?"
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d+(?:\.\d+)?) ?(d|h|m|s)(?:in)? ?"
 
 
 def parse_duration(text: str, where: str) -> float:

@@ -18,6 +18,7 @@ from ..errors import InputError, suggest
 from ..files import MIB, append_whole, locked, read_text, write_atomically
 from ..redact import scrub, scrub_data
 from .findings import Code
+from .identity import in_brief
 from .migration import migrated
 from .raw import Batch, digest
 from .results import FORMAT, OWN, HistoryEntry, PresetResult, RunResult
@@ -156,7 +157,7 @@ def _history_entry(run: RunResult, result: PresetResult) -> HistoryEntry:
         result.machine.name,
         result.verdict,
         {m.key: {name: summary.value for name, summary in m.metrics.items()} for m in trusted},
-        result.identity,
+        in_brief(result.identity),
         result.settings,
         {m.key: digest(m.workload, 8) for m in trusted},
         {name: m.workload["better"] for m in trusted if m.kind == OWN for name in m.metrics},

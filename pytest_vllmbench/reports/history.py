@@ -8,7 +8,8 @@ from math import expm1, log, sqrt
 from statistics import linear_regression, median
 
 from ..records.catalog import lower_is_better
-from ..records.results import HistoryEntry, Identity, configured, identity_changes
+from ..records.identity import Identity, configured, identity_changes
+from ..records.results import HistoryEntry
 from ..records.verdicts import Verdict
 from ..stats import sample
 from .tables import number, percent, short

@@ -11,7 +11,8 @@ from jinja2 import Environment, PackageLoader
 
 from ..gate.obligations.of_audit import metric_of
 from ..records.catalog import HEADLINE
-from ..records.results import Experiment, HistoryEntry, PresetResult, RunResult, configured, identity_changes
+from ..records.identity import configured, identity_changes
+from ..records.results import Experiment, HistoryEntry, PresetResult, RunResult
 from ..records.store import Store
 from ..records.verdicts import Check, Status, Verdict
 from ..redact import scrub, scrub_data

@@ -9,6 +9,7 @@ from ..gate.attempts import COMES_WITH_USE
 from ..gate.baseline import ENOUGH_BOOTS
 from ..records import catalog
 from ..records.findings import Code, Level
+from ..records.identity import is_observed
 from ..records.results import OWN, PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status
 from .coverage import uncovered
@@ -85,12 +86,14 @@ def likely_cause(result: PresetResult, ruling: Ruling) -> str:
     differing = [change for case in result.cases if case.key == ruling.test for change in case.changes]
     if not any(case.changes for case in result.cases):  # an older result has them for the whole run alone
         differing = result.changes
+    differing = [change for change in differing if not is_observed(change)] or differing
     if len(differing) == 1:
         setup = f"the one change to the setup, {differing[0]}"
     elif differing:
         setup = "one of the changes to the setup"
     elif is_timing and not (ruling.comparison and ruling.comparison.note == COMES_WITH_USE):
         setup = "the machine, since the setup is the baseline's"
+        setup += " as far as it could be compared" if result.unseen else ""
     else:
         setup = "a change that the setup does not show"
     moved = f" ({ruling.comparison.note})" if ruling.comparison and ruling.comparison.note else ""
@@ -149,6 +152,8 @@ def caveats(result: PresetResult) -> list[str]:
     if late := [ruling for ruling in unchecked if ruling.check is Check.BUDGET]:
         lines.append(f"not checked: {', '.join(short(ruling.key) for ruling in late)}: {late[0].reason}")
     lines += skips(result)
+    if result.unseen:
+        lines.append(f"not compared: {'; '.join(result.unseen)}")
     if gaps := list(uncovered(result)):
         lines.append(f"not covered: speed {'; '.join(gaps)}")
     if new := [r.key for r in decision.that_are(Status.UNCHECKED) if r.check is Check.BASELINE]:

@@ -3,7 +3,6 @@
 import socket
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..errors import ServerError
@@ -12,8 +11,7 @@ from ..host.remote import Remote
 from ..presets.schema import Preset
 from ..records.results import Machine
 from ..redact import pastable
-from . import live
-from .checkout import source_identity
+from . import live, observed
 from .cluster import watch_others
 from .connection import Connection, api_url
 from .finding import Found, find
@@ -122,5 +120,6 @@ def attach(preset: Preset, resources: Resources) -> Started:
     if found.setup.pid:
         resources.start_sensors(measure_idle=False).follow(found.setup.pid)
     connection, setup = connect(preset, found, resources)
-    source = source_identity(Path(setup.program), setup.env) if setup.program and setup.env else {}
-    return Started(connection, setup, source | found.image, {})
+    return Started(
+        connection, setup, observed.of_attached(preset, setup, connection.engine) | found.image, {}
+    )

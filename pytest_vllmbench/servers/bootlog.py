@@ -1,12 +1,16 @@
 """What a server's log says: boot facts, quiet fallbacks, and why it failed."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ..presets.schema import compiled
 from ..redact import strip_colours
 
 LINE_LIMIT = 2000  # only this much of a line is searched for facts and causes
+WARNING_LIMIT = 160
+MOST_WARNINGS = 40
+SERVING = "Application startup complete"
 _NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
 _PREFIX = re.compile(
     r"^(\([^()]{1,60} pid=\d+\) ?)*((DEBUG|INFO|WARNING|ERROR|CRITICAL) [\d\- :]{8,22}\[[^\]]{1,80}\] )?"
@@ -35,6 +39,13 @@ _FALLBACK = re.compile(
     r"[Ff]alling back|setting cudagraph_mode=|does not have native support for FP8|Overriding to"
     r"|using the V1 model runner instead|does not yet support"
 )
+_WARNING = re.compile(r"\bWARNING [\d\- :]{8,22}\[")
+_BACKENDS = [
+    re.compile(r"Using (?P<name>.{1,60}?) (?P<purpose>attention|MoE|MLA prefill|all-reduce) backend"),
+    re.compile(r"Using (?:default )?backend (?P<name>[\w.]+) for (?P<purpose>vit attention)"),
+    re.compile(r"Using (?P<name>[\w.]+|Flash Attention) backend(\.|$| on V1| out of| \(selected)"),
+    re.compile(r"(?:Selected|Using) (?P<name>[A-Z][\w.]+) for (?P<purpose>[A-Z]\w+( GEMM)?)\.?$"),
+]
 
 
 def lines_of(log: str) -> list[str]:
@@ -69,6 +80,24 @@ def compile_cache(log: str) -> str | None:
 
 def fallbacks(log: str) -> list[str]:
     return list(dict.fromkeys(line[:400] for line in lines_of(log) if _FALLBACK.search(line)))
+
+
+def backends(log: str) -> dict[str, str]:
+    """Gives the back ends and kernels that vLLM says it has chosen, by what they are for."""
+    chosen = defaultdict[str, set[str]](set)
+    for line in lines_of(log):
+        if choice := next(filter(None, (pattern.match(line) for pattern in _BACKENDS)), None):
+            purpose = choice.groupdict().get("purpose", "attention")
+            chosen[purpose].add(choice["name"].replace("AttentionBackendEnum.", "").replace("'", ""))
+    return {purpose: ", ".join(sorted(names)) for purpose, names in chosen.items()}
+
+
+def warnings(log: str) -> dict[str, str]:
+    """Gives the warnings of a boot, each under its words alone, since its numbers and paths may vary."""
+    booting = log.partition(SERVING)[0].split("\n")
+    texts = (lines_of(line)[0][:WARNING_LIMIT] for line in booting if _WARNING.search(line[:200]))
+    by_words = {re.sub(r"\S*[/\d]\S*", "", text)[:100]: text for text in texts if text}
+    return dict(list(by_words.items())[:MOST_WARNINGS])
 
 
 def last_line(log: str) -> str:

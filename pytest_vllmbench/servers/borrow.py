@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from ..host import devices
 from ..host.machine import local_machine
 from ..presets.schema import Preset
+from ..records.identity import Identity
 from ..records.raw import digest
-from ..records.results import Identity
 from . import ownership
 from .connection import Connection
 from .kept import Kept, State
 from .resources import Resources
-from .staleness import edited_since, setup_of
+from .staleness import edited_since, setup_of, targets_of
 
 
 @dataclass
@@ -45,6 +45,9 @@ def _difference(state: State, preset: Preset, resources: Resources) -> str | Non
     now = setup_of(preset, resources.site.root)
     if keys := sorted(key for key in now.keys() | state.setup.keys() if now.get(key) != state.setup.get(key)):
         return f"it differs in {', '.join(keys[:5])}"
+    for path, then, now_at in zip(state.watched, state.targets, targets_of(state.watched), strict=False):
+        if then != now_at:
+            return f"{path} now leads to {now_at}"
     edited = edited_since(state.watched, state.started, resources.site.root)
     return f"{edited} has changed since it booted" if edited else None
 

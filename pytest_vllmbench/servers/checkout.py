@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..records.results import Identity
+from ..records.identity import Identity
+from .probe import interpreter
 
 # Finds the package without importing it.
 _LOCATE = "import importlib.util as u; s = u.find_spec('vllm'); print(s.origin or '' if s else '')"
@@ -18,32 +19,22 @@ def _output(*command: str, env: Mapping[str, str] | None = None) -> bytes:
     return b""
 
 
-def _interpreter(program: Path) -> str | None:
-    if program.name.startswith("python"):
-        return str(program)
-    with suppress(OSError), program.open("rb") as script:
-        words = script.readline(500).decode(errors="replace").removeprefix("#!").split()
-        if python := next((word for word in words[:2] if "python" in word), None):
-            return python
-    return str(program.with_name("python")) if program.with_name("python").exists() else None
-
-
 def installed_version(program: Path, env: Mapping[str, str]) -> str:
     """The vLLM version that this program would run, without starting it. Empty if it cannot be told."""
-    python = _interpreter(program)
+    python = interpreter(str(program))
     ask = "import importlib.metadata as m; print(m.version('vllm'))"
     return _output(python, "-c", ask, env=env).decode().strip() if python else ""
 
 
 def package_folder(program: Path, env: Mapping[str, str]) -> Path | None:
     """That of the vLLM which this program would run."""
-    python = _interpreter(program)
+    python = interpreter(str(program))
     origin = _output(python, "-c", _LOCATE, env=env).decode().strip() if python else ""
     return Path(origin).parent if origin else None
 
 
-def source_identity(program: Path, env: Mapping[str, str]) -> Identity:
-    package = package_folder(program, env)
+def source_identity(package: Path | str | None) -> Identity:
+    """Gives nothing unless this folder of vLLM is in a checkout."""
     git = ("git", "-C", str(package))
     # An installed copy may sit inside some other repository, which does not track it.
     if not package or not _output(*git, "ls-files", "__init__.py"):

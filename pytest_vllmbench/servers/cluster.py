@@ -8,7 +8,7 @@ from ..errors import ServerError
 from ..host.machine import gpu_facts, slug
 from ..host.remote import Remote
 from ..presets.schema import Host, Preset
-from ..records.results import Identity
+from ..records.identity import Identity
 from .connection import Launched, Owned
 from .node import Node
 from .process import free_port

@@ -16,16 +16,17 @@ from ..presets.schema import Preset
 from ..progress import Heartbeat, Say
 from ..records.description import Description
 from ..records.findings import Flawed
+from ..records.identity import Identity
 from ..records.raw import Endpoint, Engine
-from ..records.results import Identity
 from ..redact import scrub
 from . import bootlog
 from .describe import describe, find_task, greeting
+from .installation import Installation
+from .survey import Survey
 from .watchdog import LOG_LIMIT
 
 LOG_READ_LIMIT = 8 * MIB  # of each end of the log
 UNREACHABLE_LIMIT = 15.0
-_SERVING = "Application startup complete"
 _UNREACHABLE = (
     "the server's log says that it serves, and {url} does not reach it. If it ignores the port that we give it, "
     "set launch.port or use {{port}}; if these tests run in a container, give that the host's network"
@@ -48,7 +49,11 @@ class Launched(Protocol):
 class Owned(Launched, Protocol):
     """One that this very process started."""
 
+    installation: Installation
+
     def kill(self) -> None: ...
+    def survey(self, argv: Sequence[str] | None, env: Mapping[str, str]) -> Survey | None:
+        """Surveys the Python of the process that serves, which has this command and these variables."""
 
 
 def api_url(url: str) -> str:
@@ -170,7 +175,10 @@ class Connection:
             if heartbeat.elapsed > next_look:
                 if is_serving and not answers:
                     raise ServerError(self._explain(_UNREACHABLE.format(url=self._endpoint.url), False))
-                is_serving, next_look = _SERVING in self.read_log(), heartbeat.elapsed + UNREACHABLE_LIMIT
+                is_serving, next_look = (
+                    bootlog.SERVING in self.read_log(),
+                    heartbeat.elapsed + UNREACHABLE_LIMIT,
+                )
             if heartbeat.elapsed > limit:
                 raise ServerError(
                     self._explain(f"the server was not ready after {limit:g} s (timeouts.boot)", False)

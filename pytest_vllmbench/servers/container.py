@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,15 +14,21 @@ from docker.models.containers import Container
 from ..errors import ServerError
 from ..host.gpu import Gpu
 from ..host.processes import is_in_container
+from ..presets.patches import Patch, read_patches
 from ..presets.schema import Preset
 from ..progress import Heartbeat, Say
-from ..records.results import Identity
+from ..records.identity import Identity
 from . import ownership, podman
+from .compile_cache import ROOT
 from .container_engine import age, connect, engine_errors, inspect_image, labels, remove_containers
 from .container_spec import DEVICES_INSIDE, create_options, gpu_access
+from .container_survey import survey_container, survey_image
+from .installation import Installation, wanted_by
 from .mounts import Mounts
+from .overlay import Overlay, overlay_of
 from .process import free_port
-from .resources import Site
+from .resources import Resources, Site
+from .survey import Survey
 from .watchdog import Watchdog
 
 REHEARSAL_LIMIT = 60  # seconds
@@ -92,11 +98,59 @@ def rehearse(client: DockerClient, mounts: Mounts, gpus: Sequence[Gpu]) -> bool:
     return True
 
 
+def obtain_image(client: DockerClient, preset: Preset, site: Site, say: Say) -> dict[str, Any]:
+    """Pulls the preset's image if that is due, and gives what the engine knows of it."""
+    name = preset.launch.image or ""
+    if not find_image(client, preset) or (preset.launch.pull == "always" and name not in site.pulled):
+        say(f"pulling {name}")
+        with engine_errors(f"pull {name}"):
+            follow_pull(client.api.pull(name, stream=True, decode=True), Heartbeat(say), name)
+    site.pulled.add(name)
+    if not (image := find_image(client, preset)):
+        raise ServerError(f"launch.image: the engine lacks {name}, although it has just pulled it")
+    return image
+
+
+def overlay_in_image(client: DockerClient, mounts: Mounts, patches: Sequence[Patch]) -> Overlay:
+    preset = mounts.preset
+    usual = _options(client, mounts, (), preset.launch.port)
+    options = {name: usual[name] for name in ("environment", "volumes", "user") if name in usual}
+
+    def create(command: list[str]) -> Container:
+        own = {"entrypoint": command[:1], "command": command[1:], "network_mode": "none"}
+        return _create(client, mounts, ownership.new_mark(), options | own)
+
+    with engine_errors(f"look into {preset.launch.image}"):
+        survey = survey_image(create, preset.program, wanted_by(patches))
+    return overlay_of(patches, survey, preset.launch.image or "")
+
+
+def _with_installation(
+    options: dict[str, Any], installation: Installation, mounts: Mounts, image: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Adds the patched copy and the compile cache to the options of a container."""
+    entries = (entry.partition("=") for entry in (image.get("Config") or {}).get("Env") or ())
+    env = {name: value for name, _, value in entries} | mounts.preset.env
+    root, volumes = installation.compile_cache.for_container(env, mounts.preset.launch)
+    installation.env[ROOT] = root
+    if overlay := installation.overlay:
+        volumes += [
+            f"{overlay.path}:{overlay.path}:ro",
+            f"{installation.loaded_list}:{installation.loaded_list}",
+        ]
+    return options | {
+        "environment": options["environment"] | installation.env,
+        "volumes": [*options.get("volumes", ()), *volumes],
+    }
+
+
 class ServerContainer:
     """A container that we started."""
 
-    def __init__(self, preset: Preset, gpus: Sequence[Gpu], site: Site, watchdog: Watchdog, say: Say) -> None:
+    def __init__(self, preset: Preset, gpus: Sequence[Gpu], resources: Resources, watchdog: Watchdog) -> None:
         self._image, self._client, self.port = preset.launch.image or "", connect(), free_port()
+        self._program = preset.program
+        site, say = resources.site, resources.say
         for leftover in remove_containers(ownership.abandoned, 0):
             say(f"removed {leftover}, left by a run that is gone")
         mounts = Mounts(preset, site.root)
@@ -105,17 +159,12 @@ class ServerContainer:
         self.env = {
             name: value for name, value in options["environment"].items() if mounts.env.get(name) != value
         }
-        if not find_image(self._client, preset) or (
-            preset.launch.pull == "always" and self._image not in site.pulled
-        ):
-            say(f"pulling {self._image}")
-            with engine_errors(f"pull {self._image}"):
-                follow_pull(
-                    self._client.api.pull(self._image, stream=True, decode=True), Heartbeat(say), self._image
-                )
-        site.pulled.add(self._image)
-        if image := find_image(self._client, preset):
-            say(f"{self._image} was {age(image)}")
+        image = obtain_image(self._client, preset, site, say)
+        say(f"{self._image} was {age(image)}")
+        patches = read_patches(preset, site.root)
+        overlay = overlay_in_image(self._client, mounts, patches) if patches else None
+        self.installation = Installation(preset, preset.env, resources, overlay, {"image": image["Id"]})
+        options = _with_installation(options, self.installation, mounts, image)
         watchdog.order(container=True)
         with engine_errors(f"start {self._image}"):
             self._container = _create(self._client, mounts, watchdog.mark, options)
@@ -149,10 +198,15 @@ class ServerContainer:
     def identity(self) -> Identity:
         with engine_errors(f"inspect {self._image}"):
             image = self._client.api.inspect_image(self._container.attrs["Image"])
-        return {
+        return self.installation.patches | {
             "image": self._image,
             "image.digest": (image.get("RepoDigests") or [image["Id"]])[0].rpartition("@")[2],
         }
+
+    def survey(self, argv: Sequence[str] | None, env: Mapping[str, str]) -> Survey | None:
+        overlay = self.installation.overlay
+        python_path = overlay.survey.python_path if overlay else env.get("PYTHONPATH")
+        return survey_container(self._container, argv or self._program, python_path)
 
     def kill(self) -> None:
         with suppress(ServerError), engine_errors("kill the container"):

@@ -129,6 +129,11 @@ def remove_containers(wanted: Callable[[str], bool], grace: float) -> list[str]:
     return [f"container {found['Id'][:12]} ({found['Image']})" for found in ours]
 
 
+def remove_volume(name: str) -> None:
+    with closing(connect()) as client, engine_errors(f"remove the volume {name}"), suppress(NotFound):
+        client.api.remove_volume(name)
+
+
 def inspect_image(client: docker.DockerClient, image: str) -> dict[str, Any] | None:
     with engine_errors(f"look for {image}"), suppress(NotFound):
         return dict(client.api.inspect_image(image))

@@ -9,13 +9,16 @@ from ..errors import ServerError, ServerLost
 from ..files import require_writable
 from ..presets.library import require_model, with_variables
 from ..presets.lint import broken_rules, near_misses
+from ..presets.patches import read_patches
 from ..presets.schema import Preset
-from ..records.results import Boot, Identity
+from ..records.identity import Identity
+from ..records.results import Boot
 from ..redact import scrub
 from .attach import attach
 from .borrow import borrow
 from .connection import Connection, endpoint_of
 from .identity import identify
+from .installation import unloaded
 from .kept import Kept
 from .launch import launch
 from .resources import Resources, Site
@@ -44,6 +47,8 @@ class Deployment:
         self.boot_facts: dict[str, float] = {}
         # What checks have found out on this boot, each under its own key.
         self.learned: dict[object, Any] = {}
+        self.patched_files: dict[str, list[str]] = {}
+        self.foreign_graph = ""
         self.lost = ""
         self.stopping = self.stopped = False
         self._connection: Connection | None = None
@@ -74,12 +79,26 @@ class Deployment:
             self._log_lines,
             round(self.boot_facts.get("boot_s", 0.0), 1),
             bool(self._kept),
+            [key for key, modules in self._unloaded().items() if modules == self.patched_files[key] != []],
         )
+
+    def _unloaded(self) -> dict[str, list[str]]:
+        return unloaded(self.patched_files, self._kept.log if self._kept else self.resources.log)
+
+    @property
+    def notes(self) -> list[str]:
+        unused = [
+            f"the server never loaded {', '.join(modules)}, so that part of {self.identity[key]} had no effect"
+            for key, modules in self._unloaded().items()
+            if modules
+        ]
+        return [*self.resources.notes, *unused]
 
     def start(self, machine_gpus: int | None = None, fresh: bool = False) -> None:
         """Unless it must be `fresh`, it may be one that `vllmbench up` keeps."""
         try:
             preset = ready_to_boot(self.preset)
+            read_patches(preset, self.resources.site.root)  # before it waits for a GPU
             for warning in near_misses(preset):
                 self.resources.say(warning)
             require_writable(self.resources.log.parent).mkdir(parents=True, exist_ok=True)
@@ -94,6 +113,8 @@ class Deployment:
             if unseen := unseen_counters(started.connection.session):
                 self.resources.notes.append(unseen)
             self.identity, self.boot_facts = identify(preset, started, self.resources)
+            self.patched_files = started.patched_files
+            self.foreign_graph = started.foreign_graph
             self._connection = started.connection
         except BaseException as error:
             self.lost = str(error) if isinstance(error, Exception) else ""
@@ -118,6 +139,8 @@ class Deployment:
         (self._connection, state), self._kept = found, kept
         self.identity = state.identity | self.session.description.as_identity()
         self.boot_facts = {"kv_tokens": state.kv_tokens} if state.kv_tokens else {}
+        self.patched_files = state.patched_files
+        self.foreign_graph = state.foreign_graph
         return True
 
     def stop(self) -> None:

@@ -1,75 +1,69 @@
-"""A Python environment for `launch.requirements`, built once with uv and then reused."""
+"""A Python environment for `launch.requirements`. There is one for each thing that they have resolved to."""
 
-import ast
 import os
 import re
 import shutil
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from ..errors import ServerError
-from ..files import cache_folder, locked
+from ..files import cache_folder, locked, write_atomically
+from ..presets.releases import name_in
 from ..presets.schema import Launch
-from ..progress import Heartbeat, Say
+from ..progress import Say
 from ..records.raw import digest
+from .resolution import Build, is_pinned, local_contents, local_path, remote_requirements, resolve
+from .uv import Uv, UvFailed
+
+ENVIRONMENTS = "environments"
 
 
-def _python(launch: Launch) -> str:
-    return launch.python or f"{sys.version_info.major}.{sys.version_info.minor}"
+def _as_written(uv: Uv) -> list[object]:
+    launch = uv.launch
+    return [launch.requirements, launch.overrides, launch.exclude, launch.extra_index, uv.python_version]
 
 
-def environment_path(launch: Launch) -> Path:
-    key = digest([launch.requirements, launch.exclude, launch.extra_index, _python(launch)])
-    return cache_folder() / "environments" / key / "env"
+def _record_path(uv: Uv) -> Path:
+    """Gives the file that keeps what these requirements last resolved to."""
+    return cache_folder() / ENVIRONMENTS / f"{digest(_as_written(uv))}.json"
 
 
-def pip_sources(listing: str) -> list[str]:
-    """uv's options for the package sources in the output of `pip config list`, which uv does not read."""
-    settings = {
-        key: str(ast.literal_eval(value)) for key, value in re.findall(r"(?m)^([^=\s]+)=(['\"].*)$", listing)
-    }
-    options = []
-    for name in ("index-url", "extra-index-url", "find-links"):
-        given = [os.environ.get("PIP_" + name.upper().replace("-", "_"))]
-        given += [settings.get(f"{section}.{name}") for section in ("install", "global")]
-        for source in next(filter(None, given), "").split():
-            options += [f"--{name}", source]
-    return options
+def _last_builds(uv: Uv) -> list[Build] | None:
+    with suppress(OSError, msgspec.MsgspecError):
+        return msgspec.json.decode(_record_path(uv).read_bytes(), type=list[Build])
+    return None
 
 
-def _configured_sources() -> list[str]:
-    for pip in ([sys.executable, "-m", "pip"], [shutil.which("pip") or "pip"]):
-        try:
-            return pip_sources(
-                subprocess.run([*pip, "config", "list"], capture_output=True, text=True, check=True).stdout
-            )
-        except (OSError, subprocess.CalledProcessError):
-            continue
-    return pip_sources("")
+def _folder_for(uv: Uv, builds: Sequence[Build]) -> Path:
+    named = [*(uv.launch.requirements or ()), *uv.launch.overrides, *(build.url for build in builds)]
+    resolved = [[build.name, build.version, build.mark] for build in builds]
+    return cache_folder() / ENVIRONMENTS / digest([_as_written(uv), resolved, local_contents(named, uv.root)])
 
 
-def _uv(arguments: Sequence[str], heartbeat: Heartbeat, env: dict[str, str]) -> str | None:
-    """Runs uv, and returns the end of its output if it failed."""
-    from uv import find_uv_bin
+def _is_ready(folder: Path) -> bool:
+    return (folder / "ready").exists() and (folder / "env" / "bin" / "python").exists()
 
-    with tempfile.TemporaryFile() as output:
 
-        def tail() -> str:
-            size = os.fstat(output.fileno()).st_size
-            return os.pread(output.fileno(), 1200, max(0, size - 1200)).decode(errors="replace").strip()
+def is_built(launch: Launch, root: Path) -> bool:
+    """Tells whether there is an environment for what the requirements last resolved to."""
+    uv = Uv(launch, root, print)
+    builds = _last_builds(uv)
+    return builds is not None and _is_ready(_folder_for(uv, builds))
 
-        command = [find_uv_bin(), *arguments]
-        with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env
-        ) as process:
-            while True:
-                try:
-                    return tail() if process.wait(1) else None
-                except subprocess.TimeoutExpired:
-                    heartbeat.beat(lambda: "installing: " + tail().rpartition("\n")[2].strip())
+
+def _current_builds(uv: Uv, warn: Say) -> list[Build]:
+    last = _last_builds(uv)
+    try:
+        return resolve(uv, patient=last is None)
+    except UvFailed as failure:
+        if last is None or not failure.is_offline:
+            raise
+    if moving := [line for line in remote_requirements(uv.launch, uv.root) if not is_pinned(line)]:
+        warn(f"its source did not answer, so {', '.join(moving)} is what it last was, and may have moved")
+    return last
 
 
 def _name_it_vllm(environment: Path) -> None:
@@ -90,33 +84,73 @@ def _name_it_vllm(environment: Path) -> None:
             (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n")
 
 
-def ensure_environment(launch: Launch, say: Say, marks: dict[str, str] | None = None) -> Path:
-    environment = environment_path(launch)
-    ready, overrides = environment.parent / "ready", environment.parent / "overrides.txt"
-    with locked(environment.parent):
-        if ready.exists() and (environment / "bin" / "python").exists():
-            return environment
-        wanted = launch.requirements or []
-        say(f"installing {' '.join(wanted)} into {environment}; this happens once")
-        shutil.rmtree(environment, ignore_errors=True)
-        overrides.write_text("".join(f'{name}; sys_platform == "never"\n' for name in launch.exclude))
-        heartbeat, env = Heartbeat(say), dict(os.environ) | (marks or {})
-        python = sys.executable if sys.version.startswith(_python(launch) + ".") else _python(launch)
-        install = ["pip", "install", "--python", str(environment), "--compile-bytecode"]
-        install += ["--index-strategy", "unsafe-best-match"]  # as pip chooses among its sources
-        install += ["--overrides", overrides.as_uri()] if launch.exclude else []
-        install += _configured_sources()
-        failure = _uv(["venv", "--no-project", "--python", python, str(environment)], heartbeat, env)
-        if failure is None:
-            failure = _uv([*install, "--", *wanted], heartbeat, env)
-            if failure and launch.extra_index:
-                say(f"pip's own sources were not enough; trying {launch.extra_index} too")
-                second = _uv(
-                    [*install, "--extra-index-url", launch.extra_index, "--", *wanted], heartbeat, env
-                )
-                failure = second and f"{failure}\nwith {launch.extra_index}:\n{second}"
-        if failure is not None:
-            raise ServerError(f"launch.requirements could not be installed:\n{failure}")
-        _name_it_vllm(environment)
-        ready.touch()
-    return environment
+def _to_install(uv: Uv, lines: Sequence[str], own: Build | None) -> list[str]:
+    """Gives the requirements with the very wheel in place of a vLLM that has an index of its own."""
+    wanted = []
+    for line in lines:
+        if own and name_in(line) == own.name:
+            extras = "".join(re.findall(r"\[.*?\]", line)[:1])
+            wanted.append(f"{own.name}{extras} @ {own.url}")
+        elif line.startswith("~") and (path := local_path(line, uv.root)):
+            wanted.append(str(path))
+        else:
+            wanted.append(line)
+    return wanted
+
+
+def _install(uv: Uv, folder: Path, builds: Sequence[Build]) -> None:
+    launch = uv.launch
+    environment = folder / "env"
+    own = next((build for build in builds if build.from_own_index), None)
+    shutil.rmtree(environment, ignore_errors=True)
+    left_out = [f'{name}; sys_platform == "never"' for name in launch.exclude]
+    overrides = folder / "overrides.txt"
+    overrides.write_text("\n".join([*left_out, *_to_install(uv, launch.overrides, own)]), "utf-8")
+    command = ["pip", "install", "--python", str(environment), "--compile-bytecode"]
+    if left_out or launch.overrides:
+        command += ["--overrides", overrides.as_uri()]
+    lines = [*(launch.requirements or ()), *launch.overrides]
+    # uv would take a folder's last build from its cache, as long as its pyproject.toml is the same.
+    command += [f"--refresh-package={name}" for name in map(name_in, lines) if name]
+    wanted = _to_install(uv, launch.requirements or (), own)
+    if option := next((line for line in wanted if line.startswith("-")), None):
+        raise ServerError(f"'{option}' is an option of pip; name a package, a file or a folder")
+    uv.run(["venv", "--no-project", "--python", uv.python, str(environment)])
+    uv.run_with_sources([*command, *wanted])
+    installed = [found.name for found in environment.glob("lib/python*/site-packages/vllm-*.dist-info")]
+    if own and installed != [f"vllm-{own.version}.dist-info"]:
+        raise ServerError(
+            f"vLLM {own.version} was asked for, and {', '.join(installed) or 'none'} was installed"
+        )
+    _name_it_vllm(environment)
+    (folder / "ready").touch()
+
+
+def activated(environment: Path, env: Mapping[str, str]) -> dict[str, str]:
+    path = f"{environment / 'bin'}{os.pathsep}{env.get('PATH', '')}"
+    return {**env, "VIRTUAL_ENV": str(environment), "PATH": path}
+
+
+def ensure_environment(
+    launch: Launch,
+    say: Say,
+    root: Path = Path(),
+    env: Mapping[str, str] | None = None,
+    warn: Say | None = None,
+    hold: Callable[[Path], None] = lambda folder: None,
+) -> Path:
+    """Gives the environment, which is built if it is not there. `hold` is called with the folder that has it."""
+    uv = Uv(launch, root, say, env or {})
+    try:
+        builds = _current_builds(uv, warn or say)
+        folder = _folder_for(uv, builds)
+        hold(folder)
+        with locked(folder):
+            if not _is_ready(folder):
+                say(f"installing {' '.join(launch.requirements or ())} into {folder / 'env'}")
+                _install(uv, folder, builds)
+    except ServerError as failure:
+        raise ServerError(f"launch.requirements could not be installed:\n{failure}") from None
+    if builds != _last_builds(uv):
+        write_atomically(_record_path(uv), msgspec.json.encode(builds))
+    return folder / "env"

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
@@ -18,11 +18,31 @@ from ..host.remote import Remote
 from ..importers.setups.serve import split_program
 from ..presets.flags import from_argv
 from ..presets.schema import Host, Preset
-from ..records.results import Identity
+from ..records.identity import Identity
 from . import ownership
 from .live import LiveSetup, is_loopback
 
 _SERVING_PROGRAMS = ("python", "vllm", "llama-server")  # and not a sudo or a `docker run` with the same words
+
+
+class Serving(NamedTuple):
+    """The process that serves a port."""
+
+    process: Process
+    flags: dict[str, Any]
+    container: dict[str, Any]  # as its engine describes it; empty if it has none
+
+    @property
+    def is_plainly_ours(self) -> bool:
+        """Tells whether we may run its Python: it has our user, and sees our files."""
+        return self.process.is_ours and not (self.container or self.process.is_contained)
+
+    @property
+    def env(self) -> dict[str, str] | None:
+        if self.process.env is not None or not self.container:
+            return self.process.env
+        entries = (entry.partition("=") for entry in self.container["Config"].get("Env") or ())
+        return {name: value for name, _, value in entries}
 
 
 @dataclass
@@ -84,21 +104,21 @@ def _listens_on(port: int, process: Process, flags: Mapping[str, Any]) -> bool:
     return bool(flags.get("port", port if "config" in flags else usual) == port)
 
 
-def _locate(port: int, remote: Remote | None) -> tuple[Process, dict[str, Any], dict[str, Any]] | None:
-    """The process, its flags and its container. The port may as well be a tunnel to another host."""
+def locate(port: int, remote: Remote | None = None) -> Serving | None:
+    """Finds the server on a port. The port may as well be a tunnel to another host."""
     host = remote or processes
     servers = list(_servers(host.possible_servers(port)))
     direct = [pair for pair in servers if pair[0].holds_port] or [
         pair for pair in servers if pair[0].may_hold_port and _listens_on(port, *pair)
     ]
     if not servers or (direct and not direct[0][0].is_contained):
-        return (*direct[0], {}) if direct else None
+        return Serving(*direct[0], {}) if direct else None
     for container in remote.containers() if remote else _local_containers():
         inside, inner = set(host.family(container["State"]["Pid"])), _inner_port(container, port)
         for process, flags in direct or (pair for pair in servers if inner and _listens_on(inner, *pair)):
             if process.pid in inside:
-                return process, flags, container
-    return (*direct[0], {}) if direct else None
+                return Serving(process, flags, container)
+    return Serving(*direct[0], {}) if direct else None
 
 
 def _gpus_of(setup: LiveSetup, preset: Preset, remote: Remote | None) -> tuple[list[Sensor], list[Sensor]]:
@@ -119,15 +139,12 @@ def find(preset: Preset, remote: Remote | None) -> Found:
     url = preset.launch.url or ""
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
-    if not (located := _locate(port, remote) if remote or is_here(url) else None):
+    if not (located := locate(port, remote) if remote or is_here(url) else None):
         return Found()
     process, flags, container = located
-    env, image = process.env, {}
-    if container:
-        entries = (entry.partition("=") for entry in container["Config"].get("Env") or ())
-        env = {name: value for name, _, value in entries} if env is None else env
-        image = {"image": container["Config"]["Image"], "image.id": container["Image"]}
-    program = process.argv[0] if process.is_ours and not (remote or container) else ""
+    env = located.env
+    image = {"image": container["Config"]["Image"], "image.id": container["Image"]} if container else {}
+    program = process.argv if process.is_ours and not (remote or container) else []
     setup = LiveSetup(flags, env, process.pid, program, whole="config" not in flags)
     gpus, possible = _gpus_of(setup, preset, remote)
     labels = container["Config"].get("Labels") or {} if container else {}

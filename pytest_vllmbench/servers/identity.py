@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..presets.flags import as_text, flatten
 from ..presets.schema import Preset
+from ..records.identity import Identity
 from ..records.raw import digest
-from ..records.results import Identity
 from ..redact import is_secret_name, scrub_data
 from . import bootlog
 from .connection import Connection
@@ -29,8 +29,10 @@ class Started:
 
     connection: Connection
     setup: LiveSetup
-    origin: Identity  # the image, or the checkout
+    origin: Identity  # the image or the checkout, and what was seen of it
     facts: dict[str, float]  # boot times and KV capacity
+    patched_files: dict[str, list[str]] = field(default_factory=dict)  # by the key of each patch
+    foreign_graph: str = ""  # says so if it has loaded a graph that another setup compiled
 
 
 def hub_folder(model: str) -> Path:
@@ -65,7 +67,9 @@ def settings_identity(preset: Preset, flags: Mapping[str, Any], env: Mapping[str
             identity[f"env.{name}"] = preset.env[name] if "{port}" in preset.env.get(name, "") else value
     if preset.launch.requirements:
         identity["requirements"] = " ".join(preset.launch.requirements)
-    elif preset.launch.command:
+    if preset.launch.requirements and preset.launch.overrides:
+        identity["overrides"] = " ".join(preset.launch.overrides)
+    if preset.launch.command:
         identity["command"] = " ".join(preset.launch.command)
     return dict(scrub_data(identity))
 

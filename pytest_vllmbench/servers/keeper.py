@@ -24,7 +24,7 @@ from .borrow import asked_with
 from .deployment import Deployment
 from .kept import Kept, State
 from .resources import Site
-from .staleness import setup_of, watched_paths
+from .staleness import setup_of, targets_of, watched_paths
 
 POLL = 0.2
 
@@ -47,14 +47,13 @@ def keep(preset: Preset, root: Path, folder: Path, idle: float, say: Say) -> Sta
     assert keeper.stdin
     assert keeper.stdout
     try:
-        with keeper.stdin:
-            keeper.stdin.write(
-                msgspec.json.encode(Orders(preset.stated, str(root), str(folder), idle)).decode()
-            )
-        for line in keeper.stdout:
-            said += line if said or line.startswith("error: ") else ""
-            if not said:
-                say(line.rstrip())
+        with keeper.stdin:  # if this closes before the server is ready, the keeper stops
+            orders = Orders(preset.stated, str(root), str(folder), idle)
+            print(msgspec.json.encode(orders).decode(), file=keeper.stdin, flush=True)
+            for line in keeper.stdout:
+                said += line if said or line.startswith("error: ") else ""
+                if not said:
+                    say(line.rstrip())
     except BaseException:
         keeper.terminate()
         keeper.wait()
@@ -68,9 +67,10 @@ def keep(preset: Preset, root: Path, folder: Path, idle: float, say: Say) -> Sta
 def _state(deployment: Deployment, preset: Preset) -> State:
     launched, resources = deployment.connection.launched, deployment.resources
     assert launched
+    watched = watched_paths(preset, launched.env, resources.site.root)
     return State(
         setup_of(preset, resources.site.root),
-        watched_paths(preset, launched.env, resources.site.root),
+        watched,
         resources.launched_at,
         launched.port,
         launched.pid,
@@ -80,6 +80,9 @@ def _state(deployment: Deployment, preset: Preset) -> State:
         deployment.session.description,
         asked_with(preset),
         deployment.boot_facts.get("kv_tokens"),
+        targets_of(watched),
+        deployment.patched_files,
+        deployment.foreign_graph,
     )
 
 
@@ -103,6 +106,14 @@ def _obey_stop_request(kept: Kept) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _stop_if_abandoned(is_ready: threading.Event) -> None:
+    """Stops the boot if `up` is killed, since nobody would then know of the server."""
+    while os.read(0, 1):
+        pass
+    if not is_ready.is_set():
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 def _serve(orders: Orders, say: Say) -> None:
     preset = Preset.model_validate(orders.preset)
     remember_named(os.environ)
@@ -113,12 +124,15 @@ def _serve(orders: Orders, say: Say) -> None:
         for leftover in (kept.state_path, kept.stop_request, kept.log):
             leftover.unlink(missing_ok=True)
         threading.Thread(target=_obey_stop_request, args=[kept], daemon=True).start()
+        is_ready = threading.Event()
+        threading.Thread(target=_stop_if_abandoned, args=[is_ready], daemon=True).start()
         deployment = Deployment(preset, Site(Path(orders.root), say, kept=Path(orders.folder)), kept.log)
         try:
             with kept.turn:
                 deployment.start(fresh=True)
                 state = _state(deployment, with_variables(preset, os.environ))
                 write_atomically(kept.state_path, msgspec.json.encode(state).decode())
+            is_ready.set()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # tells `up` that it is ready
             _wait(kept, deployment, orders.idle)
         finally:
@@ -136,7 +150,7 @@ def _say(text: str) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _serve(msgspec.json.decode(sys.stdin.read(), type=Orders), _say)
+        _serve(msgspec.json.decode(sys.stdin.readline(), type=Orders), _say)
     except Timeout:
         _say("error: another `vllmbench up` of this preset came first")
     except VllmbenchError as error:

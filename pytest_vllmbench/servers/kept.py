@@ -12,7 +12,7 @@ from msgspec import Struct
 from ..errors import ServerError
 from ..progress import Say
 from ..records.description import Description
-from ..records.results import Identity
+from ..records.identity import Identity
 from ..records.store import preset_folder
 
 STOP_LIMIT = 900.0  # its `after` commands may be slow
@@ -32,6 +32,9 @@ class State(Struct, frozen=True):
     description: Description
     asked: str  # a digest of the settings that it was described with
     kv_tokens: float | None
+    targets: list[str] = []  # where the watched paths led
+    patched_files: dict[str, list[str]] = {}
+    foreign_graph: str = ""
 
 
 class Kept:

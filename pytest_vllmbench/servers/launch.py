@@ -3,7 +3,8 @@
 import time
 
 from ..presets.schema import Preset
-from . import bootlog
+from ..records.raw import digest
+from . import bootlog, observed
 from .cluster import Cluster
 from .connection import Connection
 from .identity import Started
@@ -23,7 +24,8 @@ def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> St
     with resources.sensing("boot"):
         say(f"booting; the log is {resources.log}")
         resources.launched_at = time.time()
-        launched = cluster.led_by(reservation.spawn(cluster.flags))
+        head = reservation.spawn(cluster.flags)
+        launched = cluster.led_by(head)
         began = time.monotonic()
         connection = Connection(preset, launched, resources.log, cluster.logs)
         reservation.afterwards.callback(connection.close)
@@ -32,4 +34,15 @@ def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> St
         connection.wait_until_ready(say)
     facts = {"boot_s": time.monotonic() - began, **bootlog.facts(connection.read_log())}
     say(f"ready after {facts['boot_s']:.0f} s")
-    return Started(connection, LiveSetup(preset.server, launched.env), launched.identity(), facts)
+    origin = launched.identity() | observed.of_launched(preset, head, connection)
+    installation = head.installation
+    return Started(
+        connection,
+        LiveSetup(preset.server, launched.env),
+        origin,
+        facts,
+        patched_files=installation.patched_files,
+        foreign_graph=installation.compile_cache.foreign_graph(
+            connection.read_log(), digest(preset.arguments)
+        ),
+    )

@@ -2,18 +2,31 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
 from ..presets.flags import as_text, flatten, normalise
 from ..presets.schema import Preset
+from ..redact import is_secret_name
 
 # Variables that change how a server runs. Others count only when the preset names them.
 TUNING = re.compile(
     r"(VLLM|NCCL|PYTORCH|TORCH|TRITON|FLASHINFER|OMP|KMP|GGML|LLAMA)_|TORCHDYNAMO|TORCHINDUCTOR|LD_PRELOAD$"
 )
+# Baselines of formats 1 and 2 lack these, so they have keys of their own in an identity.
+_MORE_TUNING = re.compile(
+    r"(CUDA|CUBLAS|CUDNN|NVSHMEM|DG|CCL|ZE|SYCL|UR|IPEX|HIP|HSA|ROCM|RCCL|AITER|UCX|GLOO|MKL|ONEDNN|DNNL|GOMP"
+    r"|LMCACHE|GENESIS|SNDR)_|PYTHONPATH$"
+)
+# These say where a server runs or who started it, and not how it runs.
+_CIRCUMSTANTIAL = re.compile(
+    r"(VLLMBENCH|GITHUB|RUNNER|ACTIONS|PYTEST|PIP|UV|XDG|SSH|TERM|VSCODE|CONDA|HF_HUB|DOTNET|HOMEBREW|GIT)_.*"
+    r"|CI|SHLVL|(NO_|FORCE_|CLI)COLOR|PYTHON(UNBUFFERED|DONTWRITEBYTECODE|SAFEPATH)|DO_NOT_TRACK|SPT_NOENV"
+    r"|VLLM_NO_USAGE_STATS|VLLM_HOST_IP|VLLM_SYSTEM_START_DATE|CUDA_DEVICE_ORDER|\w+_VISIBLE_DEVICES|ZE_AFFINITY_MASK"
+)
+_SWITCH_VALUES = ("0", "1", "true", "false", "on", "off", "yes", "no")
 _CACHE_LABELS = {
     "block_size": "block-size",
     "cache_dtype": "kv-cache-dtype",
@@ -21,7 +34,7 @@ _CACHE_LABELS = {
     "gpu_memory_utilization": "gpu-memory-utilization",
     "kv_cache_memory_bytes": "kv-cache-memory-bytes",
 }
-_NEVER_COMPARED = ("host", "port", "api-key", "hf-token", "model")
+NEVER_COMPARED = ("host", "port", "api-key", "hf-token", "model")
 
 
 @dataclass
@@ -31,7 +44,9 @@ class LiveSetup:
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] | None = None
     pid: int | None = None
-    program: str = ""  # only of a process of our own user, since we run its Python
+    argv: list[str] = field(
+        default_factory=list
+    )  # only of a process of our own user, since we run its Python
     whole: bool = False  # the command line was read, so a flag that is not there was not given
 
 
@@ -39,8 +54,22 @@ def is_loopback(url: str) -> bool:
     return bool(re.fullmatch(r"localhost|::1|0\.0\.0\.0|127\.[\d.]+", urlsplit(url).hostname or ""))
 
 
-def tuning_env(env: Mapping[str, str], named: Sequence[str] = ()) -> dict[str, str]:
+def tuning_env(env: Mapping[str, str], named: Collection[str] = ()) -> dict[str, str]:
     return {name: value for name, value in env.items() if name in named or TUNING.match(name)}
+
+
+def is_tuning(name: str) -> bool:
+    return bool(TUNING.match(name) or _MORE_TUNING.match(name))
+
+
+def switches(env: Mapping[str, str], named: Collection[str] = ()) -> dict[str, str]:
+    """Gives the variables that may change how a server runs: known ones, and any other that is on or off."""
+    return {
+        name: value
+        for name, value in env.items()
+        if name in named or is_tuning(name) or value.lower() in _SWITCH_VALUES
+        if not (_CIRCUMSTANTIAL.fullmatch(name) or (is_secret_name(name) and len(value) > 1))
+    }
 
 
 def reported_flags(model: Mapping[str, Any], cache_config: Mapping[str, str]) -> dict[str, Any]:
@@ -99,9 +128,7 @@ def undeclared(preset: Preset, live: LiveSetup) -> list[tuple[str, str, str]]:
     """Flags on the live command line that a preset with flags of its own does not list."""
     declared = flatten(preset.server)
     extra = {
-        flag: value
-        for flag, value in flatten(live.flags).items()
-        if flag not in (*declared, *_NEVER_COMPARED)
+        flag: value for flag, value in flatten(live.flags).items() if flag not in (*declared, *NEVER_COMPARED)
     }
     extra.pop("served-model-name", None)
     return (

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ..errors import InputError
 from ..files import cache_folder, require_writable
 from ..presets.flags import PATH_FLAGS, flatten, merge, nest
-from ..presets.schema import Preset
+from ..presets.schema import Launch, Preset
 
 ROOTS_HOME = "/root"
 OTHERS_HOME = "/vllmbench"  # /root is closed to any other user
@@ -30,6 +30,10 @@ def hub_cache() -> Path:
     return Path(os.environ.get("HF_HUB_CACHE") or hf_home() / "hub").expanduser()
 
 
+def runs_as_root(launch: Launch) -> bool:
+    return (launch.user or "0").partition(":")[0] in ("0", "root")
+
+
 def _link_targets(path: Path) -> Iterator[tuple[str, str]]:
     """Where the links in a folder lead as a container follows them, each with its true place on this host."""
     links = (Path(folder, name) for folder, inner, names in os.walk(path) for name in (*inner, *names))
@@ -48,7 +52,7 @@ class Mounts:
         self._binds: dict[str, str] = {}  # by target
         self.caches: dict[str, Path] = {}  # those that are made if they are missing
         self.env: dict[str, str] = {}  # that leads the container to them
-        is_root = (preset.launch.user or "0").partition(":")[0] in ("0", "root")
+        is_root = runs_as_root(preset.launch)
         self._hub_home = f"{ROOTS_HOME if is_root else OTHERS_HOME}/.cache/huggingface"
         self._kernels: Path | None = None
         if preset.launch.mount_caches and is_root:

@@ -17,7 +17,7 @@ from ..presets.flags import merge
 from ..presets.library import with_variables
 from ..presets.schema import Host, Preset
 from ..progress import Say
-from ..records.results import Identity
+from ..records.identity import Identity
 from ..redact import known_secrets, scrub
 from . import bootlog
 from .identity import settings_identity

@@ -13,15 +13,17 @@ from ..files import require_writable
 from ..host import devices, nvml, processes, readiness, visibility
 from ..host.allocation import Choice, cards_for, described
 from ..host.gpu import Sensor
+from ..presets.patches import read_patches
 from ..presets.schema import Host, Preset
 from . import attach
 from .cluster import other_nodes
 from .deployment import ready_to_boot
-from .environment import environment_path
+from .environment import is_built
 from .finding import find
 from .identity import hub_folder
 from .mounts import Mounts, hub_cache
 from .node import Node
+from .patch_check import check_patches
 from .process import find_program, free_port
 from .resources import Resources, Site
 
@@ -103,10 +105,18 @@ def _launcher(preset: Preset, root: Path) -> Result:
         again = "; it will be pulled again" * (launch.pull == "always")
         return "warn" if again else "ok", f"the engine has {launch.image}, {age(image)}, and starts it{again}"
     if launch.requirements:
-        if (environment_path(launch).parent / "ready").exists():
+        if is_built(launch, root):
             return "ok", "its environment is built"
         return "warn", "its environment will be built on the first run"
     return "ok", find_program(preset, os.environ | preset.env, root)
+
+
+def _patches(preset: Preset, site: Site) -> Result:
+    read_patches(preset, site.root)
+    if preset.launch.requirements and not is_built(preset.launch, site.root):
+        return "warn", "they will be tried once its environment is built"
+    check_patches(preset, site)
+    return "ok", "each applies"
 
 
 def _in_the_hub(preset: Preset, model: str) -> Result:
@@ -212,6 +222,8 @@ def of_this_host(preset: Preset, site: Site) -> Iterator[Row]:
     if first[0] != "FAIL" and (preset.hardware.max_power_w or preset.hardware.cool_below_c):
         yield _attempted("power", lambda: _power(preset))
     yield _attempted("launcher", lambda: _launcher(preset, site.root))
+    if preset.launch.patches:
+        yield _attempted("patches", lambda: _patches(preset, site))
     yield _attempted("model", lambda: _model(preset, site.root))
     yield _attempted("port", lambda: ("ok", f"loopback has free ports, such as {free_port()}"))
 

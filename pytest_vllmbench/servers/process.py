@@ -5,17 +5,24 @@ import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from ..errors import ServerError
+from ..presets.patches import read_patches
 from ..presets.schema import Preset
-from ..records.results import Identity
+from ..records.identity import Identity
 from . import ownership
 from .checkout import source_identity
+from .compile_cache import ROOT
+from .installation import Installation, survey_identity, survey_launcher
+from .overlay import overlay_of
+from .probe import interpreter
+from .resources import Resources
+from .survey import Survey, survey_here
 from .watchdog import Watchdog
 
 LOOPBACK = "127.0.0.1"
@@ -58,17 +65,27 @@ def find_program(preset: Preset, env: Mapping[str, str], folder: Path) -> str:
 class ServerProcess:
     """A process that we started."""
 
-    def __init__(self, preset: Preset, env: Mapping[str, str], folder: Path, watchdog: Watchdog) -> None:
+    def __init__(
+        self, preset: Preset, env: Mapping[str, str], resources: Resources, watchdog: Watchdog
+    ) -> None:
         self.port, self._mark = free_port(), watchdog.mark
         self.env = {
             name: value.replace("{port}", str(self.port)) for name, value in (LAUNCH_ENV | dict(env)).items()
         }
+        folder = self._folder = resources.site.root
         argv = preset.command_line(LOOPBACK, self.port)
-        self._program = find_program(preset, self.env, folder)
+        self._argv = [find_program(preset, self.env, folder), *argv[1:]]
+        patches = read_patches(preset, folder)
+        self._survey = survey_launcher(self._argv, self.env, folder, patches)
+        self._source = source_identity(self._survey.package if self._survey else None)
+        overlay = overlay_of(patches, self._survey, argv[0]) if patches else None
+        code = survey_identity(self._survey, is_checkout=False) | self._source
+        self.installation = Installation(preset, env, resources, overlay, code)
+        self.installation.env[ROOT] = self.installation.compile_cache.for_process(env, folder)
         try:
             self._process = subprocess.Popen(
-                [self._program, *argv[1:]],
-                env=self.env | ownership.marked_env(self._mark),
+                self._argv,
+                env=self.env | self.installation.env | ownership.marked_env(self._mark),
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=watchdog.log_pipe,
@@ -104,7 +121,16 @@ class ServerProcess:
             )
 
     def identity(self) -> Identity:
-        return source_identity(Path(self._program), self.env)
+        return self._source | self.installation.patches
+
+    def survey(self, argv: Sequence[str] | None, env: Mapping[str, str]) -> Survey | None:
+        """Asks anew only where a launcher has led to another Python."""
+        if argv is None:  # a Python that merely stands beside a shell script says nothing
+            return self._survey if self._survey and self._survey.package else None
+        is_same = argv[0] == interpreter(self._argv[0]) and env.get("PYTHONPATH") == self.env.get(
+            "PYTHONPATH"
+        )
+        return self._survey if is_same else survey_here(argv, env, self._folder)
 
     def kill(self) -> None:
         ownership.end_processes(self._mark.__eq__, self.pid, 0)

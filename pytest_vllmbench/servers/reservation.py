@@ -12,8 +12,9 @@ from ..host.locks import Lease, Queue
 from ..presets.flags import merge
 from ..presets.schema import Preset
 from . import ownership
+from .caches import in_use
 from .connection import Owned
-from .environment import ensure_environment
+from .environment import activated, ensure_environment
 from .kept import Kept
 from .process import ServerProcess
 from .resources import Resources
@@ -102,11 +103,15 @@ class Reservation:
         self.watchdog = resources.guard(preset)
         self._env = os.environ | preset.env
         if preset.launch.requirements:
-            folder = ensure_environment(
-                preset.launch, resources.say, ownership.marked_env(self.watchdog.mark)
+            environment = ensure_environment(
+                preset.launch,
+                resources.say,
+                resources.site.root,
+                env=ownership.marked_env(self.watchdog.mark),
+                warn=resources.notes.append,
+                hold=lambda folder: resources.cleanup.enter_context(in_use(folder)),
             )
-            path = f"{folder / 'bin'}{os.pathsep}{self._env.get('PATH', '')}"
-            self._env |= {"VIRTUAL_ENV": str(folder), "PATH": path}
+            self._env = activated(environment, self._env)
         self._was_free = _free_mib(self._choice)
 
     def settle(self) -> None:
@@ -121,7 +126,7 @@ class Reservation:
         gpus = [sensor.gpu for sensor in resources.gpus]
         if not preset.launch.image:
             env = visibility.confined_to(gpus, self._env)
-            return ServerProcess(preset, env, resources.site.root, self.watchdog)
+            return ServerProcess(preset, env, resources, self.watchdog)
         from .container import ServerContainer
 
-        return ServerContainer(preset, gpus, resources.site, self.watchdog, resources.say)
+        return ServerContainer(preset, gpus, resources, self.watchdog)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from ..errors import VllmbenchError
 from ..host.allocation import Choice, likely_machine
+from ..presets.patches import patch_identity, read_patches
 from ..presets.schema import Preset
-from ..records.results import Identity
+from ..records.identity import Identity
 from ..redact import scrub_data
-from .checkout import installed_version, source_identity
+from .checkout import installed_version, package_folder, source_identity
 from .identity import model_revision
+from .resolution import local_contents
 
 
 def _image_id(image: str) -> str | None:
@@ -20,6 +22,16 @@ def _image_id(image: str) -> str | None:
     with suppress(VllmbenchError), engine_errors("inspect"):
         return str(connect().api.inspect_image(image)["Id"])
     return None
+
+
+def stack_builds(preset: Preset, root: Path) -> str:
+    """Digests the requirements that are files or folders, since a rebuilt one keeps its name."""
+    launch = preset.launch
+    with suppress(VllmbenchError):
+        return " ".join(
+            local_contents([*launch.requirements, *launch.overrides], root) if launch.requirements else ()
+        )
+    return ""
 
 
 def stack_of(preset: Preset, root: Path) -> Identity:
@@ -41,5 +53,12 @@ def stack_of(preset: Preset, root: Path) -> Identity:
     }
     if launch.kind == "command" and (program := shutil.which(preset.program[0])):
         env = os.environ | preset.env
-        stack |= {"version": installed_version(Path(program), env), **source_identity(Path(program), env)}
+        stack |= {
+            "version": installed_version(Path(program), env),
+            **source_identity(package_folder(Path(program), env)),
+        }
+    with suppress(VllmbenchError):  # a boot says what is wrong with them
+        stack |= dict.fromkeys(patch_identity(read_patches(preset, root)), "applied")
+    stack["builds"] = stack_builds(preset, root)
+    stack["overrides"] = " ".join(launch.overrides)
     return dict(scrub_data({key: value for key, value in stack.items() if value}))

@@ -42,7 +42,7 @@ def test_a_killed_sweep_resumes_and_an_invalid_point_never_wins(project, cli):
 
 
 def test_what_a_sweep_can_vary():
-    assert axis("vllm=0.11.0,0.32.0")[1] == "launch.requirements=[vllm==0.32.0]"
+    assert axis("vllm=0.11.0,0.32.0")[1] == "vllm=0.32.0"
     assert axis("image=a:1,a:2")[0] == "launch.image=a:1"
     assert axis("max-num-seqs=4,8")[0] == "server.max-num-seqs=4"
     assert axis("speculative-config={method: mtp, k: 1},null") == [

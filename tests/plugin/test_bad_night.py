@@ -15,6 +15,7 @@ from pytest_vllmbench.gate.baseline import read_baseline
 from pytest_vllmbench.host.locks import lease
 from pytest_vllmbench.servers import ownership
 from pytest_vllmbench.servers.process import ServerProcess, free_port
+from pytest_vllmbench.servers.resources import Resources, Site
 
 FAULTS = ["error", "cut", "stall", "short", "die", "hang", "restart", "429"]
 KILLS = ["signal", "signal job", "signal watchdog", "kill server"]
@@ -147,7 +148,9 @@ def test_a_port_that_a_stranger_shares_is_refused(project, cleanup):
     cleanup.callback(watchdog.finish, 0.1)
     listen = "import socket, time; s = socket.create_server(('127.0.0.1', {port}), reuse_port=True); print(1); time.sleep(60)"
     preset = Preset(launch={"command": [sys.executable, "-c", listen], "pass_flags": False})
-    server = ServerProcess(preset, os.environ, project.path, watchdog)
+    resources = Resources("p", Site(project.path, print), project.path / "log")
+    cleanup.callback(resources.release)
+    server = ServerProcess(preset, os.environ, resources, watchdog)
     eventually(lambda: (project.path / "log").exists() and (project.path / "log").read_text())
     server.check_port()
     cleanup.enter_context(socket.create_server(("127.0.0.1", server.port), reuse_port=True))

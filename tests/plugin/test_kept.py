@@ -43,11 +43,13 @@ def test_runs_share_a_kept_server_until_it_is_down(project, up, cli):
     assert cli("down", "p") == (0, "p is not up\n")
 
 
-@pytest.mark.parametrize("change", ["flag", "env", "shell", "code", "recording"])
+@pytest.mark.parametrize("change", ["flag", "env", "shell", "switch", "code", "recording"])
 def test_another_setup_or_a_recording_gets_a_fresh_boot(project, up, monkeypatch, change):
     up()
     if change == "shell":
         monkeypatch.setenv("VLLM_USE_SOMETHING", "1")
+    if change == "switch":
+        monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
     if change == "code":
         project.vllm.write_text(project.vllm.read_text() + "# patched\n")
     args = {
@@ -60,11 +62,55 @@ def test_another_setup_or_a_recording_gets_a_fresh_boot(project, up, monkeypatch
         "flag": "differs in server.max-num-seqs",
         "env": "differs in env.OMP_NUM_THREADS",
         "shell": "differs in $VLLM_USE_SOMETHING",
+        "switch": "differs in $CUDA_LAUNCH_BLOCKING",
         "code": "vllm has changed since",
     }
     assert why.get(change, "") in said(result)
     assert "stopping the kept server of p" in said(result)
     assert (result.ret, len(project.boots), project.latest.kept, project.survivors) == (0, 2, False, [])
+
+
+@pytest.mark.parametrize("change", ["link", "lora"])
+def test_a_repointed_link_or_an_edited_lora_gets_a_fresh_boot(project, up, change):
+    write_files(project.path, dict.fromkeys(["old/adapter_model.bin", "new/adapter_model.bin"], ""))
+    link = project.path / "current"
+    link.symlink_to("old")
+    project.preset(server={"lora-modules": ["mine=current"]})
+    up()
+    if change == "link":
+        link.unlink()
+        link.symlink_to("new")
+    else:
+        (link / "adapter_model.bin").write_text("trained further")
+    assert "the kept server is not used" in said(project.run(*SPEED))
+    assert not project.latest.kept
+
+
+def test_a_killed_up_takes_its_booting_server_with_it(project, up):
+    with project.start("pytest_vllmbench.cli", "up", "p", "--set=env.SCRIPT_BOOT=hang") as command:
+        eventually(lambda: project.boots)
+        command.kill()
+    eventually(lambda: not project.survivors, 15)
+
+
+def test_down_waits_for_the_run_that_uses_the_server(project, up):
+    project.suite(
+        "import os, time\n"
+        "def test_speed(vllm_bench):\n"
+        "    open('started', 'w').close()\n"
+        "    while not os.path.exists('go on'):\n"
+        "        time.sleep(0.02)\n"
+        "    vllm_bench.throughput(prompts=['Tell a story.'])\n"
+    )
+    up()
+    with project.start("pytest", "suites", "--preset=p") as run:
+        eventually((project.path / "started").exists)
+        with project.start("pytest_vllmbench.cli", "down") as down:
+            first = down.stdout.readline()
+            (project.path / "go on").touch()
+            assert (first.startswith("waiting for the kept server"), down.wait()) == (True, 0)
+        assert run.wait() == 0
+    assert project.survivors == []
 
 
 def test_the_files_that_a_setup_names_are_watched(tmp_path):

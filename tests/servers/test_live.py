@@ -1,9 +1,6 @@
 """Attaching to a server, taking its snapshot, and telling what it runs."""
 
-import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -12,8 +9,9 @@ from support import write_files
 from pytest_vllmbench import ServerError
 from pytest_vllmbench.presets.schema import Launch
 from pytest_vllmbench.servers.checkout import source_identity
-from pytest_vllmbench.servers.environment import ensure_environment, pip_sources
+from pytest_vllmbench.servers.environment import ensure_environment
 from pytest_vllmbench.servers.process import listeners
+from pytest_vllmbench.servers.uv import pip_sources
 
 FLAGS = {"gpu-memory-utilization": 0.25, "max-model-len": 2048, "enforce-eager": True}
 
@@ -66,7 +64,7 @@ def test_a_checkout_is_known_by_its_commit_and_its_local_changes(tmp_path):
 
     def identity(content):
         write_files(tmp_path, {"vllm/__init__.py": content})
-        return source_identity(Path(sys.executable), os.environ | {"PYTHONPATH": str(tmp_path)})
+        return source_identity(tmp_path / "vllm")
 
     assert identity("") == {
         "source.commit": subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from ...presets.expectations import Expectation, parse_expectations
 from ...presets.schema import Preset
-from ...records.results import NEED_NO_BASELINE, Identity, Measurement
+from ...records.identity import Identity
+from ...records.results import NEED_NO_BASELINE, Measurement
 from ..baseline import Entry
 from ..comparison import Pairing
 from ..evidence import Scope

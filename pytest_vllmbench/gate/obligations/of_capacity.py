@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...records.results import Identity, Ruling
+from ...records.identity import Identity
+from ...records.results import Ruling
 from ...records.verdicts import Cause, Check
 from ..evidence import Evidence
 from ..reference import Reference

@@ -9,7 +9,8 @@ from typing import Any
 from ...presets.schema import Preset
 from ...records import catalog
 from ...records.description import losses
-from ...records.results import NEED_NO_BASELINE, Comparison, Identity, Measurement, Ruling, owner_of
+from ...records.identity import Identity
+from ...records.results import NEED_NO_BASELINE, Comparison, Measurement, Ruling, owner_of
 from ...records.verdicts import Cause, Check, Status, Verdict
 from ...stats.counts import has_too_few_right
 from ...stats.sample import typical

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...records.description import differs_by_date
-from ...records.results import Measurement, Output, OutputChange, Ruling, configured
+from ...records.identity import is_alike
+from ...records.results import Measurement, Output, OutputChange, Ruling
 from ...records.verdicts import Cause, Check
 from ...workloads.divergence import price_between
 from ...workloads.formulas import rescoring_figures
@@ -113,7 +114,7 @@ class SameText(Compared):
         changed = outputs.changed(stable, new)
         changes = {name: outputs.change(stable[name], new[name], partings) for name in changed}
         more: dict[str, Any] = {"compared": len(stable), "changes": list(changes.values())}
-        same_setup = configured(self.reference.setup_of(self.entry)) == configured(self.identity)
+        same_setup = is_alike(self.reference.setup_of(self.entry), self.identity)
         paid = [pair for pair in self._priced(evidence) if price.is_accepted(*pair, self.preset)]
         ties_ok = gate.outputs != "fail" and (gate.outputs == "ties-ok" or same_setup or bool(paid))
         faults = [name for name in changed if not (ties_ok and ties[name])]
