@@ -57,7 +57,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--vllmbench-preset",
         action="append",
         metavar="NAME",
-        help="the preset to test; repeat it for several",
+        help="the preset to test; repeat it for several, or give `all` for each that has a baseline",
     )
     add(
         "--vllmbench-set",

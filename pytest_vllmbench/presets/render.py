@@ -38,6 +38,11 @@ def _env(preset: Preset) -> dict[str, str]:
 
 def _argv(preset: Preset, host: str) -> tuple[list[str], list[str]]:
     """The launcher's words, which are the container's own business, and the rest."""
+    if preset.launch.patches:
+        raise InputError(
+            f"preset {preset.name}: launch.patches: a command cannot carry them; "
+            "apply them yourself, and add --set launch.patches=null"
+        )
     argv, launch = preset.command_line(host, preset.launch.port), preset.launch
     count = len(preset.program) if launch.pass_flags or not launch.image else len(launch.entrypoint or [])
     return argv[:count], argv[count:]

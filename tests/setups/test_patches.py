@@ -141,6 +141,12 @@ def test_bisect_takes_each_patch_as_one_setting(lab, from_source):
     assert lab.cli("bisect", "p", "bad").outlines[-1] == "culprit: launch.patches+=second.patch"
 
 
+def test_a_rendered_command_does_not_drop_the_patches_in_silence(lab, from_source, cli):
+    with_patches(lab, from_source, slower=SLOWER)
+    assert "a command cannot carry them" in cli("preset", "render", "p", "--as=command")[1]
+    assert cli("preset", "render", "p", "--as=command", "--set=launch.patches=null")[0] == 0
+
+
 def test_an_attached_server_takes_no_patch(tmp_path):
     preset = Preset(launch={"url": "http://127.0.0.1:1/v1", "patches": ["a.patch"]})
     with pytest.raises(Exception, match="would never reach a server that others start"):
