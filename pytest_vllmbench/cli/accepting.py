@@ -20,7 +20,7 @@ def _accept_preset(project: Project, run: RunResult, result: PresetResult, argum
             warn("warning: so the note was not logged; `vllmbench log add` keeps one")
         return
     count = adoption.new_boots if arguments.boots is None or not adoption.keys else arguments.boots
-    taken = [*(["its setup"] if adoption.setups else []), *adoption.keys]
+    taken = [*adoption.keys, *(["its setup"] if adoption.setups else [])]
     say(f"{result.name}: from run {run.id}, with {count} new boot(s): {', '.join(taken)}")
     if not arguments.dry_run:
         say("\n".join(adoption.carry_out(count, arguments.pytest_args, arguments.note, warn, _show)))

@@ -12,9 +12,10 @@ from ..gate import accepting, recording
 from ..gate.baseline import Baseline
 from ..gate.conclusion import decision_on
 from ..gate.decision import Policy
+from ..presets.patches import patch_identity, read_patches
 from ..presets.schema import Preset
 from ..progress import Say
-from ..records.identity import Identity, changed_keys, configured, is_minor, setup_changes
+from ..records.identity import PATCH, Identity, changed_keys, configured, is_minor, setup_changes
 from ..records.raw import digest
 from ..records.results import FORMAT, Decision, Experiment, PresetResult, Ruling, RunResult, owner_of
 from ..records.store import appending, new_id, now
@@ -46,6 +47,11 @@ def _same_arm(project: Project, result: PresetResult, settings: Sequence[str]) -
             else "give its secret again with --set"
         )
         raise InputError(f"preset {result.name}: is no longer as it was in that run; {fix}")
+    patched = {key for key in result.identity if key.startswith(PATCH)}
+    if patched and patched != patch_identity(read_patches(preset, project.root)).keys():
+        raise InputError(
+            f"preset {result.name}: its patches are no longer those of that run; run the tests again"
+        )
     if preset.gate.reference:
         raise InputError(
             f"preset {result.name}: is gated by the baseline of {preset.gate.reference}; record that one"

@@ -1,13 +1,14 @@
 """Changing a loaded preset, and refusing a change that would never reach its server."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import InputError
 from .flags import flatten, merge, nest
 from .layer import canonical, key_path, override_layer, validate
-from .releases import with_release
+from .releases import with_release, without_vllm
 from .schema import LAUNCH_KINDS, Launch, Preset
 
 _SERVER_SECTIONS = ("model", "server", "env", "launch")
@@ -32,7 +33,14 @@ def layer_of(setting: str, below: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(
                 f"{setting}: vllm= installs with pip, and this preset has launch.{launch.kind}; {fix}"
             )
-        return {"launch": {"requirements": with_release(launch.requirements or (), value.strip())}}
+        python_path = (below.get("env") or {}).get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+        for place in filter(None, str(python_path).split(os.pathsep)):
+            if os.path.exists(os.path.join(place, "vllm", "__init__.py")):
+                raise InputError(
+                    f"{setting}: the vLLM in {place} would run in its place; take that off PYTHONPATH first"
+                )
+        requirements = with_release(launch.requirements or (), value.strip())
+        return {"launch": {"requirements": requirements, "overrides": without_vllm(launch.overrides)}}
     if key in ("launch.patches+", "launch.patches-") and value:
         others = [name for name in launch.patches if name != value]
         return {"launch": {"patches": [*others, value] if key.endswith("+") else others}}

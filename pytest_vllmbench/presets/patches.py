@@ -16,6 +16,7 @@ from ..redact import scrub
 from .schema import Preset
 
 SIZE_LIMIT = 16 * MIB
+_NUMBERS = re.compile(r"^@@ .*? @@")
 _HEADER = re.compile(r"(---|\+\+\+) ")
 _COMPILED = re.compile(
     r"(csrc|cmake|rust)/|(CMakeLists\.txt|setup\.py)$|vllm/.*\.(cuh?|cc?|cpp|h|hpp|hip|rs|so)$"
@@ -39,7 +40,12 @@ class Patch:
         """Gives its key in an identity: a digest of what it changes, without its name, headers and line numbers."""
         body = "\n" + self.text
         lines = body[body.find("\n--- ") :].split("\n")
-        changes = [line for line in lines if line.startswith(("+", "-", " ")) and line != "-- "]
+        # A hunk's header keeps the function that it names.
+        changes = [
+            _NUMBERS.sub("", line)
+            for line in lines
+            if line.startswith(("+", "-", " ", "@@")) and line != "-- "
+        ]
         return PATCH + digest([self.paths, [line for line in changes if not _HEADER.match(line)]], 10)
 
     def refused(self, why: str) -> PatchRefused:
@@ -72,7 +78,7 @@ def _touched(patch: Patch) -> list[str]:
 
 def read_patch(name: str, root: Path) -> Patch:
     try:
-        text = read_text(root / os.path.expanduser(name), SIZE_LIMIT)
+        text = read_text(root / os.path.expanduser(os.path.expandvars(name)), SIZE_LIMIT)
     except InputError as error:
         raise PatchRefused(f"launch.patches: {error}") from None
     patch = Patch(name, text if text.endswith("\n") else text + "\n", [])

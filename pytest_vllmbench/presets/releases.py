@@ -28,6 +28,10 @@ def _is_vllm(requirement: str) -> bool:
     return bool(re.search(r"(^|/)vllm(_cpu|_tpu)?(-\d[^/]*|\.git\b.*|@.*|/)?$", requirement))
 
 
+def without_vllm(requirements: Sequence[str]) -> list[str]:
+    return [line for line in requirements if not _is_vllm(line)]
+
+
 def distribution_in(requirements: Sequence[str]) -> str:
     """Gives the name under which these requirements install vLLM."""
     return next((name for name in map(name_in, requirements) if name in _BUILDS), "vllm")
@@ -38,5 +42,4 @@ def with_release(requirements: Sequence[str], release: str) -> list[str]:
     named = next((_NAME.match(line) for line in requirements if name_in(line) in _BUILDS), None)
     extras = named[2] or "" if named else ""
     name = "vllm" if commit_in(f"vllm=={release}") else distribution_in(requirements)
-    others = [line for line in requirements if not _is_vllm(line)]
-    return [f"{name}{extras}=={release.removeprefix('v')}", *others]
+    return [f"{name}{extras}=={release.removeprefix('v')}", *without_vllm(requirements)]

@@ -99,7 +99,7 @@ def _differs(key: str, old: Identity, new: Identity) -> bool:
     if key.startswith(WARNING):
         return key not in old
     if key.startswith(BUILD):  # another version says enough
-        version = PACKAGE + key.removeprefix(BUILD)
+        version = PACKAGE + key.split(".")[1]
         return on_both_sides and old.get(version) == new.get(version)
     # The first release kept no features. A file or a field of the config comes and goes with a setting or a release.
     return on_both_sides or not key.startswith((FEATURE, FILE, CONFIG))

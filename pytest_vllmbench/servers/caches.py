@@ -14,6 +14,7 @@ from .environment import ENVIRONMENTS
 from .overlay import PATCHED
 
 COMPILED = "compiled"
+_DIGEST = "[0-9a-f]" * 12  # anything else there is the user's
 STAMP = "used"
 VOLUME = "volume"  # a file with the name of the engine's volume that has the folder's content
 
@@ -35,7 +36,9 @@ def unused_for(seconds: float) -> list[Path]:
         return (folder / STAMP if (folder / STAMP).exists() else folder).stat().st_mtime
 
     folders = (
-        path for kind in (ENVIRONMENTS, PATCHED, COMPILED) for path in cache_folder().glob(f"{kind}/*")
+        path
+        for kind in (ENVIRONMENTS, PATCHED, COMPILED)
+        for path in cache_folder().glob(f"{kind}/{_DIGEST}")
     )
     return sorted(path for path in folders if path.is_dir() and time.time() - last_use(path) >= seconds)
 

@@ -19,6 +19,8 @@ from .mounts import OTHERS_HOME, runs_as_root
 
 ROOT = "VLLM_CACHE_ROOT"
 USUAL_ROOT = "~/.cache/vllm"
+_FOREIGN = "the server loaded a graph that another setup compiled"
+_SPOILT = "spoilt-"
 _PLACE = re.compile(r"Using cache directory: (\S+)|AOT (?:compilation from path|compiled function to) (\S+)")
 _LOADED = re.compile(r"Directly load (the compiled graph|AOT compilation)")
 
@@ -30,13 +32,15 @@ class CompileCache:
         self.key = digest(sorted(setup.items()))
         self.folder = cache_folder() / COMPILED / self.key
         self._on_this_host: Path | None = None
+        # The cache starts anew in another subfolder once it turns out to hold the graph of another setup.
+        self._start = len(list(self.folder.glob(f"{_SPOILT}*")))
 
     def below(self, root: str) -> str:
         """Gives its place inside a cache that the user has chosen."""
-        return f"{root.rstrip('/')}/vllmbench/{self.key}"
+        return f"{root.rstrip('/')}/vllmbench/{self.key}/{self._start}"
 
     def for_process(self, env: Mapping[str, str], folder: Path) -> str:
-        root = self.below(env[ROOT]) if env.get(ROOT) else str(self.folder / "vllm")
+        root = self.below(env[ROOT]) if env.get(ROOT) else str(self.folder / str(self._start))
         self._on_this_host = folder / os.path.expanduser(root)
         return root
 
@@ -49,33 +53,41 @@ class CompileCache:
         if runs_as_root(launch):  # what root writes into a folder of the host, `clean` could not remove
             volume = f"vllmbench-compiled-{self.key}"
             write_atomically(self.folder / VOLUME, volume)
-            return inside, [f"{volume}:{inside}"]
+            return f"{inside}/{self._start}", [f"{volume}:{inside}"]
         shared = require_writable(self.folder / f"user-{digest(launch.user)}")
         shared.mkdir(parents=True, exist_ok=True)
         # The container's user may be anyone. The folder above keeps this host's other users out.
         self.folder.chmod(0o700)
         shared.chmod(0o777)
-        return inside, [f"{shared}:{inside}"]
+        return f"{inside}/{self._start}", [f"{shared}:{inside}"]
 
-    def _other_places(self, log: str, flags: str) -> set[str]:
-        """Gives the caches that the server used in place of this one."""
-        places = {first or second for first, second in _PLACE.findall(log)}
-        if not places and self._on_this_host and not any(self._on_this_host.glob("*")):
-            return {f"the cache for the flags {flags}"}
-        return {place for place in places if self.key not in place}
+    def _places(self, log: str, flags: str) -> set[str]:
+        """Gives the caches that the server has used."""
+        if places := {first or second for first, second in _PLACE.findall(log)}:
+            return places
+        is_unused = self._on_this_host and not any(self._on_this_host.glob("*"))
+        return {f"the cache for the flags {flags}" if is_unused else f"{self.key}/{self._start} for {flags}"}
 
-    def foreign_graph(self, log: str, flags: str) -> str:
-        """Says so if the server has loaded a graph that another setup built. It notes who built a new one."""
+    def foreign_graph(self, log: str, flags: str, live: Mapping[str, str]) -> str:
+        """Says so if the server has loaded a graph that another setup built. It notes who built a new one.
+
+        `live` is what only the running server has shown of its setup, such as a switch that its launcher sets.
+        """
         has_loaded = bool(_LOADED.search(log))
         if not has_loaded and "Compiling a graph for" not in log:
             return ""
-        for place in sorted(self._other_places(log, flags)):
+        setup = digest([self.key, live])
+        for place in sorted(self._places(log, flags)):
             builder = cache_folder() / COMPILED / f"{digest(place)}.builder"
-            if has_loaded and builder.exists() and builder.read_text("utf-8") != self.key:
-                return (
-                    f"the server loaded a graph that another setup compiled, from {place}; let its launcher pass "
-                    f"{ROOT} on and remove any cache_dir, or set VLLM_DISABLE_COMPILE_CACHE=1"
-                )
             with suppress(InputError):
-                write_atomically(builder, self.key)
+                if not (has_loaded and builder.exists() and builder.read_text("utf-8") != setup):
+                    write_atomically(builder, setup)
+                    continue
+                if self.key in place:
+                    write_atomically(self.folder / f"{_SPOILT}{self._start}", "")
+                    return f"{_FOREIGN}, since its launcher set other switches then; run again, and it compiles anew"
+                return (
+                    f"{_FOREIGN}, from {place}; let its launcher pass {ROOT} on and remove any cache_dir, "
+                    "or set VLLM_DISABLE_COMPILE_CACHE=1"
+                )
         return ""

@@ -116,7 +116,10 @@ def _install(uv: Uv, folder: Path, builds: Sequence[Build]) -> None:
     if option := next((line for line in wanted if line.startswith("-")), None):
         raise ServerError(f"'{option}' is an option of pip; name a package, a file or a folder")
     uv.run(["venv", "--no-project", "--python", uv.python, str(environment)])
-    uv.run_with_sources([*command, *wanted])
+    try:
+        uv.run_with_sources([*command, *wanted])
+    finally:
+        overrides.unlink()
     installed = [found.name for found in environment.glob("lib/python*/site-packages/vllm-*.dist-info")]
     if own and installed != [f"vllm-{own.version}.dist-info"]:
         raise ServerError(
@@ -151,6 +154,10 @@ def ensure_environment(
                 _install(uv, folder, builds)
     except ServerError as failure:
         raise ServerError(f"launch.requirements could not be installed:\n{failure}") from None
-    if builds != _last_builds(uv):
-        write_atomically(_record_path(uv), msgspec.json.encode(builds))
+    # A URL may hold a password, and offline only that of a file is of use.
+    kept = [
+        build if local_path(build.url, root) else msgspec.structs.replace(build, url="") for build in builds
+    ]
+    if kept != _last_builds(uv):
+        write_atomically(_record_path(uv), msgspec.json.encode(kept))
     return folder / "env"

@@ -59,7 +59,12 @@ class Installation:
         self.overlay = overlay
         self.patches = patch_identity(overlay.patches if overlay else ())
         self.files = file_identity(preset, env, resources.site.root)
-        setup = code | self.files | switches(env, preset.env) | {"patches": " ".join(self.patches)}
+        setup = (
+            code
+            | self.files
+            | switches(env, preset.env)
+            | {"patches": overlay.folder.name if overlay else ""}
+        )
         self.compile_cache = CompileCache(setup)
         resources.cleanup.enter_context(in_use(self.compile_cache.folder))
         self.loaded_list = loaded_list_of(resources.log)

@@ -3,6 +3,7 @@
 import time
 
 from ..presets.schema import Preset
+from ..records.identity import BUILD, LIVE
 from ..records.raw import digest
 from . import bootlog, observed
 from .cluster import Cluster
@@ -36,6 +37,7 @@ def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> St
     say(f"ready after {facts['boot_s']:.0f} s")
     origin = launched.identity() | observed.of_launched(preset, head, connection)
     installation = head.installation
+    live = {key: value for key, value in origin.items() if key.startswith((f"{LIVE}env.", BUILD))}
     return Started(
         connection,
         LiveSetup(preset.server, launched.env),
@@ -43,6 +45,6 @@ def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> St
         facts,
         patched_files=installation.patched_files,
         foreign_graph=installation.compile_cache.foreign_graph(
-            connection.read_log(), digest(preset.arguments)
+            connection.read_log(), digest(preset.arguments), live
         ),
     )

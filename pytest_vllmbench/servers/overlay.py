@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from ..files import cache_folder, locked, require_writable
@@ -17,13 +18,14 @@ from .survey import Survey
 
 PATCHED = "patched"
 LOADED = "VLLMBENCH_LOADED"  # names the file to which each patched module adds its path
+_NEVER_READ = (".md", ".rst", ".pyi")
 ENTRY = "vllm/__init__.py"
 _REPORT = """
 with __import__("builtins").open(__import__("os").environ.get({variable!r}, "/dev/null"), "a") as _vllmbench:
     _vllmbench.write({line!r})
 del _vllmbench
 """
-_MAIN = re.compile(rb"""(?m)^if __name__ == ["']__main__["']:|\Z""")
+_MAIN = re.compile(rb"""(?m)^if __name__ == ["']__main__["']:(?=.*(\n([ \t#].*)?)*\Z)|\Z""")
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,19 @@ class Overlay:
             else:
                 copy.write_bytes(content.encode("latin-1"))
 
+    def _distance(self, patch: Patch, *direction: str) -> float:
+        """Gives how many lines from their stated places its hunks fit, which is infinite if one does not."""
+        tried = git_apply(patch.text, self.path, "--include=vllm/*", "--check", "--verbose", *direction)
+        return inf if tried.returncode else sum(map(int, re.findall(r"\(offset -?(\d+) line", tried.stderr)))
+
     def _apply(self, patch: Patch) -> None:
+        vllm = f"vLLM {self.survey.versions.get('vllm', '')}".strip()
+        # Git would apply it a second time, to any other place that looks the same.
+        if self._distance(patch, "--reverse") < self._distance(patch):
+            raise patch.refused(f"is already in {vllm}; remove it")
         tried = git_apply(patch.text, self.path, "--include=vllm/*")
         if not tried.returncode:
             return
-        vllm = f"vLLM {self.survey.versions.get('vllm', '')}".strip()
-        if not git_apply(patch.text, self.path, "--include=vllm/*", "--reverse", "--check").returncode:
-            raise patch.refused(f"is already in {vllm}; remove it")
         said = tried.stderr.strip().partition("\n")[0].removeprefix("error: ")
         raise patch.refused(f"does not apply to {vllm} ({said}); write it anew for this version")
 
@@ -94,8 +102,10 @@ class Overlay:
             module.write_bytes(_MAIN.sub(lambda end: report + end[0], module.read_bytes(), count=1))
 
     def files_of(self, patch: Patch) -> list[str]:
-        """Gives the files that the patch changes or adds."""
-        return [path for path in patch.paths if (self.path / path).exists()]
+        """Gives the files that the patch changes or adds, and that a server could read."""
+        return [
+            path for path in patch.paths if (self.path / path).exists() and not path.endswith(_NEVER_READ)
+        ]
 
 
 def overlay_of(patches: Sequence[Patch], survey: Survey | None, launcher: str) -> Overlay:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -14,10 +15,11 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from urllib.parse import unquote, urlsplit
 
 ANSWER = "vllmbench-survey "  # starts its line, since a sitecustomize may print too
 RUN = "import sys; exec(sys.argv[1])"
-_READ_WHOLE = (".py", ".json")
+_MOST_FILES = 10_000
 _LIBRARY_END = 1 << 16  # bytes; a library's build id is near its start, and its symbols are at its end
 
 
@@ -58,19 +60,36 @@ def _digest_of_record(folder: str) -> str:
     return hashlib.sha256("\n".join(files).encode()).hexdigest()[:12]
 
 
-def _digest_of_package(package: str) -> str:
-    """Digests the files as they are now, since people edit an installed vLLM in place."""
+def _files(top: str) -> Iterator[str]:
+    for folder, inner, names in os.walk(top):
+        inner[:] = sorted(
+            name for name in inner if not re.match(r"\.|__pycache__|site-packages|build$", name)
+        )
+        yield from (
+            os.path.join(folder, name) for name in sorted(names) if not re.match("test_|conftest", name)
+        )
+
+
+def _digest_of_files(top: str, endings: tuple[str, ...]) -> str:
+    """Digests the files as they are now, since people edit and rebuild them in place. It is empty if there are none."""
     hashed = hashlib.sha256()
-    for folder, inner, names in os.walk(package):
-        inner[:] = sorted(name for name in inner if name != "__pycache__")
-        for name in sorted(name for name in names if name.endswith((*_READ_WHOLE, ".so"))):
-            with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
-                hashed.update(os.fsencode(file.name[len(package) :]))
-                if name.endswith(".so"):
-                    hashed.update(file.read(_LIBRARY_END))
-                    file.seek(max(0, os.fstat(file.fileno()).st_size - _LIBRARY_END))
-                hashed.update(file.read())
-    return hashed.hexdigest()[:12]
+    paths = [path for path in itertools.islice(_files(top), _MOST_FILES) if path.endswith(endings)]
+    for path in paths:
+        with suppress(OSError), open(path, "rb") as file:
+            hashed.update(os.fsencode(path[len(top) :]))
+            if path.endswith(".so"):
+                hashed.update(file.read(_LIBRARY_END))
+                file.seek(max(0, os.fstat(file.fileno()).st_size - _LIBRARY_END))
+            hashed.update(file.read())
+    return hashed.hexdigest()[:12] if paths else ""
+
+
+def _build(folder: str) -> str:
+    """Digests a package that came from a file, a folder or a repository. One from an index has its version."""
+    source = json.loads(_text(os.path.join(folder, "direct_url.json")) or "{}")
+    if source.get("dir_info", {}).get("editable"):
+        return _digest_of_files(unquote(urlsplit(source["url"]).path), (".py", ".so"))
+    return _digest_of_record(folder) if source else ""
 
 
 def _tree(package: str, wanted: list[str]) -> dict[str, str | None]:
@@ -95,15 +114,18 @@ def _survey(first: str, wanted: list[str]) -> dict[str, object]:
     spec = importlib.util.find_spec("vllm")
     package = os.path.dirname(os.path.abspath(spec.origin)) if spec and spec.origin else ""
     versions: dict[str, str] = {}
-    builds = {"vllm": _digest_of_package(package)} if package else {}
+    builds = {}
+    if package:
+        builds["vllm"] = _digest_of_files(package, (".py", ".json"))
+        builds["vllm.libraries"] = _digest_of_files(package, (".so",))
     for name, version, folder in _distributions():
-        if name not in versions and os.path.exists(os.path.join(folder, "direct_url.json")):
-            builds.setdefault(name, _digest_of_record(folder))
+        if name not in (*versions, *builds, "pytest-vllmbench"):
+            builds[name] = _build(folder)
         versions.setdefault(name, version or "unknown")
     return {
         "package": package,
         "versions": versions,
-        "builds": builds,
+        "builds": {name: build for name, build in builds.items() if build},
         "python_path": os.environ.get("PYTHONPATH", ""),
         "comes_first": os.path.dirname(package) == first,
         "tree": _tree(package, wanted) if package else {},

@@ -49,6 +49,16 @@ def test_a_launcher_with_a_fixed_cache_gets_no_verdict_on_anothers_graph(lab, fr
     assert (lab.run("--vllmbench-set=env.LAB_FUSION=1").ret, lab.latest.trusted()) == (1, [])
 
 
+def test_a_switch_that_a_launcher_reads_by_itself_voids_one_run_and_then_compiles_anew(lab, from_source):
+    start = f'. ./tuning; exec {" ".join(from_source["launch"]["command"])} "$@"'
+    write_files(lab.path, {"start.sh": start, "tuning": "export LAB_FUSION=1"})
+    lab.preset(**merge(from_source, COMPILES | {"launch": {"command": ["sh", "start.sh"]}}))
+    assert (lab.run("--vllmbench-update").ret, cache_state(lab)) == (0, "warm")
+    write_files(lab.path, {"tuning": "export LAB_FUSION=0"})
+    assert ("its launcher set other switches then" in said(lab.run()), lab.latest.trusted()) == (True, [])
+    assert (lab.run().ret, lab.latest.verdict) == (1, "regression")
+
+
 def test_a_container_keeps_its_cache_until_it_is_cleaned(lab, from_source, use_engine, tmp_path, cli):
     engine = use_engine("docker")
     launch = boxed_launch(lab, tmp_path / "src") | {"entrypoint": from_source["launch"]["command"]}
@@ -77,5 +87,6 @@ def test_clean_removes_what_is_old_and_never_what_a_server_uses(lab, pypi, cli, 
         run.kill()
     assert (status, text.count("a server uses it"), text.count("removed")) == (1, 2, 1)
     eventually(lambda: not lab.survivors)
-    assert (cli("clean", "--all")[0], folders()) == (0, [])
+    (own := tmp_path / "cache" / "environments" / "mine").mkdir()
+    assert (cli("clean", "--all")[0], folders(), own.exists()) == (0, [], True)
     assert cache_state(lab) == "cold"

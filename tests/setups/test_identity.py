@@ -54,6 +54,19 @@ def test_an_edit_inside_the_installed_vllm_is_seen(lab, pypi, tmp_path):
     assert (lab.run().ret, [change.partition(":")[0] for change in lab.latest.changes]) == (1, ["build.vllm"])
 
 
+def test_a_rebuilt_library_of_a_checkout_and_an_edited_plugin_are_seen(lab, from_source, tmp_path):
+    source = json.dumps({"url": (tmp_path / "plugin").as_uri(), "dir_info": {"editable": True}})
+    files = {"src/plugin-1.dist-info/direct_url.json": source, "src/.git/info/exclude": "*.so\n*-info"}
+    write_files(tmp_path, files | {"src/vllm/_C.so": "old", "plugin/hook.py": "old"})
+    lab.preset(**from_source)
+    assert lab.run("--vllmbench-update").ret == 0
+    write_files(tmp_path, {"src/vllm/_C.so": "new", "plugin/hook.py": "new"})
+    lab.run()
+    assert {"build.plugin", "build.vllm.libraries"} <= {
+        change.partition(":")[0] for change in lab.latest.changes
+    }
+
+
 def test_a_launcher_is_known_by_its_content_and_by_what_it_starts(lab):
     def launcher(slots, fusion):
         command = f'exec bin/vllm serve tiny --host 127.0.0.1 --port "$1" --max-num-seqs {slots}'

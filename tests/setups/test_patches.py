@@ -82,7 +82,13 @@ def test_a_slow_patch_is_a_regression_and_then_known_under_any_name(lab, from_so
 
 def test_a_comment_is_no_win_and_a_module_that_never_loads_was_not_tried(lab, from_source):
     lab.preset(**from_source)
-    write_files(lab.path, {"comment.patch": COMMENT, "idle.patch": diff("vllm/unused.py", "ANSWER = 2\n")})
+    write_files(
+        lab.path,
+        {
+            "comment.patch": COMMENT,
+            "idle.patch": diff("vllm/unused.py", "ANSWER = 2\n") + diff("vllm/README.md", "Why.\n"),
+        },
+    )
     assert lab.cli("ab", "p", "--patch", "comment.patch", "--max-boots=8").ret == 10
     before = len(lab.boots)
     result = lab.cli("ab", "p", "--patch", "idle.patch")
@@ -117,6 +123,30 @@ def test_a_patch_that_cannot_be_tried_is_refused_before_any_boot(lab, from_sourc
     assert (result.ret, "launch.patches: bad.patch: " in said(result), why in said(result)) == (2, True, True)
     result = lab.run("--vllmbench-set=launch.patches=[bad.patch]")
     assert (result.ret, why in said(result), lab.boots) == (1, True, [])
+
+
+def test_a_patch_is_not_taken_for_the_same_edit_of_a_twin_function(lab, from_source, tmp_path):
+    def twins(first, second):
+        body = "def {}():\n    a = 1\n    b = 2\n    c = 3\n    x = {}\n    d = 4\n    e = 5\n    f = 6\n"
+        write_files(source, {"vllm/unused.py": body.format("one", first) + body.format("two", second)})
+        return git(source, "diff") + "\n"
+
+    source = tmp_path / "src"
+    twins(0, 0)
+    git(source, "commit", "-qam", "Twins")
+    with_patches(lab, from_source, second=twins(0, 1), first=twins(1, 0))
+    both = read_patches(Preset(launch={"patches": ["first.patch", "second.patch"]}), lab.path)
+    assert both[0].key != both[1].key
+    assert "first.patch: is already in" in said(lab.run("--vllmbench-set=launch.patches=[first.patch]"))
+
+
+def test_a_run_whose_patch_was_edited_since_is_not_accepted(lab, from_source):
+    lab.preset(**from_source)
+    assert lab.run("--vllmbench-update").ret == 0
+    with_patches(lab, from_source, mine=COMMENT)
+    assert lab.run().ret == 0
+    write_files(lab.path, {"mine.patch": SLOWER})
+    assert "its patches are no longer those of that run" in said(lab.cli("accept"))
 
 
 def test_the_tests_and_docs_of_a_pull_request_are_left_out(lab, from_source):
