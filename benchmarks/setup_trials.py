@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -130,7 +130,8 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["upgrade"]:
         upgrade(project)
     elif sys.argv[1:2] in (["patches"], ["identity"]):
-        with in_docker(project) if sys.argv[2:] == ["docker"] else nullcontext({}) as more:
+        with ExitStack() as stack:
+            more = stack.enter_context(in_docker(project)) if sys.argv[2:] == ["docker"] else {}
             (patches if sys.argv[1] == "patches" else identity)(project, more)
     else:
         sys.exit(__doc__)

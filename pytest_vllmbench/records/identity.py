@@ -10,7 +10,7 @@ PATCH = "patch."
 PACKAGE = "package."
 BUILD = "build."
 LIVE = "live."
-SHELL = "shell."  # switches that a launched server inherits, and that we know nothing of
+SHELL = "shell."  # switches that a launched server inherits, beside those under env.
 FILE = "file."
 CONFIG = "config."
 BACKEND = "backend."
@@ -60,8 +60,13 @@ def is_minor(key: str) -> bool:
 
 
 def is_observed(key_or_change: str) -> bool:
-    """Tells whether it follows from the setup, and so may be a sign of a cause and never the cause."""
+    """Tells whether it may vary while the preset and what it runs stay the same."""
     return key_or_change.startswith(_OBSERVED)
+
+
+def may_be_a_cause(change: str) -> bool:
+    """Tells a change from one that only follows from the setup, such as a back end."""
+    return change.startswith(SHELL) or not is_observed(change)
 
 
 def configured(identity: Identity) -> Identity:
@@ -81,6 +86,8 @@ def _seen(identity: Identity) -> list[str]:
 
 def unseen(old: Identity, new: Identity) -> list[str]:
     """Says which parts could not be compared, and why."""
+    if SEEN not in new:  # it is an older or an imported run
+        return []
     of_new = [words for part, words in _IN_WORDS.items() if part not in _seen(new)]
     of_old = [words for part, words in _IN_WORDS.items() if part in _seen(new) and part not in _seen(old)]
     reasons = {"which could not be seen": of_new, "which the baseline lacks": of_old}
@@ -136,8 +143,9 @@ def identity_changes(old: Identity, new: Identity) -> list[str]:
 
 
 def setup_changes(old: Identity, new: Identity) -> list[str]:
-    """Gives the changes that make it another setup."""
-    return identity_changes(configured(old), configured(new))
+    """Gives the changes that forbid pooling two boots. A launcher may set its variables anew for each."""
+    changes = identity_changes(configured(old), configured(new))
+    return [change for change in changes if not change.startswith(f"{LIVE}env.")]
 
 
 def is_another_setup(old: Identity, new: Identity) -> bool:

@@ -9,7 +9,7 @@ from ..gate.attempts import COMES_WITH_USE
 from ..gate.baseline import ENOUGH_BOOTS
 from ..records import catalog
 from ..records.findings import Code, Level
-from ..records.identity import is_observed
+from ..records.identity import may_be_a_cause
 from ..records.results import OWN, PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status
 from .coverage import uncovered
@@ -86,7 +86,7 @@ def likely_cause(result: PresetResult, ruling: Ruling) -> str:
     differing = [change for case in result.cases if case.key == ruling.test for change in case.changes]
     if not any(case.changes for case in result.cases):  # an older result has them for the whole run alone
         differing = result.changes
-    differing = [change for change in differing if not is_observed(change)] or differing
+    differing = list(filter(may_be_a_cause, differing)) or differing
     if len(differing) == 1:
         setup = f"the one change to the setup, {differing[0]}"
     elif differing:

@@ -58,16 +58,12 @@ def tuning_env(env: Mapping[str, str], named: Collection[str] = ()) -> dict[str,
     return {name: value for name, value in env.items() if name in named or TUNING.match(name)}
 
 
-def is_tuning(name: str) -> bool:
-    return bool(TUNING.match(name) or _MORE_TUNING.match(name))
-
-
 def switches(env: Mapping[str, str], named: Collection[str] = ()) -> dict[str, str]:
     """Gives the variables that may change how a server runs: known ones, and any other that is on or off."""
     return {
         name: value
         for name, value in env.items()
-        if name in named or is_tuning(name) or value.lower() in _SWITCH_VALUES
+        if name in named or TUNING.match(name) or _MORE_TUNING.match(name) or value.lower() in _SWITCH_VALUES
         if not (_CIRCUMSTANTIAL.fullmatch(name) or (is_secret_name(name) and len(value) > 1))
     }
 

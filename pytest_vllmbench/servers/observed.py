@@ -15,7 +15,7 @@ from .checkout import source_identity
 from .connection import Connection, Owned
 from .finding import locate
 from .installation import survey_identity
-from .live import NEVER_COMPARED, LiveSetup, is_tuning, switches, tuning_env
+from .live import NEVER_COMPARED, LiveSetup, switches, tuning_env
 from .survey import survey_here
 
 _OURS = (*NEVER_COMPARED, "master-addr", "master-port", "nnodes")
@@ -47,7 +47,7 @@ def live_variables(preset: Preset, live: Mapping[str, str], given: Mapping[str, 
     identity = {}
     for name, value in switches(live, preset.env).items():
         if known.get(name) != value and not _VOLATILE.search(name):
-            is_the_shells = given.get(name) == value and not (is_tuning(name) or preset.launch.url)
+            is_the_shells = given.get(name) == value and not preset.launch.url
             identity[SHELL + name if is_the_shells else f"{LIVE}env.{name}"] = value
     return identity
 

@@ -33,7 +33,7 @@ def replaced(project, recorded):
     return {
         key: entry["boots"]
         for key, entry in project.baseline()["entries"].items()
-        if entry["stack"] != recorded[key]["stack"]
+        if entry | {"stack": ""} != recorded[key] | {"stack": ""}
     }
 
 

@@ -127,8 +127,10 @@ def test_the_advised_command_accepts_this_very_run_when_pasted(project):
     changed = {"tpot": 0.004, "log": f"it's {os.environ['HOME']}/x"}
     failed = project.run(*args, **changed)
     assert (failed.ret, project.paste(failed).ret) == (1, 0)
-    project.run(*args, **changed).stdout.fnmatch_lines(
-        ["  env.SCRIPT_TPOT: * (for 1 of 2 tests)", "p: pass.*"]
+    assert (project.run(*args, **changed).ret, project.latest.verdict, project.latest.changes) == (
+        0,
+        "pass",
+        [],
     )
 
 

@@ -47,6 +47,13 @@ def test_an_accepted_gain_brings_the_texts_to_its_setup_too(project):
     assert setups(project, "env.SCRIPT_TPOT") == {"0.0014"}
 
 
+def test_a_change_that_only_some_entries_have_says_so(project):
+    project.record()
+    project.live(version="0.0.2")
+    assert (project.run("-k", "speed").ret, project.cli("accept").ret) == (0, 0)
+    assert "version: 0.0.1 -> 0.0.2 (for 2 of 3 tests)" in said(project.run())
+
+
 def test_what_did_not_run_or_did_not_hold_keeps_its_setup(project):
     project.record()
     project.live(version="0.0.2")
