@@ -24,7 +24,7 @@ def with_torch(version: str) -> dict[str, Any]:
 
 RELEASES: dict[str, list[dict[str, Any]]] = {
     "0.14.1": [with_torch("2.9.1"), NO_SPECULATION, {"env": {"VLLM_CPU_KVCACHE_SPACE": "1"}}],
-    "0.17.1": [with_torch("2.10.0"), {"env": {"VLLM_CPU_KVCACHE_SPACE": "1"}}],
+    "0.17.1": [with_torch("2.10.0"), NO_SPECULATION, {"env": {"VLLM_CPU_KVCACHE_SPACE": "1"}}],
     "0.20.2": [with_torch("2.11.0"), NO_SPECULATION, {"env": {"VLLM_CPU_OMP_THREADS_BIND": "0-1"}}],
     "0.26.0": [with_torch("2.11.0")],
     "0.29.0": [],
