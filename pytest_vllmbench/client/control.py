@@ -63,6 +63,15 @@ def http_client(endpoint: Endpoint) -> httpx.Client:
     )
 
 
+def _is_a_whole_error(response: httpx.Response) -> bool:
+    """Tells when to leave a response before its end, so that its connection is not used again.
+
+    A server whose handler has raised closes that connection a moment after its answer.
+    """
+    length = response.headers.get("content-length")
+    return response.status_code != 200 and str(response.num_bytes_downloaded) == length
+
+
 class Control:
     """An HTTP client for the calls that are not timed."""
 
@@ -95,6 +104,8 @@ class Control:
                         data += piece
                         if len(data) > limit:
                             raise ServerError(f"{url} sent more than the limit of {limit // MIB} MiB")
+                        if _is_a_whole_error(response):
+                            break
                 outcome.set_result((response, bytes(data)))
             except Exception as error:
                 with suppress(InvalidStateError):
