@@ -111,7 +111,7 @@ def identity(trial: Trial, keys: dict[str, Any]) -> None:
 def upgrade(trial: Trial) -> None:
     """Records 0.26.0, and then follows the how-to to 0.32.0."""
     trial.write(CPU | keys_of("0.26.0"))
-    trial.call("pytest_vllmbench.cli", "record", "trial", "--boots=3")
+    trial.call("pytest_vllmbench.cli", "record", "trial", "--boots=2")
     trial.write(CPU | keys_of("0.32.0"))
     page = (HERE.parent / "docs" / "how-to.md").read_text()
     for line in "".join(re.findall(r"(?s)```sh\n(.*?)```", page)[:2]).splitlines():
