@@ -28,8 +28,8 @@ from pytest_vllmbench.servers.resources import Site
 
 WORKER = "vllm/v1/worker/gpu_worker.py"
 STEP = "        intermediate_tensors = None\n        forward_pass ="
-ONE_TEST = ("-k", "test_throughput and c=1")
-CPU = {"extends": ["smollm2-cpu"], "expect": None}
+ONE_TEST = ("-k", "test_throughput")
+CPU = {"extends": ["smollm2-cpu"], "expect": None, "workload": {"concurrency": [1]}}
 
 
 def environment_of(trial: Trial) -> Path:
