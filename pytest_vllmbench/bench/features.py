@@ -37,7 +37,7 @@ def features(call: Call, **overrides: Unpack[Overrides]) -> Run:
     if overrides.get("sampling") or overrides.get("extra_body"):
         measurement.note(Code.NOT_SENT, "features() sets its own fields, so only `model` is used")
     session.wait_until_idle(timeouts.idle, timeouts.idle_poll)
-    asker = Asker(session, can_sample_drafts=not dies_when_sampling(call.deployment))
+    asker = Asker(session, can_sample_drafts=not dies_when_sampling(call.deployment), show=call.notebook.show)
     release = release_of(call.deployment.connection.version or "")
     may_abort = not call.preset.launch.url if call.quality.abort is None else call.quality.abort
     entry = call.entry(measurement)

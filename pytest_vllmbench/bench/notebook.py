@@ -33,6 +33,9 @@ class Notebook:
         self.measurements: list[Measurement] = []
         self.skips: list[Skip] = []
         self.raw: list[bytes] = []
+        self.batches: list[tuple[str, str, Batch]] | None = (
+            None  # with key and phase, if they are wanted whole
+        )
         self.failure: BaseException | None = None  # the last error that a finding already stands for
         self._phase = ""
         self.closed = False
@@ -92,11 +95,17 @@ class Notebook:
         spare, (prompt, output) = min(seconds, self._spare_seconds), self._tokens
         return Cost(round(seconds - spare, 1), prompt, output, round(spare, 1))
 
+    def show(self, batch: Batch) -> None:
+        """Keeps a batch of the running call for a reproducer, if one is wanted."""
+        if self.batches is not None and self.measurements:
+            self.batches.append((self.measurements[-1].key, self._phase, batch))
+
     def keep(self, batch: Batch) -> None:
         """Stores a batch's raw record, and shows each reply to the project's own checks."""
         if self._first is None:
             return
         key = self.measurements[-1].key if self.measurements[self._first :] else self.next_key
+        self.show(batch)
         packed = pack_batch(batch, key, self._phase)
         if self.raw or not self._store(packed):
             self.raw.append(packed)

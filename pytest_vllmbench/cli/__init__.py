@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__, redact
 from ..errors import VllmbenchError
-from . import accepting, cleaning, experiments, logbook, presets, results, servers, starter
+from . import accepting, cleaning, experiments, logbook, presets, profiling, results, servers, starter, why
 from .common import drop_output, warn
 
 
@@ -19,7 +19,18 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (starter, presets, servers, experiments, accepting, logbook, results, cleaning):
+    for group in (
+        starter,
+        presets,
+        servers,
+        experiments,
+        why,
+        profiling,
+        accepting,
+        logbook,
+        results,
+        cleaning,
+    ):
         group.register(commands)
     return top
 

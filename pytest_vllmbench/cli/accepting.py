@@ -1,8 +1,9 @@
 """`vllmbench accept`."""
 
-from ..errors import InputError, suggest
+from ..errors import InputError
 from ..experiments.accept import Adoption
 from ..experiments.project import Project
+from ..experiments.rerun import named_run
 from ..records.results import PresetResult, RunResult
 from ..reports import terminal
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
@@ -34,15 +35,9 @@ def accept(arguments: Arguments) -> int:
     if arguments.boots is not None and arguments.boots < 0:
         raise InputError("--boots: must be 0 or more")
     project = find_project(arguments.pytest_args)
-    gate_runs = [entry.run for entry in project.store.recent_history() if entry.is_gate_run]
-    run = project.store.load(arguments.run_name or next(reversed(gate_runs), "latest"))
-    names = [result.name for result in run.presets]
-    if arguments.preset not in (None, *names):
-        raise InputError(
-            f"--preset: that run has no '{arguments.preset}'; {suggest(arguments.preset, names)}"
-        )
+    run, results = named_run(project, arguments.run_name, arguments.preset)
     status = 0
-    for result in (result for result in run.presets if arguments.preset in (None, result.name)):
+    for result in results:
         try:
             _accept_preset(project, run, result, arguments)
         except InputError as error:  # one preset that an upgrade breaks must not hold back the others

@@ -51,6 +51,13 @@ def add_set(parser: argparse.ArgumentParser, purpose: str = "override a dotted p
     )
 
 
+def add_boot_options(parser: argparse.ArgumentParser) -> None:
+    """Adds the options of each command that boots several times."""
+    parser.add_argument("--dry-run", action="store_true", help="print the plan, and boot nothing")
+    parser.add_argument("--budget", metavar="TIME", help="take only the boots that fit in a time such as 45m")
+    parser.add_argument("--fresh", action="store_true", help="do not reuse the boots of an interrupted try")
+
+
 def add_patch(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("--patch", action="append", default=[], metavar="FILE", help=f"{purpose}; repeatable")
 

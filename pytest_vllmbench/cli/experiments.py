@@ -35,7 +35,18 @@ from ..servers.resolution import releases_between
 from ..servers.uv import Uv
 from ..stats.estimate import BLOCK, FIRST_LOOK
 from ..stats.thresholds import MARGIN
-from .common import Arguments, Commands, add_patch, add_set, command, find_project, patch_settings, say, warn
+from .common import (
+    Arguments,
+    Commands,
+    add_boot_options,
+    add_patch,
+    add_set,
+    command,
+    find_project,
+    patch_settings,
+    say,
+    warn,
+)
 from .logbook import point_out_dead_ends
 from .outcomes import end_ab, end_sweep
 
@@ -397,10 +408,4 @@ def register(commands: Commands) -> None:
             help="the budget of an A/B, in fours (default: %(default)s)",
         )
     for parser in (recorder, comparer, sweeper, bisector):
-        parser.add_argument("--dry-run", action="store_true", help="print the plan, and boot nothing")
-        parser.add_argument(
-            "--budget", metavar="TIME", help="take only the boots that fit in a time such as 45m"
-        )
-        parser.add_argument(
-            "--fresh", action="store_true", help="do not reuse the boots of an interrupted try"
-        )
+        add_boot_options(parser)

@@ -304,6 +304,7 @@ class Session:
         pending = list(range(len(requests)))
         for attempt in range(RETRIES + 1):
             batch = self._send([requests[index] for index in pending], concurrency, 1)
+            batch.concurrency = concurrency
             self.on_batch(batch)
             replies.update(zip(pending, batch.replies, strict=True))
             pending = [index for index in pending if replies[index].status == 429]

@@ -1,6 +1,5 @@
 """Taking what changed in a run into the baseline."""
 
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -12,51 +11,19 @@ from ..gate import accepting, recording
 from ..gate.baseline import Baseline
 from ..gate.conclusion import decision_on
 from ..gate.decision import Policy
-from ..presets.patches import patch_identity, read_patches
-from ..presets.schema import Preset
 from ..progress import Say
-from ..records.identity import PATCH, Identity, changed_keys, configured, is_minor, setup_changes
-from ..records.raw import digest
+from ..records.identity import Identity, changed_keys, configured, is_minor, setup_changes
 from ..records.results import FORMAT, Decision, Experiment, PresetResult, Ruling, RunResult, owner_of
 from ..records.store import appending, new_id, now
 from ..records.verdicts import Verdict
-from ..redact import MASK, pastable, scrub
+from ..redact import pastable, scrub
 from .log import log_path
 from .project import Arm, Project
 from .record import take_boots
+from .rerun import pytest_args_of, same_arm
 from .trials import Trials
 
 MOST_REASONS = 5
-
-
-def _at_home(words: Sequence[str]) -> list[str]:
-    return [word.replace("$HOME", os.path.expanduser("~")) for word in words]
-
-
-def _same_arm(project: Project, result: PresetResult, settings: Sequence[str]) -> tuple[Arm, Preset]:
-    if (invocation := result.invocation) is None:
-        raise InputError(
-            f"this run did not keep its settings; run it again, or use `vllmbench record {result.name}`"
-        )
-    own = [setting for setting in _at_home(invocation.settings) if MASK not in setting]
-    preset = (arm := Arm(_at_home([invocation.preset])[0], (*own, *settings))).preset(project)
-    if digest(preset.settings) != result.settings:
-        fix = (
-            "run the tests again"
-            if own == _at_home(invocation.settings)
-            else "give its secret again with --set"
-        )
-        raise InputError(f"preset {result.name}: is no longer as it was in that run; {fix}")
-    patched = {key for key in result.identity if key.startswith(PATCH)}
-    if patched and patched != patch_identity(read_patches(preset, project.root)).keys():
-        raise InputError(
-            f"preset {result.name}: its patches are no longer those of that run; run the tests again"
-        )
-    if preset.gate.reference:
-        raise InputError(
-            f"preset {result.name}: is gated by the baseline of {preset.gate.reference}; record that one"
-        )
-    return arm, preset
 
 
 def _require_same_server(run: PresetResult, boot: PresetResult) -> None:
@@ -74,7 +41,7 @@ def _require_same_server(run: PresetResult, boot: PresetResult) -> None:
 
 def _record_command(arm: Arm, result: PresetResult, *options: str) -> str:
     settings = [word for setting in arm.overrides for word in ("--set", setting)]
-    for_pytest = _at_home(result.invocation.pytest_args if result.invocation else ())
+    for_pytest = pytest_args_of(result)
     return pastable(
         ["vllmbench", "record", arm.name, *settings, *options, *(["--", *for_pytest] if for_pytest else ())]
     )
@@ -106,7 +73,9 @@ class Adoption:
                 f"run {run.id} is no finished run of the gate, so it has nothing to accept; name another"
             )
         _require_mere_changes(result.name, accepting.obstacles(result.decision))
-        self.arm, self._preset = _same_arm(project, result, settings)
+        self.arm, self._preset = same_arm(project, result, settings)
+        if borrowed := self._preset.gate.reference:
+            raise InputError(f"preset {result.name}: is gated by the baseline of {borrowed}; record that one")
         reference = project.reference(result.name, result.machine)
         if reference is None or result.machine.changes_since(reference.baseline.machine):
             raise InputError(
@@ -153,9 +122,9 @@ class Adoption:
         return accepting.boots_needed(self._baseline, self._result, self.keys) - (not self._result.kept)
 
     def pytest_args(self) -> list[str]:
-        tests, invocation = set(map(owner_of, self.keys)), self._result.invocation
+        tests = set(map(owner_of, self.keys))
         others = [f"--deselect={case.nodeid}" for case in self._result.cases if case.key not in tests]
-        return [*_at_home(invocation.pytest_args if invocation else ()), *others, "--vllmbench-keep-sizes"]
+        return [*pytest_args_of(self._result), *others, "--vllmbench-keep-sizes"]
 
     def _fresh_boots(
         self, count: int, pytest_args: Sequence[str], say: Say, show: Callable[[PresetResult], None]

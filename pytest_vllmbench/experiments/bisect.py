@@ -1,7 +1,7 @@
 """Finding what makes a good setup bad: the smallest set of settings, or the first of some versions."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from math import ceil, log1p, log2
 from statistics import median
@@ -17,35 +17,11 @@ from .contrast import Contrast
 from .control import Control
 from .outcome import Outcome
 from .project import Arm
+from .search import Answer, first_bad, smallest_set
 from .trials import Trials
 
 LIKE_GOOD, LIKE_BAD = 0.3, (0.7, 1.5)  # shares of the bad end's loss
 MOST_TRIES = 3
-Answer = bool | None  # None: that one cannot tell
-
-
-def first_bad(count: int, is_bad: Callable[[int], Answer]) -> tuple[int, int]:
-    """The last good and the first bad position, given that 0 is good and `count` is bad."""
-    good, bad = 0, count
-    while True:
-        for middle in sorted(range(good + 1, bad), key=lambda position: abs(2 * position - good - bad)):
-            if (answer := is_bad(middle)) is not None:
-                good, bad = (good, middle) if answer else (middle, bad)
-                break
-        else:
-            return good, bad
-
-
-def smallest_set(keys: Sequence[str], is_bad: Callable[[frozenset[str]], Answer]) -> list[str]:
-    """The end of the shortest bad start of `keys` is needed. With it held, the search goes on before it."""
-    needed: list[str] = []
-    rest = list(keys)
-    while rest:
-        good, bad = first_bad(len(rest), lambda count: is_bad(frozenset(needed + rest[:count])))  # noqa: B023
-        needed, rest = rest[good:bad] + needed, rest[:good]
-        if not rest or is_bad(frozenset(needed)):
-            break
-    return needed
 
 
 def most_boots(candidates: int) -> int:

@@ -27,6 +27,7 @@ from ..gate.baseline import Baseline
 from ..presets.schema import Preset
 from ..progress import Say
 from ..records.identity import Identity, configured, identity_changes
+from ..records.inquiry import Errand
 from ..records.raw import digest
 from ..records.results import Boot, Case, PresetResult
 from ..records.schedule import Schedule, spoken
@@ -152,7 +153,7 @@ class Trials:
         self._taken: Counter[str] = Counter()
         # The first of each arm and variant, and whether that boot was kept.
         self._setups: dict[tuple[str, str], tuple[Identity, bool]] = {}
-        self._unvouched: tuple[Arm, str] | None = None
+        self._unvouched: tuple[Arm, str, Errand | None] | None = None
         self._vouched = False
         self._whole: dict[str, PresetResult] = {}  # each arm's first boot, in which every test ran
         self._timed_by: dict[Arm, Path] = {}  # and the file of that boot
@@ -166,7 +167,8 @@ class Trials:
                 self.say(
                     "no fresh boot has met the kept ones, so one more checks that the server is the same"
                 )
-                if not self.boot(*self._unvouched, reuse=False).identity:
+                arm, rounds, errand = self._unvouched
+                if not self.boot(arm, rounds, reuse=False, errand=errand).identity:
                     raise _KeptBootsAreStale("it no longer boots")
             return outcome
         except _KeptBootsAreStale as change:
@@ -190,7 +192,9 @@ class Trials:
                 flawed = any(m.void for m in result.measurements()) or any(
                     c.over_budget for c in result.cases
                 )
-                return None if flawed else result
+                # A void number may be the very fault that `why` follows.
+                is_inquiry = any(case.inquiry for case in result.cases)
+                return None if flawed and not is_inquiry else result
         return None
 
     def boot(
@@ -201,11 +205,14 @@ class Trials:
         reuse: bool = True,
         settled: Collection[str] = (),
         against_stored: bool = False,
+        errand: Errand | None = None,
+        label: str = "",
     ) -> PresetResult:
         """The arm's next boot, unless an interrupted try finished it. It scores the text of the `control`.
 
         If it is to be held `against_stored`, it scores that of its baseline.
         For the `settled` tests, the results of the arm's first boot stand in.
+        With an `errand`, it runs only that one's test. `label` names it in place of the arm.
         """
         preset = arm.preset(self.project)
         key = digest([preset.name, preset.settings])
@@ -220,7 +227,10 @@ class Trials:
             self.folder
             / f"{key}-{self._taken[key]}-{digest([stack_of(preset, self.project.root), texts, [case.key for case in carried]], 6)}.json"
         )
-        head = f"boot {self.boots + 1} of up to {max(self.planned, self.boots + 1)}: {str(arm)[:120]}"
+        of = "about" if errand else "up to"
+        head = (
+            f"boot {self.boots + 1} of {of} {max(self.planned, self.boots + 1)}: {(label or str(arm))[:120]}"
+        )
         kept = self._kept(path) if reuse else None
         if not kept:
             self.afford(1)
@@ -229,6 +239,9 @@ class Trials:
         options = [f"--vllmbench-measure={rounds}", *(f"--deselect={case.nodeid}" for case in carried)]
         if against_stored:
             options.append("--vllmbench-against=stored")
+        if errand:
+            write_atomically(orders := self.folder / "errand.json", msgspec.json.encode(errand))
+            options.append(f"--vllmbench-errand={orders}")
         own = kept or self._run(arm, control, path, options)
         self._timed_by.setdefault(arm, path)
         result = _with_carried(own, carried, self._whole.setdefault(key, own))
@@ -245,7 +258,7 @@ class Trials:
                 if kept or first_was_kept:
                     raise _KeptBootsAreStale(changes)
                 raise InputError(f"{arm} changed between its boots ({changes}); run the command again")
-            self._unvouched = self._unvouched or ((arm, rounds) if kept else None)
+            self._unvouched = self._unvouched or ((arm, rounds, errand) if kept else None)
             self._vouched |= first_was_kept and not kept
         return result
 

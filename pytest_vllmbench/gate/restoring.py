@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..presets.schema import Preset
 from ..records.identity import BUILD, FILE, LIVE, PACKAGE, PATCH, Identity, changed_keys, configured
@@ -34,23 +36,62 @@ def _setting(key: str, value: str | None) -> str:
     return f"{'launch.' * (key in _LAUNCHERS)}{key}={'null' if value is None else value}"
 
 
-def restoring(recorded: Identity, now: Identity, preset: Preset) -> list[str] | None:
-    """None if something differs that no setting brings back: a driver, a checkout, or the shell's own variables."""
+class Differences(NamedTuple):
+    """How a setup differs from its baseline's."""
+
+    undoing: dict[str, list[str]]  # each change in words, with the settings that take it back
+    fixed: list[
+        str
+    ]  # the keys that no setting brings back: a driver, a checkout, or the shell's own variables
+
+
+def _can_be_set(key: str, old: Identity, preset: Preset) -> bool:
+    is_ours = key.startswith(("server.", "env.")) or key in ("model", *_LAUNCH_KEYS)
+    is_inherited = key.startswith("env.") and key not in old and key not in preset.settings
+    return is_ours and not (is_inherited or preset.launch.url or MASK in old.get(key, ""))
+
+
+def _group_of(key: str, old: Identity, new: Identity) -> str:
+    """Gives one name to keys that only boot together, such as those of a map that one side lacks."""
+    if key in _LAUNCH_KEYS:
+        return "launch"
+    if key.endswith("revision") and old.get("model") != new.get("model"):
+        return "model"
+    flag = ".".join(key.split(".")[:2])
+    is_on_both_sides = all(any(f"{name}.".startswith(f"{flag}.") for name in side) for side in (old, new))
+    return key if is_on_both_sides or not key.startswith("server.") else flag
+
+
+def _undoing(group: str, keys: Sequence[str], old: Identity, new: Identity) -> tuple[str, list[str]]:
+    if group.startswith("server.") and group not in keys and not any(key in old for key in keys):
+        return group, [_setting(group, None)]  # an empty map would not boot
+    settings = [_setting(key, old.get(key)) for key in keys]
+    if group.startswith("server.") and group not in keys:
+        return f"the lack of {group}", settings
+    named = next((key for key in keys if key in new), None)
+    return f"{named}={new[named]}" if named else f"the lack of {keys[0]}", settings
+
+
+def differences(recorded: Identity, now: Identity, preset: Preset) -> Differences:
     old, new = configured(recorded), configured(now)
     changed = changed_keys(old, new)
-    patches = [f"launch.patches-={new[key]}" for key in changed if key.startswith(PATCH) and key in new]
-    patches += [f"launch.patches+={old[key]}" for key in changed if key.startswith(PATCH) and key in old]
-    if len({setting.partition("=")[2] for setting in patches}) < len(patches):  # its file was edited
-        return None
-    settable = [key for key in changed if not (key.startswith(PATCH) or _follows(key, changed))]
-    for key in settable:
-        ours = key.startswith(("server.", "env.")) or key in ("model", *_LAUNCH_KEYS)
-        inherited = key.startswith("env.") and key not in old and key not in preset.settings
-        if not ours or inherited or preset.launch.url or MASK in old.get(key, ""):
-            return None
-    # A map that the baseline lacks goes as a whole; an empty one would not boot.
-    maps = {".".join(key.split(".")[:2]) for key in settable if key.startswith("server.") and key not in old}
-    gone = {name for name in maps if not any(key.startswith(f"{name}.") for key in old)}
-    kept = [key for key in settable if ".".join(key.split(".")[:2]) not in gone]
-    removed = [_setting(name, None) for name in sorted(gone)]
-    return [*removed, *(_setting(key, old.get(key)) for key in kept), *patches]
+    patches = {key: new.get(key) or old[key] for key in changed if key.startswith(PATCH)}
+    groups = defaultdict[str, list[str]](list)
+    fixed: list[str] = []
+    for key in (key for key in changed if key not in patches and not _follows(key, changed)):
+        (groups[_group_of(key, old, new)] if _can_be_set(key, old, preset) else fixed).append(key)
+    undoing = dict(_undoing(group, keys, old, new) for group, keys in groups.items())
+    for key, name in patches.items():
+        if key in new:
+            undoing[f"the patch {name}"] = [f"launch.patches-={name}"]
+        elif name in new.values():
+            fixed.append(f"the earlier content of {name}")
+        else:
+            undoing[f"the lack of the patch {name}"] = [f"launch.patches+={name}"]
+    return Differences(undoing, fixed)
+
+
+def restoring(recorded: Identity, now: Identity, preset: Preset) -> list[str] | None:
+    """Gives all the settings that bring the baseline's setup back, or None if no settings can."""
+    undoing, fixed = differences(recorded, now, preset)
+    return None if fixed else [setting for settings in undoing.values() for setting in settings]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -88,6 +89,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="RUN",
         help="expect each test to take what it took in this earlier run, as an experiment's later boots do",
     )
+    add("--vllmbench-errand", metavar="PATH", help=argparse.SUPPRESS)  # how `vllmbench why` instructs a boot
     add("--vllmbench-json", metavar="PATH", help="also write the result JSON here")
     add(
         "--vllmbench-machine",

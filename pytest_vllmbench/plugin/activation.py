@@ -22,6 +22,7 @@ from ..presets.lint import dropped_by_vllm, lint
 from ..presets.rules import rules_of
 from ..presets.schema import BINDING, Preset
 from ..presets.secrets import remember_secrets
+from ..records.inquiry import Errand
 from ..records.results import Mode
 from ..records.schedule import parse_duration
 from ..records.store import Store, new_id, preset_folder
@@ -156,6 +157,7 @@ def _controller(config: pytest.Config) -> Controller:
             raise InputError(f"{error}; name another folder with -o vllmbench_{setting}=FOLDER") from None
     earlier = store.recent_history() if mode == "gate" else []
     timed = config.getoption("vllmbench_times")
+    errand = config.getoption("vllmbench_errand")
     orders = WorkerInput(
         run_id=run_id,
         mode=mode,
@@ -180,6 +182,7 @@ def _controller(config: pytest.Config) -> Controller:
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
         keeps_sizes=config.getoption("vllmbench_keep_sizes"),
         costs={result.name: result.costs for result in store.load(timed).presets} if timed else {},
+        errand=msgspec.json.decode(Path(errand).read_bytes(), type=Errand) if errand else None,
     )
     return Controller(config, orders, selected, library.hosts(), store, baselines, request)
 

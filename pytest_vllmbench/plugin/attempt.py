@@ -12,6 +12,7 @@ from ..bench.notebook import Notebook
 from ..errors import InputError, InvalidMeasurement, ServerError
 from ..presets.rules import changed_rules
 from ..presets.schema import Preset
+from ..records.inquiry import Inquiry
 from ..records.raw import Prompt, Reply
 from ..records.results import Case
 from ..records.verdicts import Cause
@@ -72,6 +73,7 @@ class Attempt:
     over_budget: bool = False
     unused: bool = False
     seconds: float = 0.0  # of its body
+    inquiry: Inquiry | None = None
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -150,6 +152,7 @@ class Attempt:
             over_budget=self.over_budget,
             unused=self.unused,
             rested=self.rested,
+            inquiry=self.inquiry,
         )
 
     def visit(self) -> Visit:

@@ -58,6 +58,10 @@ class Collector:
         written = {item: position for position, item in enumerate(items)}
         yield
         self._collected = list(written)  # only now, since a bad -k ends the run above
+        if errand := self._orders.errand:
+            items[:] = [
+                item for item in items if collection.preset_of(item) and self.key(item) == errand.test
+            ]
         collection.order(items, self._orders.selected, written, lambda item: self.variant(item).label)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -70,8 +74,10 @@ class Collector:
             if item in selected:
                 tests[self.key(item)] = "selected"
             else:
-                by_choice = own.declines(item) or (
-                    (own.shard or own.remembered) and not configured.declines(item)
+                by_choice = (
+                    self._orders.errand
+                    or own.declines(item)
+                    or ((own.shard or own.remembered) and not configured.declines(item))
                 )
                 tests[self.key(item)] = "declined" if by_choice else "dropped"
         if hasattr(self._config, "workeroutput"):

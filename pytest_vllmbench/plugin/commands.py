@@ -18,7 +18,7 @@ from ..redact import MASK, pastable, scrub, without_home
 # Ours, and those that only change how pytest reports or repeats.
 _DROPPED = (
     "--preset --vllmbench-preset --vllmbench-set --vllmbench-json --vllmbench-measure --vllmbench-against "
-    "--vllmbench-budget --vllmbench-plan --vllmbench-times --vllmbench-base --vllmbench-base-commit --junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
+    "--vllmbench-errand --vllmbench-budget --vllmbench-plan --vllmbench-times --vllmbench-base --vllmbench-base-commit --junitxml --junit-xml --benchmark-json --basetemp --tb --color --durations --maxfail --reruns -r -n"
 )
 _DROPPED_SWITCHES = (
     "--vllmbench-update --vllmbench-extend --vllmbench-prune --vllmbench-strict --vllmbench-only-baselines "

@@ -12,6 +12,7 @@ from ..gate.conclusion import Applies, always, while_measuring, while_recording
 from ..gate.decision import Policy
 from ..gate.history import Series
 from ..gate.reference import Reference
+from ..records.inquiry import Errand
 from ..records.results import Case, Cost, Machine, Mode, PresetResult
 from .selection import Selection
 
@@ -43,6 +44,7 @@ class WorkerInput(Struct):
     keeps_sizes: bool  # though it is not judged by the baseline
     costs: dict[str, dict[str, Cost]]  # by preset and test: what it took in the run of --vllmbench-times
     controller: int | None = None
+    errand: Errand | None = None
 
     @property
     def applies(self) -> Applies:

@@ -70,6 +70,9 @@ def summarise(run: RunResult, config: pytest.Config, store: Store, reporter: Any
     reporter.write_line(f"results: {folder}")
     for result in run.presets:
         line = f"{result.name}: {result.verdict}. {result.advice}"
-        if result.verdict.fails and result.verdict is not Verdict.INTERRUPTED and "`" not in line:
-            line += f" `{pastable(['vllmbench', 'report', folder])}` shows more."
+        if result.verdict.fails and result.verdict is not Verdict.INTERRUPTED:
+            if "`" not in line:
+                line += f" `{pastable(['vllmbench', 'report', folder])}` shows more."
+            which = ["--preset", result.name] if run.presets[1:] else []
+            line += f" `{pastable(['vllmbench', 'why', folder, *which])}` looks for the cause."
         reporter.write_line(printable(line), bold=True, **{terminal.colour(result.verdict): True})

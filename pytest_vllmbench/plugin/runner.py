@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,6 +14,7 @@ import pytest
 
 from ..bench.bench import Bench
 from ..bench.call import References
+from ..bench.inquiry import Inquirer
 from ..bench.notebook import Notebook
 from ..bench.server import Server
 from ..errors import TOLD_BEFORE, InputError, NotApplicable, ServerLost, Unused, VllmbenchError
@@ -191,7 +193,26 @@ class Runner:
                 raise Failed(attempt.cause_of(error, "call")[0], scrub(str(error))) from None
             raise
 
+    @contextmanager
+    def _inquiring(self, attempt: Attempt, deployment: Deployment) -> Iterator[None]:
+        """Goes around the body of a test, on a boot of `vllmbench why`."""
+        errand = self._orders.errand
+        if errand is None or attempt.notebook is None:
+            yield
+            return
+        inquirer = Inquirer(errand, deployment, attempt.notebook, self._gate(attempt.name)[1])
+        attempt.inquiry = inquirer.inquiry
+        try:
+            if errand.only_reproduces:
+                pytest.skip("this boot is for the reproducer")
+            yield
+        finally:
+            if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+                inquirer.after_the_test()
+
     def _check_server(self, attempt: Attempt, suspected: bool, error: Exception | None = None) -> None:
+        if attempt.inquiry and attempt.inquiry.has_ended_it:
+            return
         try:
             if attempt.deployment and attempt.cause is not Cause.UNSTABLE:
                 attempt.deployment.check_alive(
@@ -279,6 +300,7 @@ class Runner:
             ):
                 self._leave_out(attempt)
             with (
+                self._inquiring(attempt, attempt.deployment),
                 attempt.deployment.resources.sensing(attempt.key),
                 self._explaining(attempt),
                 attempt.timing(),

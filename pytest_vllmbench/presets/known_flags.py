@@ -21,6 +21,11 @@ def release_of(text: str) -> Release | None:
     return (0, int(found[1])) if found else None
 
 
+def predates(release: Release | None, first: Release) -> bool:
+    """Tells whether a release is known to be older. A build from source may call itself 0.0 or 0.1."""
+    return release is not None and (0, 2) < release < first
+
+
 def kind_of(flag: str) -> str | None:
     """`switch`; `bare`, a switch with no --no-NAME; `one` word; `many`; or `repeated`, with one word each time."""
     return str(_data()["flags"][flag][0]) if is_known(flag) else None

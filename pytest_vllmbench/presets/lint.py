@@ -106,7 +106,7 @@ def near_misses(preset: Preset) -> list[str]:
     ]
 
 
-def _pinned_release(preset: Preset) -> Release | None:
+def pinned_release(preset: Preset) -> Release | None:
     """Reads the release from an exact requirement, or from a tag such as vLLM's own images have."""
     launch = preset.launch
     pins = [line for line in launch.requirements or () if re.match(r"vllm(-cpu)?(\[.*\])? *==", line)]
@@ -116,7 +116,7 @@ def _pinned_release(preset: Preset) -> Release | None:
 
 def absent_flags(preset: Preset) -> list[str]:
     """Names flags that the preset's own release lacks, or that a later one has removed."""
-    release = _pinned_release(preset)
+    release = pinned_release(preset)
     flags = preset.server if preset.engine in (None, "vllm") else ()
     return [f"server.{flag}: {why}" for flag in flags if (why := absence(flag, release))]
 

@@ -104,16 +104,21 @@ def _has_no_answer_yet(request: Request, reply: Reply) -> bool:
     )
 
 
-def grade(
-    request: Request, reply: Reply, settings: Collapse, wanted: str, is_right: Callable[[], object]
-) -> Graded:
+def story_of(request: Request, reply: Reply) -> str:
+    """Quotes an answer, and what was asked."""
     said = (
         " ".join(f"{call.name}({call.arguments})" for call in reply.tool_calls)
         or reply.text
         or reply.reasoning
     )
     asked = request.prompt.text
-    story = f"{said[:200]!r}, asked {'…' * (len(asked) > 160) + asked[-160:]!r}, wanted {wanted[:200]}"
+    return f"{said[:200]!r}, asked {'…' * (len(asked) > 160) + asked[-160:]!r}"
+
+
+def grade(
+    request: Request, reply: Reply, settings: Collapse, wanted: str, is_right: Callable[[], object]
+) -> Graded:
+    story = f"{story_of(request, reply)}, wanted {wanted[:200]}"
     if (sign := sign_in(request, reply, settings)) and sign.is_proof:
         return Graded(Grade.COLLAPSED, reply, story)
     if not _has_no_answer_yet(request, reply) and is_right():

@@ -69,6 +69,11 @@ def may_be_a_cause(change: str) -> bool:
     return change.startswith(SHELL) or not is_observed(change)
 
 
+def is_a_setting(key: str) -> bool:
+    """Tells whether a preset alone gives this key, with no boot."""
+    return key.startswith(("server.", "env.")) or key in ("requirements", "overrides", "command")
+
+
 def configured(identity: Identity) -> Identity:
     """Gives the identity without what was only observed, and may vary from one boot of a setup to the next."""
     return {key: value for key, value in identity.items() if not is_observed(key)}

@@ -9,6 +9,7 @@ from ..redact import scrub
 from .catalog import STATISTICS, definition, lower_is_better
 from .findings import Code, Finding, Level
 from .identity import Identity, identity_changes
+from .inquiry import Inquiry
 from .verdicts import Cause, Check, Grade, Status, Verdict
 
 FORMAT = 2
@@ -289,6 +290,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     unused: bool = False  # it was skipped since the preset has no use for it
     changes: list[str] = []  # how its server differs from the one that its entries were recorded on
     rested: bool = False  # its confirming boot had not served all that the first boot had
+    inquiry: Inquiry | None = None  # on a boot of `vllmbench why`
 
 
 class Boot(Struct, frozen=True, omit_defaults=True):

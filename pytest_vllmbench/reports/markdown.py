@@ -31,9 +31,9 @@ def text(value: object) -> str:
     return line
 
 
-def block(content: str) -> str:
+def block(content: str, language: str = "text") -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", content)), default=0))
-    return f"{fence}text\n{printable(content)}\n{fence}"
+    return f"{fence}{language}\n{printable(content)}\n{fence}"
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

@@ -14,6 +14,7 @@ from ..records.results import OWN, PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status
 from .coverage import uncovered
 from .tables import short
+from .timing import time_went
 
 MOST_NAMED = 6
 ROUNDING = 1e-6  # a KL under this is no price
@@ -96,7 +97,11 @@ def likely_cause(result: PresetResult, ruling: Ruling) -> str:
         setup += " as far as it could be compared" if result.unseen else ""
     else:
         setup = "a change that the setup does not show"
-    moved = f" ({ruling.comparison.note})" if ruling.comparison and ruling.comparison.note else ""
+    note = ruling.comparison.note if ruling.comparison else ""
+    went = time_went(result, ruling) if is_timing and note != COMES_WITH_USE else ""
+    is_told = note.startswith("steps ") and "decoding took" in went
+    parts = "; ".join(filter(None, ["" if is_told else note, went]))
+    moved = f" ({parts})" if parts else ""
     return f"likely cause: {setup}{moved}" + (f"; or other work on the host: {busy[0]}" if busy else "")
 
 

@@ -8,6 +8,7 @@ from ..presets.schema import compiled
 from ..redact import strip_colours
 
 LINE_LIMIT = 2000  # only this much of a line is searched for facts and causes
+MOST_FRAME_LINES = 150
 WARNING_LIMIT = 160
 MOST_WARNINGS = 40
 SERVING = "Application startup complete"
@@ -107,6 +108,20 @@ def last_line(log: str) -> str:
 def last_error(log: str) -> str:
     errors = [line for line in lines_of(log) if _ERROR.search(line) and not _CONSEQUENCE.search(line)]
     return errors[-1][:500] if errors else ""
+
+
+def first_traceback(log: str) -> str:
+    """Gives the first traceback since the server began to serve. The later ones only follow from it."""
+    served = strip_colours(log.rpartition(SERVING)[2]).split("\n")
+    of_the_engine = [line for line in served if line.startswith(("(EngineCore", "(Worker"))]
+    if any("Traceback" in line for line in of_the_engine):  # the front end also logs one for a mere refusal
+        served = of_the_engine
+    lines = [_PREFIX.sub("", line[:LINE_LIMIT]) for line in served]
+    start = next((at for at, line in enumerate(lines) if line.startswith("Traceback (most recent")), None)
+    if start is None:
+        return last_error(log)
+    end = next((at for at in range(start, len(lines)) if _ERROR.search(lines[at])), len(lines))
+    return "\n".join(lines[start : end + 1][-MOST_FRAME_LINES:])
 
 
 def cause(log: str, guess: bool = True) -> str:

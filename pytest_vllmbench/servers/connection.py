@@ -130,6 +130,10 @@ class Connection:
             if size == (size := len(self.read_log())) and (size or not expect_text):
                 break
 
+    def traceback(self) -> str:
+        self._await_log(False)
+        return bootlog.first_traceback(self.read_log())
+
     def _explain(self, what: str, guess: bool = True) -> str:
         if self.log_path is None:
             return what

@@ -108,12 +108,24 @@ def acceptance_figures(counters: Mapping[str, float]) -> Figures:
     return figures
 
 
+def server_time_figures(replies: Sequence[Reply], counters: Mapping[str, float]) -> Figures:
+    """Splits a request's time as the server does, if it has timed just these requests."""
+    figures = Figures()
+    figures.ratio("preemptions", counters.get("preemptions"), 1)
+    parts = {f"server_{name}_ms": counters.get(f"{name}_s") for name in ("queue", "prefill", "decode")}
+    if counters.get("timed") == len(replies) and None not in parts.values():
+        rest = sum(reply.ended - reply.sent for reply in replies) - sum(filter(None, parts.values()))
+        for name, seconds in (parts | {"front_end_ms": max(0.0, rest)}).items():
+            figures.ratio(name, seconds, len(replies) / 1000)
+    return figures
+
+
 def round_figures(batches: Sequence[Batch]) -> Figures:
     replies, counters = [reply for batch in batches for reply in batch.replies], total_counters(batches)
     figures = request_figures(replies, sum(batch.duration for batch in batches)) | acceptance_figures(
         counters
     )
-    figures.values |= step_values(batches)
+    figures.values |= step_values(batches) | server_time_figures(replies, counters).values
     if not all(batch.cold for batch in batches):
         if all(reply.cached_tokens is not None for reply in replies):
             cached = sum(reply.cached_tokens or 0 for reply in replies)

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 from support import QUIET, eventually, said
 
-from pytest_vllmbench.experiments.bisect import first_bad, smallest_set
+from pytest_vllmbench.experiments.search import first_bad, smallest_set
 from pytest_vllmbench.experiments.sweep import axis, points_of
 
 SWITCHES = {f"SWITCH_{number:02}": "1" for number in range(30)}

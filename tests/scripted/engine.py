@@ -30,6 +30,12 @@ class Engine:
         self.is_wedged, self.seen, self.feature_luck = False, {}, random.Random(boot)
         self.ballast = b"x" * (script.ballast_mib << 20)
         self.served = self.running = self.long_prompts = 0
+        self.traced = None  # each step's mark and seconds, while the profiler runs
+        self.caches = "no-enable-prefix-caching" not in flags
+        if self.draft_length and script.spec_fault:
+            script.state_fault = script.spec_fault
+        if script.faulty_boots and not self._is_among(script.faulty_boots):
+            script.state_fault = ""
         self.ranks, self.turn = int(flags.get("data-parallel-size", 1)), 0
         lora = flags.get("lora-modules", "").partition("=")[0]
         self.served_names = [flags.get("served-model-name", name), *filter(None, [lora])]
@@ -62,11 +68,15 @@ class Engine:
         lines.append(f"vllm:kv_cache_usage_perc{{{labels}}} {self.kv_usage}")
         if self.script.counts_steps:
             lines.append(f"vllm:inter_token_latency_seconds_count{{{labels}}} {self.counts['steps']:.1f}")
+        for part in ("queue", "prefill", "decode"):
+            name = f"vllm:request_{part}_time_seconds"
+            lines.append(f"{name}_count{{{labels}}} {self.counts['timed']:.1f}")
+            lines.append(f"{name}_sum{{{labels}}} {self.counts[part]}")
         lines.append(f"vllm:external_prefix_cache_hits_total{{{labels}}} {self.counts['external']:.1f}")
         cache = {
             "block_size": self.script.block,
             "cache_dtype": self.flags.get("kv-cache-dtype", "auto"),
-            "enable_prefix_caching": True,
+            "enable_prefix_caching": self.caches,
             "enable_extensible_kv_cache": "enable-extensible-kv-cache" in self.flags,
         }
         config = ",".join(f'{name}="{value}"' for name, value in cache.items())
@@ -81,7 +91,7 @@ class Engine:
         block, starts, state = self.script.block, [], 0
         for end in range(block, len(prompt_ids), block):
             starts.append((body["cache"], state := hash((state, *prompt_ids[end - block : end]))))
-        found = sum(start in self.cache for start in starts) * (self.script.cache != "off")
+        found = sum(start in self.cache for start in starts) * (self.script.cache != "off") * self.caches
         hits = block * max(
             0, found - (self.draft_length > 0 and block > 16)
         )  # MTP on a hybrid model drops one
@@ -264,6 +274,9 @@ class Engine:
         )
         ttft = script.ttft * (10 if script.slow_every and self.served % script.slow_every == 0 else 1)
         ttft += script.prefill * (len(prompt_ids) - cached)
+        chunk = int(self.flags.get("max-num-batched-tokens", 10**9)) if script.chunk_s else 10**9
+        chunks = -(-len(prompt_ids) // chunk)
+        ttft += script.chunk_s * chunks
         if script.crowded < 10**9:
             await self._others_have_arrived()
         is_slow = self.running >= script.crowded or len(prompt_ids) >= script.deep
@@ -318,6 +331,12 @@ class Engine:
             elif chat and done <= script.held and not with_ids:  # chat_completion/serving.py
                 continue
             yield event(choice | ({"token_ids": model.ids(step)} if with_ids else {}), due)
+        self.counts.update(timed=1, prefill=ttft * slowness, decode=due - ttft * slowness)
+        if self.traced is not None:
+            prefill = f"1({min(chunk, len(prompt_ids))})_generation_0(0)", ttft / chunks
+            self.traced += [prefill] * chunks + [("0(0)_generation_1(1)", script.tpot * pace)] * (
+                len(steps) - 1
+            )
         self.counts.update(prompt_tokens=len(prompt_ids), generation_tokens=done, steps=len(steps) - 1)
         self.counts.update(request_success=1 + (fault == "foreign"), num_preemptions=int(fault == "preempt"))
         if fault == "restart":

@@ -63,6 +63,7 @@ class Script:
     calls: str = "parallel"  # single; none; unparsed, as text; or streamed_badly
     held: int = 0  # the first tokens, for which a parser sends no chunk
     prefill: float = 0.0  # seconds for each token of a prompt
+    chunk_s: float = 0.0  # and for each step that max-num-batched-tokens cuts it into
     wrong: str = ""  # needle, echo, leak, canaries, tools, warm_tools, tags, all_reasoning or batched
     fault: str = (
         ""  # error, cut, stall, short, burst, die, hang, restart, foreign, preempt, inflate, phantom or 429
@@ -85,6 +86,10 @@ class Script:
     feature_tps: float = 0.0  # the pace at which it answers features(), which is else at once
     sees: bool = False  # images
     drafter_dies_after: int = 10**9  # generated tokens
+    profiler: str = ""  # or hangs
+    slow_kernel: str = "attention"  # or idle: what takes the time of a step past 2 ms, in a trace
+    spec_fault: str = ""  # a state_fault that needs speculation
+    faulty_boots: str = ""  # if only some boots have the state_fault
     compile_s: float = 0.0
     ballast_mib: int = 0
     journal: str = ""  # a file that gets a line for each boot and each request

@@ -12,7 +12,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from . import decoding, families, language, model, offered
+from . import decoding, families, language, model, offered, profiler
 from .engine import Engine
 from .script import follow_live_file, read_script
 
@@ -140,6 +140,9 @@ async def route(engine, writer, path, headers, body):
         return respond(
             writer, 200, {"prompt": "".join(language.TEXTS.get(token, "") for token in body["tokens"])}
         )
+    if name in ("start_profile", "stop_profile") and "profiler-config" in engine.flags:
+        await (profiler.start if name == "start_profile" else profiler.stop)(engine)
+        return respond(writer, 200, "")
     if name in ("version", "health"):
         return respond(writer, 200, {"version": script.version})
     return respond(writer, 404, {"detail": "Not Found"})

@@ -33,7 +33,8 @@ class Feature:
 
 def _in_a_chat(name: str, check: Callable[[Asker], None]) -> Feature:
     return Feature(
-        f"{name} in a chat", lambda asker: check(ChatAsker(asker.session, asker.can_sample_drafts))
+        f"{name} in a chat",
+        lambda asker: check(ChatAsker(asker.session, asker.can_sample_drafts, asker.show)),
     )
 
 

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from ...client.control import REFUSALS, Refused
 from ...client.session import Session
 from ...client.stream import error_message, ratings_in
-from ...records.raw import Message, Prompt, Rating, ToolCall
+from ...errors import ServerError
+from ...records.raw import Batch, Message, Prompt, Rating, Reply, Request, ToolCall
 
 SALT = "features-"
 MOST_AT_ONCE = 16
@@ -125,7 +126,11 @@ def together(send: Callable[[T], R], given: Iterable[T]) -> list[R]:
 class Asker:
     """Sends greedy requests with neutral sampling, and whatever fields a check adds."""
 
-    def __init__(self, session: Session, can_sample_drafts: bool) -> None:
+    def __init__(
+        self, session: Session, can_sample_drafts: bool, show: Callable[[Batch], None] = lambda _: None
+    ) -> None:
+        """`show` gets each request that was answered or that failed."""
+        self.show = show
         self.session, self.description = session, session.description
         self.can_sample_drafts = can_sample_drafts
         self.found: dict[str, Any] = {}  # by one check, for another
@@ -155,9 +160,18 @@ class Asker:
         return body | fields
 
     def _ask(self, route: str, tokens: int, fields: dict[str, Any]) -> list[Answer]:
-        events = self.post(route, self.body(tokens, fields))
-        with well_formed():
-            return _answers(events)
+        request = Request(route, self.body(tokens, fields), Prompt([]))
+        try:
+            events = self.post(route, request.body)
+            with well_formed():
+                answers = _answers(events)
+        except (Broken, ServerError) as error:
+            self.show(Batch([request], [Reply(0, 0, error=str(error))], 0))
+            raise
+        first = answers[0]
+        reply = Reply(0, 0, text=first.text, reasoning=first.reasoning, tool_calls=list(first.calls.values()))
+        self.show(Batch([request], [reply], 0))
+        return answers
 
     def require_chat(self) -> None:
         if not self.description.chat:

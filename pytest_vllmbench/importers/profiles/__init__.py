@@ -1,0 +1,1 @@
+"""Reading the traces of PyTorch's profiler, as vLLM writes them."""
