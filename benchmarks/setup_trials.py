@@ -36,10 +36,10 @@ def environment_of(trial: Trial) -> Path:
     return ensure_environment(Library(trial.folder / "suites" / "presets").load("smollm2-cpu").launch, print)
 
 
-def write_patch(trial: Trial, name: str, path: str, before: str, line: str) -> str:
-    """Writes a patch that puts one line before a place in the installed vLLM."""
+def write_patch(trial: Trial, name: str, path: str, before: str, added: str) -> str:
+    """Writes a patch that puts some lines before a place in the installed vLLM."""
     old = next(environment_of(trial).glob(f"lib/*/site-packages/{path}")).read_text()
-    new = old.replace(before, f"        {line}\n{before}", 1)
+    new = old.replace(before, added + before, 1)
     lines = difflib.unified_diff(old.splitlines(True), new.splitlines(True), f"a/{path}", f"b/{path}")
     (trial.folder / name).write_text("".join(lines))
     return name
@@ -68,7 +68,7 @@ def last_lines(trial: Trial, count: int) -> str:
 def patches(trial: Trial, keys: dict[str, Any]) -> None:
     trial.write(CPU | keys)
     for name, line in (("comment.patch", "# A comment."), ("sleep.patch", "__import__('time').sleep(0.15)")):
-        patch = write_patch(trial, name, WORKER, STEP, line)
+        patch = write_patch(trial, name, WORKER, STEP, f"        {line}\n")
         trial.call("pytest_vllmbench.cli", "ab", "trial", "--patch", patch, "--max-boots=4", "--", *ONE_TEST)
         trial.call("pytest_vllmbench.cli", "log", name)
         print(last_lines(trial, 3), flush=True)

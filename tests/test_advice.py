@@ -17,7 +17,8 @@ SPEED = ("-k", "speed")
 
 
 def advised(text):
-    return re.findall(r"`((?:vllmbench|pytest) [^`]+)`", text)
+    """Leaves out `why`, which ends every failure and has tests of its own."""
+    return re.findall(r"`((?:vllmbench (?!why)|pytest )[^`]+)`", text)
 
 
 def follow(text):
