@@ -23,9 +23,18 @@ def step_events(number: int, frames: int) -> list[dict[str, Any]]:
     events = [common | {"cat": "user_annotation", "name": mark, "ts": start}]
     for at in range(KERNELS):
         ids = {"External id": at, "correlation": number * KERNELS + at + 1}
-        shape = {"device": 0, "stream": 7, "registers per thread": 64, "grid": [8, 1, 1], "block": [128, 1, 1]}
+        shape = {
+            "device": 0,
+            "stream": 7,
+            "registers per thread": 64,
+            "grid": [8, 1, 1],
+            "block": [128, 1, 1],
+        }
         now = common | {"ts": start + 15 * at + 1}
-        frame = now | {"cat": "python_function", "name": f"vllm/model_executor/layers/linear.py({at}): forward"}
+        frame = now | {
+            "cat": "python_function",
+            "name": f"vllm/model_executor/layers/linear.py({at}): forward",
+        }
         events += [frame | {"args": {"Python parent id": at, "Python id": at, "Ev Idx": at}}] * frames
         events.append(now | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "args": ids})
         events.append(now | {"cat": "kernel", "name": NAME.format(at % 40), "args": ids | shape})

@@ -35,14 +35,22 @@ def why(trial: Trial, name: str, lines: int) -> Path:
     trial.call(CLI, "why")
     output = (trial.folder / "output.txt").read_text()
     print(f"{name}, in {time.monotonic() - began:.0f} s:")
-    print(*re.findall(r"(?m)^(?:report, from|repro\.py|there is no|cure:|cause:|not found).*", output)[-lines:], sep="\n", flush=True)
+    print(
+        *re.findall(r"(?m)^(?:report, from|repro\.py|there is no|cure:|cause:|not found).*", output)[-lines:],
+        sep="\n",
+        flush=True,
+    )
     return max(trial.store.folder.glob("experiments/2*/upstream"))
 
 
 def slow(trial: Trial, names: Sequence[str]) -> None:
-    comment = write_patch(trial, "comment.patch", "vllm/v1/core/sched/scheduler.py", "class Scheduler(", "# A comment.\n")
+    comment = write_patch(
+        trial, "comment.patch", "vllm/v1/core/sched/scheduler.py", "class Scheduler(", "# A comment.\n"
+    )
     sleep = write_patch(trial, "sleep.patch", WORKER, STEP, "        __import__('time').sleep(0.15)\n")
-    attention = write_patch(trial, "attention.patch", "vllm/_custom_ops.py", "def cpu_gemm_wna16(", MORE_ATTENTION)
+    attention = write_patch(
+        trial, "attention.patch", "vllm/_custom_ops.py", "def cpu_gemm_wna16(", MORE_ATTENTION
+    )
     faults: dict[str, dict[str, Any]] = {
         "attention": {"launch": {"patches": [attention, comment]}},
         "sleep": {"launch": {"patches": [comment, sleep]}},
@@ -63,7 +71,10 @@ def wrong(trial: Trial, names: Sequence[str]) -> None:
     for name in names or ("lenient", "cache"):
         planted.write_text(name)
         audit = {"paths": ["cache" if name == "cache" else "alone"]}
-        print(f"{name}: {trial.run(CPU | {'env': env, 'quality': {'audit': audit}}, '-k', 'audit').verdict}", flush=True)
+        print(
+            f"{name}: {trial.run(CPU | {'env': env, 'quality': {'audit': audit}}, '-k', 'audit').verdict}",
+            flush=True,
+        )
         scripts[name] = why(trial, name, 4) / "repro.py"
     planted.write_text("none")
     trial.call(CLI, "up", "trial")
@@ -89,9 +100,14 @@ def sampling(trial: Trial) -> None:
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env["UV_FIND_LINKS"] = env.get("PIP_FIND_LINKS", str(folder))
     with (folder / "server.log").open("w") as log:
-        server = subprocess.Popen(["bash", "-ec", blocks["sh"]], cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True)
+        server = subprocess.Popen(
+            ["bash", "-ec", blocks["sh"]], cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
+        )
         try:
-            while server.poll() is None and "Application startup complete" not in (folder / "server.log").read_text():
+            while (
+                server.poll() is None
+                and "Application startup complete" not in (folder / "server.log").read_text()
+            ):
                 time.sleep(1)
             time.sleep(1)
             done = subprocess.run([folder / ".venv" / "bin" / "python", "repro.py"], cwd=folder, env=env)

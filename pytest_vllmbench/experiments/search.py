@@ -122,12 +122,16 @@ class Search:
             raise NotAmongThese("the fault shows with none of them")
         self._is_bad(frozenset(smallest_set(suspects, self._is_bad)))
         self.require_fault()
-        shown = min((bad for bad in self._bad if bad <= set(suspects)), key=lambda bad: (len(bad), sorted(bad)))
+        shown = min(
+            (bad for bad in self._bad if bad <= set(suspects)), key=lambda bad: (len(bad), sorted(bad))
+        )
         return [key for key in suspects if key in shown]
 
     def _is_cure(self, key: str, needed: Sequence[str], among: Sequence[str]) -> Answer:
         # Keys that seem to be needed together are also what a lucky boot leaves behind, so their past counts nothing.
-        credit = sum(count for seen, count in self._clean.items() if key not in seen) if len(needed) == 1 else 0
+        credit = (
+            sum(count for seen, count in self._clean.items() if key not in seen) if len(needed) == 1 else 0
+        )
         return self._stays_away(frozenset(among) - {key}, credit)
 
     def _one_cause(self, suspects: list[str]) -> list[str]:
@@ -149,10 +153,14 @@ class Search:
             causes.append(cures)
             cured = frozenset(rest) - {cures[0]} in self._cured or self._is_cure(cures[0], needed, rest)
             if cured is None:
-                raise NotFound(f"the fault shows with {' and '.join(needed)}, and no boot without that could tell")
+                raise NotFound(
+                    f"the fault shows with {' and '.join(needed)}, and no boot without that could tell"
+                )
             if cured:
                 return causes
             if self._stays_away(frozenset()) is False:  # its one clean boot was luck
                 raise NotAmongThese("the fault shows with none of them")
             rest = [key for key in rest if key != cures[0]]
-        raise NotFound(f"it has over {MOST_CAUSES} causes, among them {', '.join(cause[0] for cause in causes)}")
+        raise NotFound(
+            f"it has over {MOST_CAUSES} causes, among them {', '.join(cause[0] for cause in causes)}"
+        )

@@ -58,6 +58,7 @@ class Finding:
     cures: list[Cure] = field(default_factory=list)
     why_not: str = ""
     comes_and_goes: bool = False
+    was_in_the_baseline: bool = False  # so something else has made it go wrong
 
 
 def usual_boots(candidates: int) -> int:
@@ -224,7 +225,9 @@ class Inquest:
             with suppress(NotAmongThese):
                 if self.differences.undoing:
                     return self._search(self.differences.undoing)
-            return self._among_the_usual_suspects()
+            finding = self._among_the_usual_suspects()
+            finding.was_in_the_baseline = self._reference is not None
+            return finding
         except NotFound as why:
             return Finding(why_not=str(why))
 

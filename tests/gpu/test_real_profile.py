@@ -58,7 +58,9 @@ def test_a_graph_of_known_parts_is_split_into_them(tmp_path):
     if not (shutil.which("nvidia-smi") and find_spec("torch")):
         pytest.skip("there is no NVIDIA GPU with PyTorch here")
     trace = tmp_path / "rank0.pt.trace.json"
-    printed = subprocess.check_output([sys.executable, "-c", GRAPH, trace], env=os.environ | USERS_ENV, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", GRAPH, trace], env=os.environ | USERS_ENV, text=True
+    )
     products, attention = map(float, printed.split())
     (step,) = read_profile(trace).steps
     print(step)

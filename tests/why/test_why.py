@@ -180,6 +180,19 @@ def test_a_machine_that_has_slowed_condemns_no_flag(project):
     assert json.loads((project.path / "baselines/experiments.jsonl").read_text())["change"] == {}
 
 
+def test_a_cure_for_what_the_baseline_had_too_says_so(project):
+    project.suite(AUDIT)
+    project.preset(server=SPECULATION)
+    project.record()
+    project.live(state_fault="cached")
+    project.run()
+    result, last, _ = why(project)
+    assert (last, "what has changed is none of your settings" in said(result)) == (
+        "cause: the prefix cache",
+        True,
+    )
+
+
 def test_a_fault_that_a_restart_has_cured_condemns_no_flag(project):
     project.suite(AUDIT)
     project.preset(script={"state_fault": "always", "faulty_boots": "0"}, server=SPECULATION)
