@@ -92,7 +92,10 @@ class Overlay:
         if not tried.returncode:
             return
         said = tried.stderr.strip().partition("\n")[0].removeprefix("error: ")
-        raise patch.refused(f"does not apply to {vllm} ({said}); write it anew for this version")
+        fix = "write it anew for this version"
+        if re.search(r"(?m)\xa0|^@@ .* @@ +$", patch.text):
+            fix = "it has no-break or trailing spaces, as from a web page, so save the raw file"
+        raise patch.refused(f"does not apply to {vllm} ({said}); {fix}")
 
     def _make_it_report(self, path: str) -> None:
         """Adds the report at the module's end, so that a traceback keeps its line numbers."""

@@ -113,6 +113,7 @@ def test_a_comment_is_no_win_and_a_module_that_never_loads_was_not_tried(lab, fr
         ),
         (diff("tests/test_it.py", "pass\n"), "changes tests/test_it.py, and nothing under vllm/"),
         (diff("vllm/../escaped.py", "pass\n"), "nothing under vllm/"),
+        (SLOWER.replace("SECONDS ", "SECONDS\xa0"), "it has no-break or trailing spaces"),
         ("<html>Not found</html>", "is not a patch"),
     ],
 )
