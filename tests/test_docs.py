@@ -55,7 +55,7 @@ def test_the_yaml_examples_load_and_every_command_parses_and_the_offline_ones_ru
     for words in (line[1:] for line in lines if line[:1] == ["vllmbench"]):
         words = words[: words.index("--")] if "--" in words else words
         parsed = parser().parse_args(words)
-        if hasattr(parsed, "fresh") or words[1:2] in (
+        if (hasattr(parsed, "fresh") and words[0] != "why") or words[1:2] in (
             ["list"],
             ["show"],
             ["explain"],

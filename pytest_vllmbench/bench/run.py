@@ -81,6 +81,11 @@ class Run:
     chunk_gap_ms: Metric
     e2e_ms: Metric
     queue_ms: Metric
+    server_queue_ms: Metric
+    server_prefill_ms: Metric
+    server_decode_ms: Metric
+    front_end_ms: Metric
+    server_preemptions: Metric
     output_tokens: Metric
     tokens_per_chunk: Metric
     pp_tps: Metric

@@ -1,9 +1,7 @@
 """How `vllmbench why` ends: its cures and its cause, its report, and the folder for upstream."""
 
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from ..experiments import log as logbook
@@ -14,9 +12,10 @@ from ..experiments.project import Arm, Project
 from ..experiments.trials import Trials
 from ..experiments.why import Cure, Finding, Inquest
 from ..files import write_atomically
+from ..presets.patches import read_patches
 from ..records.profile import Profile
 from ..records.verdicts import Verdict
-from ..redact import pastable
+from ..redact import pastable, scrub
 from ..reports import html, profiles, upstream
 from ..reports.timing import time_went
 from .profiling import tables_text
@@ -33,11 +32,9 @@ def _cost(cure: Cure, failure: Failure, inquest: Inquest) -> str:
             for m in side.measurements()
             if m.key == key and (s := m.summary(metric))
         ]
-        return (
-            f"{metric} goes from {values[0]:.4g} to {values[1]:.4g}"
-            if len(values) == 2
-            else "its speed is not known"
-        )
+        if len(values) < 2 or not failure.ruling.comparison:
+            return "its speed is not known"
+        return f"{metric} goes from {values[0]:.4g} to {values[1]:.4g}; the baseline has {failure.ruling.comparison.baseline:.4g}"
     before, after = inquest.decode_tps_as_it_failed(), cure.boot.inquiry.decode_tps
     if not (before and after):
         return "its cost in speed is not known"
@@ -88,7 +85,7 @@ def _write_for_upstream(
     offer: bool,
 ) -> None:
     bad = inquest.smallest_bad()
-    preset = arm.plus(*(bad.settings if bad else ())).preset(project)
+    preset = arm.plus(*(bad.settings if bad else ()), *inquest.pinned).preset(project)
     boot = bad.result if bad else failure.run
     before, after = _profiles(inquest)
     report = upstream.Report(
@@ -114,9 +111,8 @@ def _write_for_upstream(
     write_atomically(report_folder / "versions.txt", upstream.versions(boot) + "\n")
     if report.reproducer:
         write_atomically(report_folder / "repro.py", report.reproducer.source)
-    for name in preset.launch.patches:
-        with suppress(OSError):
-            shutil.copy(project.root / os.path.expanduser(name), report_folder)
+    for number, patch in enumerate(read_patches(preset, project.root), 1):
+        write_atomically(report_folder / f"{number}-{Path(patch.name).name}", scrub(patch.text))
 
 
 def conclude(
@@ -128,6 +124,8 @@ def conclude(
     went = time_went(failure.run, failure.ruling) if failure.is_slowdown else ""
     place = profiles.place(before, after) if before and after else ""
     cause = f"cause: {finding.cause}" if finding.cause else f"not found: {finding.why_not}"
+    if not finding.cause and inquest.pinned:
+        cause += f"; the test itself sets these, so they were not tried: {', '.join(inquest.pinned)}"
     if not finding.cause and inquest.differences.fixed:
         cause += f"; these differ too, and could not be tried: {', '.join(inquest.differences.fixed)}"
     cause += "".join(f"; {part}" for part in (went, place) if part)

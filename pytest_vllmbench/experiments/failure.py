@@ -1,5 +1,6 @@
 """What a run failed on, and whether another boot fails in the same way."""
 
+import re
 from dataclasses import dataclass
 
 from ..gate.conclusion import decision_on
@@ -14,7 +15,6 @@ from ..records.verdicts import Cause, Check, Status
 from .search import Answer
 
 _OF_THE_SETUP = (Cause.BASELINE, Cause.NONE)  # no server setting could mend these
-PROMPT_START = 80
 
 
 def _case_of(result: PresetResult, test: str) -> Case | None:
@@ -33,6 +33,8 @@ class Failure:
 
     @classmethod
     def of(cls, run: PresetResult) -> "Failure | None":
+        if not run.servers:
+            return None
         decision = run.decision
         broken = [ruling for ruling in decision.failures if ruling.status is Status.BROKEN]
         losses = [ruling for ruling in decision.doubts if ruling.is_uncleared]
@@ -70,26 +72,39 @@ class Failure:
         return "text" if ruling.check is Check.FEATURE or is_graded else None
 
     @property
-    def old_texts(self) -> dict[str, str]:
-        return {change.prompt[:PROMPT_START]: change.old for change in self.ruling.changes}
+    def is_of_the_drafter(self) -> bool:
+        return any(
+            found.has(Code.DEAD_DRAFTER) or found.has(Code.DRAFTER_DIED) for found in self.case.measurements
+        )
+
+    def is_pinned(self, key: str) -> bool:
+        """Tells whether the test's own `vllm_set` decides a setting, whatever a boot is given."""
+        own = re.findall(r"([\w.-]+)=", self.case.variant.replace("_", "-"))
+        name = key.replace("_", "-").removeprefix("server.")
+        return any(f"{name}.".startswith(f"{pinned.removeprefix('server.')}.") for pinned in own)
 
     def _rulings(self, boot: PresetResult, preset: Preset, reference: Reference | None) -> list[Ruling]:
         decision = decision_on(boot, preset, reference, Policy())
         return [ruling for ruling in decision.rulings if ruling.test in ("", self.case.key)]
 
-    def share_of_loss(self, boot: PresetResult, preset: Preset, reference: Reference | None) -> float | None:
-        """Gives how much of the run's loss a boot has, by the gate's own comparison with the baseline."""
-        first = self.ruling
-        for ruling in self._rulings(boot, preset, reference):
-            if (
-                (ruling.key, ruling.metric) == (first.key, first.metric)
-                and ruling.comparison
-                and first.comparison
-            ):
-                if first.is_erratic and first.comparison.of_limit < 1:  # its mean hides its stalls
-                    return float(ruling.is_erratic)
-                return ruling.comparison.of_limit / first.comparison.of_limit
-        return None
+    def same_number_in(
+        self, boot: PresetResult, preset: Preset, reference: Reference | None
+    ) -> Ruling | None:
+        """Gives the gate's own ruling on the number that got worse, for another boot."""
+        wanted = (self.ruling.key, self.ruling.metric)
+        rulings = self._rulings(boot, preset, reference)
+        return next(
+            (ruling for ruling in rulings if (ruling.key, ruling.metric) == wanted and ruling.comparison),
+            None,
+        )
+
+    def share_of_loss(self, ruling: Ruling) -> float:
+        first = self.ruling.comparison
+        assert first
+        assert ruling.comparison
+        if first.erratic and first.of_limit < 1:  # its mean hides its stalls
+            return float(ruling.is_erratic)
+        return ruling.comparison.of_limit / first.of_limit
 
     def shows_in(self, boot: PresetResult, preset: Preset, reference: Reference | None) -> Answer:
         """Tells whether a boot fails as the run did. One that fails in another way, or skips the test, cannot tell."""

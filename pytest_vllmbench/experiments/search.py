@@ -86,7 +86,7 @@ class Search:
         """Boots the failed setup until the fault has shown on some fresh boot."""
         while not self._bad:
             if self._clean[self._all] == CLEAN_BOOTS + 1:
-                raise NotFound(f"the fault did not show again on {CLEAN_BOOTS + 1} fresh boots of that setup")
+                raise NotFound(f"the fault did not show again in {CLEAN_BOOTS + 1} more tries of that setup")
             if self._try(self._all) is None:
                 raise NotFound("a fresh boot of that setup failed in another way")
 
@@ -153,9 +153,7 @@ class Search:
             causes.append(cures)
             cured = frozenset(rest) - {cures[0]} in self._cured or self._is_cure(cures[0], needed, rest)
             if cured is None:
-                raise NotFound(
-                    f"the fault shows with {' and '.join(needed)}, and no boot without that could tell"
-                )
+                raise NotFound("the boots that could have told failed in another way")
             if cured:
                 return causes
             if self._stays_away(frozenset()) is False:  # its one clean boot was luck

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..presets.known_flags import Release, predates, release_of
 from ..records.identity import Identity
 
+SPECULATION = "speculation"
 _OTHER_BACKENDS = (
     r"Using (?P<chosen>.+?) (?:\w+ )?{kind} backend out of potential backends: [\[(](?P<all>.+?)[\])]"
 )
@@ -28,7 +29,7 @@ class Suspect(NamedTuple):
 def _speculation(identity: Identity) -> Suspect | None:
     flags = dict.fromkeys(key.split(".")[1] for key in identity if key.startswith("server.spec"))
     settings = tuple(f"server.{flag}=null" for flag in flags)
-    return Suspect("speculation", settings, ("config.speculative_config", "None")) if flags else None
+    return Suspect(SPECULATION, settings, ("config.speculative_config", "None")) if flags else None
 
 
 def _graphs(identity: Identity) -> Suspect | None:

@@ -26,7 +26,7 @@ from ..files import write_atomically
 from ..gate.baseline import Baseline
 from ..presets.schema import Preset
 from ..progress import Say
-from ..records.identity import Identity, configured, identity_changes
+from ..records.identity import Identity, configured, setup_changes
 from ..records.inquiry import Errand
 from ..records.raw import digest
 from ..records.results import Boot, Case, PresetResult
@@ -254,7 +254,7 @@ class Trials:
         for server in (server for server in own.servers if server.identity):
             setup = _setup_of(own, server)
             first, first_was_kept = self._setups.setdefault((key, server.variant), (setup, bool(kept)))
-            if changes := "; ".join(identity_changes(first, setup)):
+            if changes := "; ".join(setup_changes(first, setup)):
                 if kept or first_was_kept:
                     raise _KeptBootsAreStale(changes)
                 raise InputError(f"{arm} changed between its boots ({changes}); run the command again")

@@ -21,12 +21,15 @@ from ..records.results import PresetResult
 from ..servers.identity import settings_identity
 from ..stats.thresholds import ODD_BOOT
 from . import suspects
-from .bisect import LIKE_BAD, LIKE_GOOD, MOST_TRIES
+from .bisect import LIKE_BAD
 from .failure import Failure
 from .project import Arm
 from .search import CLEAN_BOOTS, Answer, Keys, NotAmongThese, NotFound, Search
 from .suspects import Suspect
 from .trials import Trials
+
+MOST_OF_THE_MACHINE = 0.5  # shares of the run's loss
+NEGLIGIBLE = 0.15
 
 
 @dataclass(frozen=True)
@@ -78,12 +81,34 @@ class Inquest:
             preset, preset.server, preset.env
         )
         self._reference = trials.project.reference(preset.gate.reference or preset.name, failure.run.machine)
+        self._machines_share: float | None = None
         self.differences = self._differences(self._reference)
         can_be_set = not preset.launch.url and preset.launch.pass_flags and preset.engine in (None, "vllm")
-        self.switches = suspects.switches(self._identity) if can_be_set and not failure.did_not_boot else []
-        self._replacements = suspects.replacements(self._identity, log) if can_be_set else []
+        self.switches = self._free(suspects.switches(self._identity)) if can_be_set else []
+        self._replacements = self._free(suspects.replacements(self._identity, log)) if can_be_set else []
         self.not_profiled = why_not_profiled(preset) if failure.is_slowdown else "it is no slowdown"
         self.tried: list[Tried] = []
+
+    @property
+    def pinned(self) -> list[str]:
+        """Gives the settings that the test's own `vllm_set` has given its server."""
+        pairs = self._identity.items()
+        return [
+            f"{key}={value}" for key, value in pairs if is_a_setting(key) and self._failure.is_pinned(key)
+        ]
+
+    def _can_take(self, settings: Sequence[str]) -> bool:
+        return not any(self._failure.is_pinned(setting.partition("=")[0]) for setting in settings)
+
+    def _free(self, usual: Sequence[Suspect]) -> list[Suspect]:
+        """Leaves out what the test pins, and speculation where that would only hide a dead drafter."""
+        failure = self._failure
+        return [
+            suspect
+            for suspect in ([] if failure.did_not_boot else usual)
+            if self._can_take(suspect.settings)
+            if not (failure.is_of_the_drafter and suspect.name == suspects.SPECULATION)
+        ]
 
     def _differences(self, reference: Reference | None) -> Differences:
         entries = (
@@ -94,7 +119,8 @@ class Inquest:
         recorded = reference.setup_of(entries.get(self._failure.ruling.key) or next(iter(entries.values())))
         if self._failure.did_not_boot:  # so only its settings are known
             recorded = {key: value for key, value in recorded.items() if is_a_setting(key)}
-        return differences(recorded, self._identity, self._preset)
+        undoing, fixed = differences(recorded, self._identity, self._preset)
+        return Differences({name: back for name, back in undoing.items() if self._can_take(back)}, fixed)
 
     @property
     def reproducer(self) -> Reproducer | None:
@@ -113,7 +139,7 @@ class Inquest:
             failure.ruling.key,
             failure.ruling.metric,
             failure.fault,
-            failure.old_texts,
+            [(change.prompt, change.old, change.new) for change in failure.ruling.changes],
             self.reproducer,
             median(healthy) if healthy else None,
             times_decoding=is_timed and not failure.is_slowdown,
@@ -134,19 +160,26 @@ class Inquest:
         return result
 
     def _is_slow(self, settings: Sequence[str], errand: Errand, first: PresetResult) -> Answer:
-        """Repeats a boot that is like neither end, and a slow one whose loss one bad boot could have made."""
-        failure, preset = self._failure, self._preset
-        assert failure.ruling.comparison
-        is_small = abs(log1p(max(-0.99, failure.ruling.comparison.change))) <= ODD_BOOT
-        shares = []
+        """Tells whether a boot keeps a part of the loss that the gate would fail.
+
+        The first boot of a search has none of its settings, and so shows what is the machine's part.
+        """
+        failure = self._failure
         result = first
-        while (share := failure.share_of_loss(result, preset, self._reference)) is not None:
-            shares.append(share)
-            is_clearly_slow = median(shares) > LIKE_BAD[0] and len(shares) > is_small
-            if share < LIKE_GOOD or is_clearly_slow or len(shares) == MOST_TRIES:
-                return share >= LIKE_GOOD and median(shares) > 0.5
+        for is_repeat in (False, True):
+            if not (ruling := failure.same_number_in(result, self._preset, self._reference)):
+                return None
+            share = failure.share_of_loss(ruling)
+            if self._machines_share is None and share < MOST_OF_THE_MACHINE:
+                self._machines_share = max(0.0, share)
+            if share < (self._machines_share or 0.0) + NEGLIGIBLE or not (
+                ruling.is_suspect or share > LIKE_BAD[0]
+            ):
+                return False
+            if is_repeat or log1p(ruling.size) > ODD_BOOT:  # or else one bad boot could have made it
+                break
             result = self._run(settings, replace(errand, fault=None, reproducer=None, trace_folder=""))
-        return None
+        return True
 
     def _try(self, settings: Sequence[str], is_timed: bool, switches: Sequence[Suspect] = ()) -> Answer:
         errand = self._errand(is_timed)
@@ -184,6 +217,7 @@ class Inquest:
             )
 
         self._trials.planned = self._trials.boots + usual_boots(len(undoing))
+        self._machines_share = None
         search = Search(list(undoing), boot)
         causes = search.causes()
         cures = []
@@ -209,7 +243,10 @@ class Inquest:
         return finding
 
     def _among_the_usual_suspects(self) -> Finding:
-        for group in filter(None, [self.switches, *([suspect] for suspect in self._replacements)]):
+        groups = [self.switches]
+        if self._failure.is_slowdown:  # with all of them off, any server is slow
+            groups = [[switch] for switch in self.switches]
+        for group in filter(None, [*groups, *([suspect] for suspect in self._replacements)]):
             with suppress(NotAmongThese):
                 return self._with_milder_cures(self._search({s.name: s.settings for s in group}, group))
         if not any(boot.is_bad for boot in self.tried):

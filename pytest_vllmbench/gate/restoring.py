@@ -1,6 +1,7 @@
 """The settings that would give a preset the setup of its baseline again, for an A/B against that."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,11 +9,12 @@ from typing import NamedTuple
 
 from ..presets.schema import Preset
 from ..records.identity import BUILD, FILE, LIVE, PACKAGE, PATCH, Identity, changed_keys, configured
-from ..redact import MASK
+from ..redact import MASK, scrub
 
 _LAUNCHERS = ("requirements", "image", "command")
 _LAUNCH_KEYS = (*_LAUNCHERS, "overrides")
 _REQUIREMENT = re.compile(r"\S+(?: +[@=<>~!]+ +\S+)?")
+_IN_A_HOME = re.compile(r"""~/[^\s:,"']*""")
 # What follows from a setting, and the settings that it may follow from.
 _FOLLOWS = {
     "version": _LAUNCHERS,
@@ -30,7 +32,15 @@ def _follows(key: str, changed: Sequence[str]) -> bool:
     return any(cause in changed for cause in causes)
 
 
+def _at_home(value: str) -> str:
+    """Undoes the shortening of a home path, where this user has that path."""
+    return _IN_A_HOME.sub(
+        lambda path: full if os.path.exists(full := os.path.expanduser(path[0])) else path[0], value
+    )
+
+
 def _setting(key: str, value: str | None) -> str:
+    value = value and _at_home(value)
     if key in ("requirements", "overrides"):
         return f"launch.{key}={json.dumps(_REQUIREMENT.findall(value) if value else None)}"
     return f"{'launch.' * (key in _LAUNCHERS)}{key}={'null' if value is None else value}"
@@ -48,7 +58,8 @@ class Differences(NamedTuple):
 def _can_be_set(key: str, old: Identity, preset: Preset) -> bool:
     is_ours = key.startswith(("server.", "env.")) or key in ("model", *_LAUNCH_KEYS)
     is_inherited = key.startswith("env.") and key not in old and key not in preset.settings
-    return is_ours and not (is_inherited or preset.launch.url or MASK in old.get(key, ""))
+    is_lost = MASK in old.get(key, "") or "~/" in _at_home(old.get(key, ""))
+    return is_ours and not (is_inherited or preset.launch.url or is_lost)
 
 
 def _group_of(key: str, old: Identity, new: Identity) -> str:
@@ -83,7 +94,8 @@ def differences(recorded: Identity, now: Identity, preset: Preset) -> Difference
     undoing = dict(_undoing(group, keys, old, new) for group, keys in groups.items())
     for key, name in patches.items():
         if key in new:
-            undoing[f"the patch {name}"] = [f"launch.patches-={name}"]
+            written = next((own for own in preset.launch.patches if scrub(own) == name), name)
+            undoing[f"the patch {name}"] = [f"launch.patches-={written}"]
         elif name in new.values():
             fixed.append(f"the earlier content of {name}")
         else:

@@ -46,7 +46,7 @@ METRICS = {
     "server_prefill_ms": _down("ms", "Mean time from its first step to its first token, from `/metrics`"),
     "server_decode_ms": _down("ms", "Mean time from its first token to its last, from `/metrics`; other requests' prefills are in it"),
     "front_end_ms": _down("ms", "Mean time from send to the end of the response, less those three"),
-    "preemptions": _down("", "Requests that lost their KV cache in a round"),
+    "server_preemptions": _down("", "Requests that lost their KV cache in a round"),
     "output_tokens": Definition("", "tok", "Mean output tokens, by the server's count", "chat-c1-v1 `out_tokens_mean`"),
     "tokens_per_chunk": Definition("", "tok", "Output tokens / chunks that carry output"),
     "pp_tps": _up("tok/s", "Sum of prompt tokens / (latest first token - earliest send); `pp_req_tps` for one stream", "llama-benchy pp t/s (total)"),

@@ -25,7 +25,7 @@ class Errand(Struct, frozen=True, omit_defaults=True):
     key: str = ""  # the measurement that failed
     metric: str = ""
     fault: Fault | None = None  # what a reproducer has to show, if one can
-    expected: dict[str, str] = {}  # the baseline's answers that changed, by prompt
+    changes: list[tuple[str, str, str]] = []  # the start of a prompt, its old answer and its new one
     reproducer: Reproducer | None = None  # of an earlier boot
     healthy_seconds: float | None = None  # that the slow requests took on a healthy boot
     only_reproduces: bool = False  # the test would end the server first

@@ -1,5 +1,6 @@
 """One profile, or the difference between two, as a sentence, tables and charts."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ MOST_KINDS = 3
 MOST_KERNELS = 5
 LEAST_SHARE = 0.005  # of a step, for a class to get a row
 CLEAR = 0.05  # of a step; two equal runs differ by less in any class
+CLEAR_IN_ONE_STEP = 0.25
 
 
 class Culprit(NamedTuple):
@@ -45,8 +47,7 @@ def culprit_of(before: Profile, after: Profile) -> Culprit | None:
     suspects = [
         Culprit(old, new, name)
         for old, new in pairs(before, after)
-        if new.ms > (1 + CLEAR) * old.ms
-        if min(old.count, new.count) > 1 or old.count == before.steps[0].count  # one step of many is luck
+        if new.ms > (1 + (CLEAR if min(old.count, new.count) > 1 else CLEAR_IN_ONE_STEP)) * old.ms
         for name in new.classes
     ]
     clear = [found for found in suspects if _beyond_the_rest(found) > CLEAR * found.before.ms]
@@ -70,7 +71,11 @@ def _in_words(culprit: Culprit, device: str) -> str:
 
 
 def _prefills(profile: Profile) -> list[Step]:
-    return [step for step in profile.steps if step.kind.startswith("prefill")]
+    return [step for step in profile.steps if step.kind.startswith("prefill of ")]
+
+
+def _size(prefill: Step) -> int:
+    return int(re.findall(r"\d+", prefill.kind)[0])
 
 
 def place(before: Profile, after: Profile) -> str:
@@ -78,7 +83,7 @@ def place(before: Profile, after: Profile) -> str:
     culprit = culprit_of(before, after)
     old, new = _prefills(before), _prefills(after)
     old_count, new_count = (sum(step.count for step in side) for side in (old, new))
-    if old and new_count >= 2 * old_count:
+    if old and new_count >= 2 * old_count and _size(new[0]) < max(map(_size, old)):
         added = sum(step.count * step.ms for step in new) - sum(step.count * step.ms for step in old)
         if added > (culprit.added_ms * culprit.after.count if culprit else 0.0):
             return f"prefill went from {old_count} to {new_count} steps, each a {new[0].kind}"

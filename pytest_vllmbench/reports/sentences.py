@@ -98,10 +98,9 @@ def likely_cause(result: PresetResult, ruling: Ruling) -> str:
     else:
         setup = "a change that the setup does not show"
     note = ruling.comparison.note if ruling.comparison else ""
-    went = time_went(result, ruling) if is_timing and note != COMES_WITH_USE else ""
-    is_told = note.startswith("steps ") and "decoding took" in went
-    parts = "; ".join(filter(None, ["" if is_told else note, went]))
-    moved = f" ({parts})" if parts else ""
+    moved = f" ({note})" if note else ""
+    if is_timing and (went := time_went(result, ruling, with_steps=not note)):
+        moved += f"; {went}"
     return f"likely cause: {setup}{moved}" + (f"; or other work on the host: {busy[0]}" if busy else "")
 
 

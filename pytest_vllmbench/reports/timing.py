@@ -40,8 +40,8 @@ def _prefill_steps(result: PresetResult, measurement: Measurement) -> str:
 
 
 def _circumstances(measurement: Measurement) -> Iterator[str]:
-    preempted, clock = (measurement.comparisons.get(name) for name in ("preemptions", "clock_mhz"))
-    if preempted and (now := measurement.metrics["preemptions"].value) > preempted.baseline:
+    preempted, clock = (measurement.comparisons.get(name) for name in ("server_preemptions", "clock_mhz"))
+    if preempted and (now := measurement.metrics["server_preemptions"].value) > preempted.baseline:
         yield f"a round had {now:.3g} preemption(s), against {preempted.baseline:.3g}"
     if clock and clock.change < -LEAST_MOVE:
         yield f"the GPU's clock was {-clock.change:.0%} lower"
@@ -56,7 +56,7 @@ def _decode_steps(measurement: Measurement) -> str:
     return f", with {' and '.join(parts)}" if parts else ""
 
 
-def time_went(result: PresetResult, ruling: Ruling) -> str:
+def time_went(result: PresetResult, ruling: Ruling, with_steps: bool = True) -> str:
     """Names the parts of a request that have grown. It is empty if the server or the baseline has no such times."""
     measurement = next((found for found in result.measurements() if found.key == ruling.key), None)
     if measurement is None:
@@ -66,7 +66,7 @@ def time_went(result: PresetResult, ruling: Ruling) -> str:
     total = sum(ms for ms in added.values() if ms > 0)
     detail = {
         "server_prefill_ms": _prefill_steps(result, measurement),
-        "server_decode_ms": _decode_steps(measurement),
+        "server_decode_ms": _decode_steps(measurement) if with_steps else "",
     }
     parts = [
         f"{_PARTS[name]} took {_times(compared[name], measurement.metrics[name].value)}{detail.get(name, '')}"

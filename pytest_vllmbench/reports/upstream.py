@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..presets.render import as_command, as_docker_run
 from ..presets.schema import Preset
@@ -80,7 +81,10 @@ def serve_script(preset: Preset, boot: PresetResult) -> str:
             if key.startswith("server.")
         )
         return scrub("\n# ".join(["# The server was running already. These of its flags are known:", *flags]))
-    notes = [f"# Apply {name} to vLLM first; it is attached." for name in preset.launch.patches]
+    notes = [
+        f"# Apply the attached {number}-{Path(name).name} to vLLM first."
+        for number, name in enumerate(preset.launch.patches, 1)
+    ]
     plain = preset.model_copy(update={"launch": preset.launch.model_copy(update={"patches": []})})
     command = as_docker_run(plain) if preset.launch.image else as_command(plain)
     return scrub("\n".join([*_install(preset, boot), *notes, command.strip()]))

@@ -111,7 +111,7 @@ def acceptance_figures(counters: Mapping[str, float]) -> Figures:
 def server_time_figures(replies: Sequence[Reply], counters: Mapping[str, float]) -> Figures:
     """Splits a request's time as the server does, if it has timed just these requests."""
     figures = Figures()
-    figures.ratio("preemptions", counters.get("preemptions"), 1)
+    figures.ratio("server_preemptions", counters.get("preemptions"), 1)
     parts = {f"server_{name}_ms": counters.get(f"{name}_s") for name in ("queue", "prefill", "decode")}
     if counters.get("timed") == len(replies) and None not in parts.values():
         rest = sum(reply.ended - reply.sent for reply in replies) - sum(filter(None, parts.values()))

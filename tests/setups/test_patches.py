@@ -178,6 +178,18 @@ def test_a_rendered_command_does_not_drop_the_patches_in_silence(lab, from_sourc
     assert cli("preset", "render", "p", "--as=command", "--set=launch.patches=null")[0] == 0
 
 
+def test_why_names_the_patch_and_attaches_it_without_its_secret(lab, from_source):
+    lab.preset(**from_source)
+    assert lab.run("--vllmbench-update").ret == 0
+    with_patches(
+        lab, from_source, note=COMMENT, slower=SLOWER.replace("0.004", "0.004  # HF_TOKEN=abcdef123456")
+    )
+    assert lab.run().ret == 1
+    assert lab.cli("why").outlines[-1].startswith("cause: the patch slower.patch;")
+    attached = next(lab.store.folder.glob("experiments/*/upstream/*-slower.patch")).read_text()
+    assert ("SECONDS = 0.004" in attached, "abcdef123456" in attached) == (True, False)
+
+
 def test_an_attached_server_takes_no_patch(tmp_path):
     preset = Preset(launch={"url": "http://127.0.0.1:1/v1", "patches": ["a.patch"]})
     with pytest.raises(Exception, match="would never reach a server that others start"):

@@ -115,6 +115,17 @@ def test_the_class_that_has_grown_is_the_culprit(read, kernels, length, culprit)
     assert read(decoding(), decoding(kernels, length))["culprit"] == culprit
 
 
+def test_one_slow_prefill_is_a_place_and_one_more_request_is_none(cli, tmp_path):
+    def last_line(*prefills):
+        for name, lengths in zip("ab", ([10_000], prefills), strict=True):
+            steps = [("1(512)_generation_0(0)", length, [(ATTENTION, 0, length)]) for length in lengths]
+            write_trace(tmp_path / name, events_of([*steps, *[(DECODE, 10_000, USUAL)] * 9]))
+        return cli("profile", "--traces", tmp_path / "a", tmp_path / "b")[1].splitlines()[-1]
+
+    assert last_line(100_000).startswith("attention went from 10 to 100 ms in a prefill of 512 tokens")
+    assert last_line(10_000, 10_000).startswith("no culprit")
+
+
 def test_of_several_ranks_the_one_that_the_others_wait_for_is_shown(read, tmp_path):
     write_trace(tmp_path / "ranks/rank0.json.gz", decoding([(GEMM, 0, 2000), ("ncclAllReduce", 2000, 7000)]))
     write_trace(tmp_path / "ranks/rank1.json.gz", decoding([(GEMM, 0, 8000), ("ncclAllReduce", 8000, 1000)]))
@@ -147,6 +158,10 @@ def test_of_several_ranks_the_one_that_the_others_wait_for_is_shown(read, tmp_pa
         ("triton_poi_fused_constant_pad_nd_moe_forward_addmm_1", "fused"),
         ("void my::summation_kernel<GemmTraits, Attention>(moe::Params)", "unknown"),
         ("void cutlass::Kernel2<lab_special>(Params)", "unknown"),
+        ("vllm::gdn_attention_core", "mamba"),
+        ("deep_gemm::sm90_fp8_mqa_logits<64>(int)", "attention"),
+        ("aten::upsample_bicubic2d", "unknown"),
+        ("indexer_k_quant_and_cache_kernel", "kv cache"),
         ("_Z", "unknown"),
         ("", "unknown"),
     ],

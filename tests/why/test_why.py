@@ -145,7 +145,10 @@ def test_a_fault_that_ends_the_server_gets_a_script_that_was_seen_to_do_so(proje
 @pytest.mark.parametrize(
     ("test", "script"),
     [
-        ("vllm_bench.outputs(['Tell me of our secret plans.', 'And then?'])", {"text": "other"}),
+        (
+            "vllm_bench.outputs(['Tell me of our secret plans. ' * 3 + end for end in ('Now.', 'Later.')])",
+            {"text": "other"},
+        ),
         ("assert vllm_bench.needle(1024).recall == 1", {"wrong": "needle"}),
         ("vllm_bench.features()", {"ignores": "stop"}),
     ],
@@ -180,6 +183,57 @@ def test_a_machine_that_has_slowed_condemns_no_flag(project):
     assert json.loads((project.path / "baselines/experiments.jsonl").read_text())["change"] == {}
 
 
+def test_a_cure_leaves_no_loss_that_the_gate_would_fail(project):
+    project.suite(SPEED)
+    rules = [*([{name: "1"}, {"tpot": 0.0026}] for name in "AB"), [{"A": "1", "B": "1"}, {"tpot": 0.004}]]
+    project.preset(script={"rules": rules})
+    project.record()
+    project.run("--vllmbench-set=env.A=1", "--vllmbench-set=env.B=1")
+    (cure,) = [line for line in why(project)[0].outlines if line.startswith("cure: ")]
+    assert cure.startswith("cure: env.A=null env.B=null (decode_tps goes from 2")
+
+
+def test_a_machine_that_is_a_little_slower_hides_no_culprit(project):
+    project.suite(SPEED)
+    project.preset(script={"rules": [[{"A": "1"}, {"slow_steps_every": 1}]]})
+    project.record()
+    project.live(tpot=0.0023)
+    project.run("--vllmbench-set=env.A=1", "--vllmbench-set=server.seed=3")
+    assert why(project)[1].startswith("cause: env.A=1;")
+
+
+def test_what_a_test_sets_itself_is_not_cleared_and_is_in_the_serve_command(project):
+    project.suite("import pytest\n@pytest.mark.vllm_set({'server.kv-cache-dtype': 'fp8'})\n" + AUDIT)
+    project.preset(script={"rules": [[{"kv-cache-dtype": "fp8"}, {"state_fault": "always", "damage": 3}]]})
+    project.run()
+    result, last, _ = why(project)
+    assert (result.ret, "KV cache's type" in last, last.endswith("not tried: server.kv-cache-dtype=fp8")) == (
+        11,
+        False,
+        True,
+    )
+    assert "--kv-cache-dtype fp8" in (upstream(project) / "serve.sh").read_text()
+
+
+def test_a_path_in_the_home_folder_is_brought_back_whole(project):
+    project.suite(AUDIT)
+    write_files(project.path, {"good": "", "bad": ""})
+    good, bad = (f"--vllmbench-set=env.D={project.path}/{name}" for name in ("good", "bad"))
+    project.preset(
+        script={"state_fault": "always", "rules": [[{"D": f"{project.path}/good"}, {"state_fault": ""}]]}
+    )
+    assert (project.run("--vllmbench-update", good).ret, project.run(bad).ret) == (0, 1)
+    assert why(project)[1] == "cause: env.D=~/bad"
+
+
+def test_a_dead_drafter_is_not_cured_by_having_none(project):
+    project.suite("def test_it(vllm_bench):\n    vllm_bench.acceptance()\n")
+    rules = [[{"kv-cache-dtype": "fp8"}, {"accept": 0}]]
+    project.preset(script={"rules": rules}, server=SPECULATION | {"kv-cache-dtype": "fp8"})
+    assert project.run().ret == 1
+    assert why(project)[1] == "cause: the KV cache's type"
+
+
 def test_a_cure_for_what_the_baseline_had_too_says_so(project):
     project.suite(AUDIT)
     project.preset(server=SPECULATION)
@@ -200,7 +254,7 @@ def test_a_fault_that_a_restart_has_cured_condemns_no_flag(project):
     result, last, _ = why(project)
     assert (result.ret, last) == (
         11,
-        "not found: the fault did not show again on 4 fresh boots of that setup",
+        "not found: the fault did not show again in 4 more tries of that setup",
     )
     assert not (upstream(project) / "repro.py").exists()
 
@@ -311,7 +365,7 @@ def test_one_culprit_among_four_takes_at_most_five_boots_and_any_two_are_told_ap
 
 
 def test_a_key_without_which_nothing_boots_is_not_named():
-    with pytest.raises(NotFound, match="no boot without that could tell"):
+    with pytest.raises(NotFound, match="failed in another way"):
         causes("ab", lambda kept: True if "a" in kept else None)
 
 

@@ -66,12 +66,11 @@ def _is_wrong(request: Request, reply: Reply, measurement: Measurement, preset: 
 def _known_texts(errand: Errand, batch: Batch, measurement: Measurement, preset: Preset) -> dict[int, str]:
     pairs = list(zip(batch.requests, batch.replies, strict=True))
     if errand.fault == "changed":
-        prompts = {id(request): scrub(request.prompt.text) for request, _ in pairs}
         return {
-            at: old
-            for at, text in prompts.items()
-            for start, old in errand.expected.items()
-            if text.startswith(start)
+            id(request): old
+            for request, reply in pairs
+            for start, old, new in errand.changes
+            if scrub(request.prompt.text).startswith(start) and scrub(said_in(reply)) == new
         }
     if measurement.features:  # which of its answers is the wrong one, only the feature's check knows
         return {

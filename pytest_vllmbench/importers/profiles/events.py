@@ -65,7 +65,7 @@ def read_events(path: Path) -> list[Event]:
     data = _unpacked(path)
     try:
         trace = msgspec.json.decode(data, type=_Trace | list[Event], strict=False)
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
         if b"Self CPU" in data[:20_000]:
             why = "is the profiler's table, which has no steps; give the .pt.trace.json.gz beside it"
         elif "truncated" in str(error):

@@ -13,19 +13,21 @@ _FUNCTOR = re.compile(r"native::(\w*copy_kernel_cuda|\w+Functor\w*|ArgMaxOps)")
 # The first rule that fits gives the class. Inductor names a kernel for all that it has fused into it.
 _RULES = {
     "fused": r"^triton_(poi|red|per|for)_",
-    "communication": r"nccl|rccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep|^(c10d|gloo)",
+    "communication": r"nccl|rccl|msccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep|^(c10d|gloo)",
     "moe": r"(?<![a-z])moe|moe(?![a-z])|expert|matmul_ogs|finalize_matmul|_routing_|bitmatrix|^_topk_forward|topk_?gating"
     r"|topk_softmax|grouped_?(gemm|topk|mm)|^bmm_.*dynbatch",
-    "kv cache": r"reshape_and_cache|(store|append|update)\w*kv_?cache|kv_cache_update|concat_and_cache|(copy|swap)_blocks|slot_mapping",
+    "kv cache": r"reshape_and_cache|(store|append|update)\w*kv_?cache|kv_cache_update|concat_and_cache|(copy|swap)_blocks|slot_mapping|quant_(and_)?cache",
+    "mamba": r"mamba|selective_s(can|tate)|causal_conv1d|gated_delta|(?<![a-z])(gdn|ssm|ssd)(?![a-z])|_chunk_(scan|state)"
+    r"|linear_att(ention|n)|^_bmm_chunk",
     "attention": r"attention|attn|fmha|flash_fwd|flash::|(?<![a-z])mla(?![a-z])|batch(prefill|decode)|merge_?states"
-    r"|^reduce_segments|xqa|sdpa",
-    "mamba": r"mamba|selective_s(can|tate)|causal_conv1d|gated_delta|(?<![a-z])(gdn|ssm|ssd)(?![a-z])|_chunk_(scan|state)",
-    "gemm": r"gemm|gemv|matmul|^nvjet|^cijk_|marlin|machete|splitk|(?<![a-z])(add|b)?mm(?![a-z])|^aten::linear$",
+    r"|^reduce_segments|xqa|sdpa|mqa_logits|top_k_per_row|^_fwd_(grouped_)?kernel_stage|^aiter::pa_",
+    "lora": r"^_lora_",
+    "gemm": r"gemm|gemv|matmul|^nvjet|^cijk_|marlin|machete|splitk|(?<![a-z])(add|b)?mm(?![a-z])|^aten::linear$|packed_linear|_linear_pointwise|mul_mat",
     "norm": r"(rms|layer)_?norm",
     "activation": r"act_and_mul|silu|gelu|swiglu",
     "rope": r"rotary|(?<![a-z])m?rope(?![a-z])",
     "quantization": r"quant|cvt_fp16_to_fp4",
-    "sampling": r"sampl(e|er|ing)|top_?[kp](?![a-z])|radix_?sort|sort_postprocess|argmax|gumbel|penalt|multinomial",
+    "sampling": r"(?<!up)(?<!grid_)sampl(e|er|ing)|top_?[kp](?![a-z])|radix_?sort|sort_postprocess|argmax|gumbel|penalt|multinomial",
     "copy": r"^mem(cpy|set)|copy_kernel|^aten::(_to_)?copy_?$|catarraybatchedcopy",
     "elementwise": r"elementwise|^aten::(add|sub|mul|div|fill|zero|pow|rsqrt|mean|sum)_?$",
 }

@@ -133,7 +133,7 @@ def _median_step(kind: str, steps: Sequence[Timed]) -> Step:
 
 def by_kind(steps: Iterator[Timed]) -> list[Step]:
     kinds = defaultdict[str, list[Timed]](list)
-    for step in (step for step in steps if step.kind and step.time > 0):
+    for step in (step for step in steps if step.kind and step.time >= 1):
         kinds[step.kind].append(step)
     medians = (_median_step(kind, alike) for kind, alike in kinds.items())
     return sorted(medians, key=lambda step: (-step.count, -step.ms))
