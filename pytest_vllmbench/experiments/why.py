@@ -41,6 +41,10 @@ class Tried:
     is_bad: Answer
 
     @property
+    def has_skipped_its_test(self) -> bool:
+        return bool(self.result.identity) and all(case.outcome == "skipped" for case in self.result.cases)
+
+    @property
     def inquiry(self) -> Inquiry:
         return next((case.inquiry for case in self.result.cases if case.inquiry), Inquiry())
 
@@ -193,6 +197,15 @@ class Inquest:
             answer = self._is_slow(settings, errand, result)
         else:
             answer = self._failure.shows_in(result, self._preset, self._reference)
+        boot = Tried(tuple(settings), result, answer)
+        if answer is None and boot.has_skipped_its_test and errand.fault not in (None, "slow"):
+            # A switch has taken away what the test needs, such as the prefix cache. The script can still tell.
+            if errand.reproducer:
+                answer = {0: False, 1: True, None: None}.get(boot.inquiry.status)
+            elif settings and not any(earlier.is_bad for earlier in self.tried):
+                self._trials.say("  its test was skipped, so a script has to tell")
+                if self._try((), is_timed=True) and self.reproducer:
+                    return self._try(settings, is_timed, switches)
         said = {True: "the fault shows", False: "the fault stays away", None: "it cannot tell"}[answer]
         for ignored in (switch for switch in switches if switch.is_ignored_in(result.identity)):
             said += f"; but its log shows that {ignored.name} is still on"

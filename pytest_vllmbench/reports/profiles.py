@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ..records.profile import IDLE, UNKNOWN, Profile, Step
 from .charts import Chart
 
-MOST_KINDS = 3
+MOST_KINDS = 2
 MOST_KERNELS = 5
-LEAST_SHARE = 0.005  # of a step, for a class to get a row
+LEAST_SHARE = 0.02  # of a step, for a class or a kernel's change to get a row
 CLEAR = 0.05  # of a step; two equal runs differ by less in any class
 CLEAR_IN_ONE_STEP = 0.25
 
@@ -113,12 +113,14 @@ def _classes(sides: list[Step]) -> list[str]:
 
 
 def _rows(sides: list[Step]) -> list[list[str]]:
-    kernels = list(sides[0].kernels)
-    if len(sides) == 2:
-        kernels = _grown_kernels(*sides)
-    class_of = sides[0].class_of | sides[-1].class_of
-    unknown = [name for name in sides[-1].kernels if class_of[name] == UNKNOWN]
-    shown = dict.fromkeys([*kernels[:MOST_KERNELS], *unknown[:1]])
+    first, last = sides[0], sides[-1]
+    least = LEAST_SHARE * last.ms
+    grown = [
+        k for k in _grown_kernels(first, last) if last.kernels.get(k, 0.0) - first.kernels.get(k, 0.0) > least
+    ]
+    class_of = first.class_of | last.class_of
+    unknown = [name for name in last.kernels if class_of[name] == UNKNOWN and UNKNOWN in _classes(sides)]
+    shown = dict.fromkeys([*(grown or list(last.kernels))[:MOST_KERNELS], *unknown[:1]])
     return [
         ["ms", "A", "B", "change"] if len(sides) == 2 else ["ms", ""],
         _row("whole step", [side.ms for side in sides]),
@@ -128,9 +130,13 @@ def _rows(sides: list[Step]) -> list[list[str]]:
 
 
 def _shown(before: Profile | None, after: Profile) -> Iterator[tuple[str, list[Step]]]:
-    """Gives the kinds of step that took the most time, each with its title."""
+    """Gives the kinds of step that took the most time, and the culprit's, each with its title."""
     earlier = {step.kind: step for step in before.steps} if before else {}
-    for step in sorted(after.steps, key=lambda step: -step.count * step.ms)[:MOST_KINDS]:
+    longest = sorted(after.steps, key=lambda step: -step.count * step.ms)[:MOST_KINDS]
+    culprit = culprit_of(before, after) if before else None
+    if culprit and culprit.after not in longest:
+        longest.append(culprit.after)
+    for step in longest:
         if old := earlier.get(step.kind):
             yield f"{step.kind} ({old.count} and {step.count} steps)", [old, step]
         else:

@@ -112,7 +112,7 @@ def issue(report: Report) -> str:
         "These were read from the running server. Add the output of `vllm collect-env` if it is asked for.",
         f"<details>\n<summary>Versions</summary>\n\n{markdown.block(versions(report.boot))}\n\n</details>",
         "### Report of performance regression" if report.is_slowdown else "### 🐛 Describe the bug",
-        markdown.block(report.symptom),
+        markdown.block(re.sub(r"\nfull log: .*", "", report.symptom)),
         "\n".join(f"- {markdown.text(line)}" for line in report.findings),
         *_reproduction(report),
     ]

@@ -112,7 +112,7 @@ def last_error(log: str) -> str:
 
 def first_traceback(log: str) -> str:
     """Gives the first traceback since the server began to serve. The later ones only follow from it."""
-    served = strip_colours(log.rpartition(SERVING)[2]).split("\n")
+    served = re.split(r"[\r\n]+", strip_colours(log.rpartition(SERVING)[2]))
     of_the_engine = [line for line in served if line.startswith(("(EngineCore", "(Worker"))]
     if any("Traceback" in line for line in of_the_engine):  # the front end also logs one for a mere refusal
         served = of_the_engine

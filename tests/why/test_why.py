@@ -130,7 +130,7 @@ def test_with_no_baseline_the_usual_suspects_give_each_cure_and_a_script(
 def test_a_fault_that_ends_the_server_gets_a_script_that_was_seen_to_do_so(project, serve):
     project.suite(SPEED + OTHER)
     log = "Traceback (most recent call last):\n  File 'sampler.py', line 7\nIndexError: out of range"
-    dies = {"fault": "die", "fault_after": 5, "log": log}
+    dies = {"fault": "die", "fault_after": 5, "log": log.replace("\n", "\r\n")}
     project.preset(
         script={"rules": [[{"kv-cache-dtype": "fp8"}, dies | {"fault_after": 1}]]},
         server={"kv-cache-dtype": "fp8"},
@@ -138,7 +138,8 @@ def test_a_fault_that_ends_the_server_gets_a_script_that_was_seen_to_do_so(proje
     assert project.run().ret == 1
     result, last, _ = why(project)
     assert (result.ret, last) == (0, "cause: the KV cache's type")
-    assert log in (upstream(project) / "issue.md").read_text()
+    issue = (upstream(project) / "issue.md").read_text()
+    assert (log in issue, "server.log" in issue) == (True, False)
     assert [reproduces(project, serve(**given)) for given in (dies | {"fault_after": 0}, {})] == [1, 0]
 
 
@@ -232,6 +233,15 @@ def test_a_dead_drafter_is_not_cured_by_having_none(project):
     project.preset(script={"rules": rules}, server=SPECULATION | {"kv-cache-dtype": "fp8"})
     assert project.run().ret == 1
     assert why(project)[1] == "cause: the KV cache's type"
+
+
+@pytest.mark.parametrize(("fault", "status"), [("cached", 0), ("always", 11)])
+def test_where_a_switch_leaves_the_test_nothing_to_check_the_script_decides(project, fault, status):
+    project.suite("def test_audit(vllm_bench):\n    vllm_bench.audit(['cache'])\n")
+    project.preset(script={"state_fault": fault, "damage": 3})
+    assert project.run().ret == 1
+    result, last, _ = why(project)
+    assert (result.ret, last == "cause: the prefix cache") == (status, not status)
 
 
 def test_a_cure_for_what_the_baseline_had_too_says_so(project):
