@@ -228,7 +228,7 @@ def test_a_path_in_the_home_folder_is_brought_back_whole(project):
 
 
 def test_a_dead_drafter_is_not_cured_by_having_none(project):
-    project.suite("def test_it(vllm_bench):\n    vllm_bench.acceptance()\n")
+    project.suite("def test_it(vllm_bench):\n    vllm_bench.decode(output_tokens=100)\n")
     rules = [[{"kv-cache-dtype": "fp8"}, {"accept": 0}]]
     project.preset(script={"rules": rules}, server=SPECULATION | {"kv-cache-dtype": "fp8"})
     assert project.run().ret == 1
