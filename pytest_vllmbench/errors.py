@@ -38,6 +38,10 @@ class Unused(NotApplicable):
     """The preset turns the test off, or it is for another kind of server. Nobody will miss it."""
 
 
+class NoTime(NotApplicable):
+    """The call would take longer than what is left of the budget."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of an "unknown name" message: the nearest name, or else the choices."""
     names = sorted(known)

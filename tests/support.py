@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -206,8 +207,8 @@ class Project:
         (self.path / "live.json").write_text(json.dumps(script))
 
     def paste(self, result):
-        """Runs the command that the last line of a run advises, through a shell."""
-        command = result.outlines[-1].split("`")[1].replace("--boots 5", "--boots 1")
+        """Runs the command that a run advises, through a shell."""
+        command = advised(result)[0].replace("--boots 5", "--boots 1")
         return self.pytester.run("sh", "-c", f"PATH={Path(sys.executable).parent}:$PATH; {command}")
 
     def cli(self, *args):
@@ -257,6 +258,19 @@ class Project:
 
 def said(result):
     return f"{result.stdout}\n{result.stderr}"
+
+
+def ending(result):
+    """Our summary, from its heading on."""
+    start = next(at for at, line in enumerate(result.outlines) if re.match("=+ vllmbench: ", line))
+    return result.outlines[start:]
+
+
+def advised(result):
+    """The commands that a summary offers, but for `why` and `report`, which have tests of their own."""
+    *lines, last = ending(result)
+    commands = [*re.findall(r"`((?:vllmbench|pytest) [^`]+)`", "\n".join(lines)), last]
+    return [command for command in commands if not command.startswith(("vllmbench why", "vllmbench report"))]
 
 
 def run_line(command):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -45,6 +46,7 @@ class References:
     sized_by: Baseline | None = None  # where there is no `own`
     rounds: Mapping[str, int] = field(default_factory=dict)  # by key, of an attempt that this one repeats
     only_loads: bool = False  # it plays just those rounds, and nothing that it measures is judged
+    seconds_left: Callable[[], float] = lambda: inf  # of the budget
 
 
 class Overrides(TypedDict, total=False):

@@ -1,6 +1,6 @@
 """What all timed calls share: their prompts, and playing as many rounds as the verdict needs."""
 
-from ..errors import InputError
+from ..errors import InputError, NoTime
 from ..files import read_text
 from ..gate.pacing import Pace
 from ..importers.rows import ROWS_LIMIT
@@ -21,6 +21,9 @@ def at_least(least: int, **given: float | None) -> None:
 
 
 def begin(call: Call, plan: Plan, warmup: int) -> TimedRun:
+    last_arrival = max((prompt.at or 0.0 for prompt in plan.prompts), default=0.0)
+    if max(plan.params.get("seconds", 0), last_arrival) > call.references.seconds_left():
+        raise NoTime
     if plan.brief or call.preset.sampling != call.deployment.preset.sampling:
         call = call.unseeded()  # the calls of the first release keep their seed, and so their baselines
     shape = plan.shape

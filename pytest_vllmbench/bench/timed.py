@@ -120,7 +120,7 @@ class TimedRun:
         if self._session.description.task is not Task.GENERATE:
             self._report(validity.vector_flaws([reply for _, reply in pairs]))
         elif found := self._collapse.first_in(pairs):
-            self._report([(Code.COLLAPSED, f"{found}; speed and acceptance are void")])
+            self._report([(Code.COLLAPSED, f"{found}; speed and acceptance were discarded")])
         return batches
 
     def play_round(self) -> None:

@@ -44,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         words[:split] or ["--help"], argparse.Namespace(pytest_args=words[split + 1 :])
     )
     redact.remember_named(os.environ)
+    arguments.command_line = redact.pastable(["vllmbench", *words])
     try:
         return int(arguments.run(arguments) or 0)
     except VllmbenchError as error:

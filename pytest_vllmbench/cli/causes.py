@@ -116,7 +116,7 @@ def _write_for_upstream(
 
 
 def conclude(
-    trials: Trials, arm: Arm, failure: Failure, inquest: Inquest, finding: Finding, note: str
+    trials: Trials, arm: Arm, failure: Failure, inquest: Inquest, finding: Finding, note: str, command: str
 ) -> str:
     """Writes the evidence and the log, and gives what to print. Its last line has the cause."""
     project = trials.project
@@ -148,7 +148,14 @@ def conclude(
     tables = profiles.tables(before, after) if after else {}
     charts = profiles.charts(before, after) if after else []
     page = html.ExperimentPage(
-        "Why", failure.run.verdict, cause, [str(failure.ruling), *cures, script], tables, charts, []
+        "Why",
+        failure.run.verdict,
+        cause,
+        [str(failure.ruling), *cures, script],
+        tables,
+        charts,
+        [failure.run],
+        command,
     )
     write_atomically(trials.evidence / html.EXPERIMENT_FILE, html.render_experiment(page))
     lines = [

@@ -28,8 +28,7 @@ from ..records.verdicts import Verdict
 from ..reports import terminal
 from ..reports.markdown import pasteable
 from ..reports.plan import plan_table
-from ..reports.sentences import SEES
-from ..reports.tables import aligned, baseline_rows
+from ..reports.tables import CATCHES, aligned, baseline_rows
 from ..servers.patch_check import check_patches
 from ..servers.resolution import releases_between
 from ..servers.uv import Uv
@@ -148,7 +147,7 @@ def _within_its_budget(run: Callable[[Arguments], int]) -> Callable[[Arguments],
 
 
 def plan(arguments: Arguments) -> None:
-    """List a preset's tests with their tokens and their time. Nothing is booted."""
+    """List a preset's tests with the time that each should take. Nothing is booted."""
     project, arm = find_project(arguments.pytest_args), Arm(arguments.name, settings(arguments.set))
     arm.preset(project)
     found = Trials(project, arguments.pytest_args, None, warn).schedule(arm)
@@ -201,7 +200,7 @@ def record(arguments: Arguments) -> int:
         raise
     trials.finish()
     table = pasteable(baseline_rows(baseline, preset), right=(2, 3, 4))
-    say("\n\n".join([f"What the gate will see (sees: {SEES}):", table, "\n".join(notes)]))
+    say("\n\n".join([f"What the gate will catch ({CATCHES}):", table, "\n".join(notes)]))
     return 0
 
 
@@ -235,7 +234,7 @@ def ab(arguments: Arguments) -> int:
     outcome = trials.run(lambda: run_ab(trials, a, b, goal))
     _write(trials, arguments, a, b, outcome)
     trials.finish()
-    end_ab(trials, a, b, goal, outcome)
+    end_ab(trials, a, b, goal, outcome, arguments.command_line)
     return EXIT_CODES[outcome.verdict]
 
 
@@ -268,7 +267,7 @@ def sweep(arguments: Arguments) -> int:
             outcome.version = search.base.boots[0].identity.get("version")
             _write(trials, arguments, base, point.arm, outcome)
     trials.finish()
-    return EXIT_CODES[end_sweep(trials, search, goal, challenger)]
+    return EXIT_CODES[end_sweep(trials, search, goal, challenger, arguments.command_line)]
 
 
 def _ordered(project: Project, good: Arm, over: str) -> list[str]:

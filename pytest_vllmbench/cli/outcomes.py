@@ -59,7 +59,7 @@ def _end(trials: Trials, page: html.ExperimentPage, tables: str) -> None:
     say("\n\n".join(filter(None, ["\n" + "\n".join(page.lines), tables, f"{page.verdict}: {page.reason}"])))
 
 
-def end_ab(trials: Trials, a: Arm, b: Arm, goal: Goal, outcome: Outcome) -> None:
+def end_ab(trials: Trials, a: Arm, b: Arm, goal: Goal, outcome: Outcome, command: str) -> None:
     rows, lines = ab_rows(outcome.boots, goal.metric), [f"A: {a}", f"B: {b}"]
     if outcome.verdict is Verdict.INCONCLUSIVE and len(outcome.boots) >= goal.max_boots:
         lines.append(
@@ -73,6 +73,7 @@ def end_ab(trials: Trials, a: Arm, b: Arm, goal: Goal, outcome: Outcome) -> None
         {"Each test": rows},
         _boot_chart(outcome.boots, goal, a.preset(trials.project).gate),
         outcome.boots[:2],
+        command,
     )
     _end(trials, page, pasteable(rows, right=range(1, 7)) if rows else "")
 
@@ -118,7 +119,7 @@ def sweep_rows(search: Sweep, metric: str) -> list[list[str]]:
     return rows
 
 
-def end_sweep(trials: Trials, search: Sweep, goal: Goal, challenger: Point | None) -> Verdict:
+def end_sweep(trials: Trials, search: Sweep, goal: Goal, challenger: Point | None, command: str) -> Verdict:
     outcome = challenger.outcome if challenger else None
     verdict = outcome.verdict if outcome else Verdict.NO_WIN
     reason = (
@@ -140,6 +141,7 @@ def end_sweep(trials: Trials, search: Sweep, goal: Goal, challenger: Point | Non
             *_boot_chart(boots, goal, search.base.arm.preset(trials.project).gate),
         ],
         [point.boots[0] for point in search.points if point.boots][:1],
+        command,
     )
     _end(trials, page, pasteable(rows, right=(1, 2, 3)))
     return verdict

@@ -80,7 +80,14 @@ def profile(arguments: Arguments) -> None:
     if page_path := arguments.output or (folder and folder / html.EXPERIMENT_FILE):
         tables, charts = profiles.tables(before, after), profiles.charts(before, after)
         page = html.ExperimentPage(
-            "Profile", Verdict.MEASURED, finding, [profiles.scope(after)], tables, charts, []
+            "Profile",
+            Verdict.MEASURED,
+            finding,
+            [profiles.scope(after)],
+            tables,
+            charts,
+            [],
+            arguments.command_line,
         )
         write_atomically(page_path, html.render_experiment(page))
         warn(f"report: {os.path.relpath(page_path)}")

@@ -65,7 +65,6 @@ def compare(arguments: Arguments) -> int:
         results.append(result := compare_runs(before, after, preset, policy))
         say(f"{before.name} in {old.id} -> {after.name} in {new.id}")
         say(terminal.summary_text(result, arguments.all or new.mode == "import"))
-    say("\n".join(f"{result.name}: {result.verdict}" for result in results))
     measured = [found for result in results for found in result.measurements()]
     if not any(found.comparisons or found.compared_cases for found in measured):
         say("nothing was compared: the runs share no test, workload and machine")

@@ -14,7 +14,7 @@ from ..records.results import RunResult
 from ..records.schedule import parse_duration, spoken
 from ..records.store import preset_folder
 from ..records.verdicts import Verdict
-from ..reports import sentences
+from ..reports import overview
 from ..reports.tables import short
 from ..reports.timing import time_went
 from .causes import conclude
@@ -31,7 +31,7 @@ def _without_a_boot(failure: Failure) -> Iterator[str]:
         yield f"  {len(others)} more test(s) failed; only the worst is followed"
     if failure.is_slowdown:
         yield f"time: {time_went(run, failure.ruling) or 'the server and the baseline do not both say where it went'}"
-    changes = sentences.changes(run)
+    changes = overview.changes(run)
     if changes:
         yield "changed since the baseline:"
         yield from (f"  {change}" for change in changes[:MOST_CHANGES])
@@ -98,7 +98,7 @@ def why(arguments: Arguments) -> int:
         return NOT_FOUND
     with suppress(OutOfTime):  # the report then says what it lacks
         inquest.complete(finding)
-    say(conclude(trials, arm, failure, inquest, finding, arguments.note))
+    say(conclude(trials, arm, failure, inquest, finding, arguments.note, arguments.command_line))
     return 0 if finding.cause else NOT_FOUND
 
 

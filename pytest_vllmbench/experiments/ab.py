@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ..errors import InputError
 from ..gate.evidence import Scope
+from ..gate.price import price_in_words
 from ..presets.schema import Preset
 from ..records.catalog import PARTS, about_drafts
 from ..records.results import PresetResult
@@ -148,10 +149,10 @@ class Duel:
         guards = self._guards(boots)
         outcome = Outcome(contrast.verdict(goal.margin), str(contrast), contrast.numbers)
         if price := control.price(of_b, self.b):
-            outcome.reason += f" for {price}"
+            outcome.reason += f", {price_in_words(price)}"
             outcome.numbers |= {"kl": price.kl, "kl_tail": price.tail, "agreement": price.agreement}
         elif outcome.verdict is Verdict.WIN:
-            outcome.reason += " at a price that no drift() measured"
+            outcome.reason += f", {price_in_words(None)}"
         unsure = outcome.verdict is Verdict.INCONCLUSIVE
         is_ahead = outcome.verdict is Verdict.WIN
         changed = control.changed_outputs(of_b, self.b)

@@ -198,7 +198,7 @@ class Adoption:
         setups = {key: setup for key, setup in self._adoptable(boots).items() if key not in keys}
         if setups:
             notes.append(
-                f"{len(setups)} entries that held are now those of the new setup, with their bars as they were"
+                f"{len(setups)} entries that passed are now those of the new setup, with their bars as they were"
             )
         if left := [key for key in self.setups if key not in setups and key not in keys]:
             notes.append(

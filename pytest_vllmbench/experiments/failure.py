@@ -14,8 +14,6 @@ from ..records.results import Case, PresetResult, Ruling
 from ..records.verdicts import Cause, Check, Status
 from .search import Answer
 
-_OF_THE_SETUP = (Cause.BASELINE, Cause.NONE)  # no server setting could mend these
-
 
 def _case_of(result: PresetResult, test: str) -> Case | None:
     """Gives the test, or for a failure of the whole run the first one that met the server."""
@@ -42,9 +40,7 @@ class Failure:
             broken = [ruling for ruling in run.rulings if ruling in broken and ruling.cause is Cause.UNSTABLE]
             broken.sort(key=lambda ruling: not ruling.key)
         for ruling in [*broken, *losses]:
-            if (ruling.is_uncleared or ruling.cause not in _OF_THE_SETUP) and (
-                case := _case_of(run, ruling.test)
-            ):
+            if ruling.is_fault and (case := _case_of(run, ruling.test)):
                 return cls(run, ruling, case)
         return None
 

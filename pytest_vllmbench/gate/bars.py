@@ -85,7 +85,7 @@ def blunted(old: Baseline, new: Baseline, gate: Gate) -> Iterator[str]:
         for metric, earlier in moves(before, before, of_old, gate).items():
             saw = earlier.detectable
             if metric in now and (sees := now[metric].detectable) > BLUNTED * saw:
-                yield f"this blunts the baseline: {key} {metric} sees a loss of {sees:.0%}, and saw {saw:.0%}"
+                yield f"this blunts the baseline: {key} {metric} catches a loss of {sees:.0%}, and caught one of {saw:.0%}"
 
 
 def given_up(old: Baseline, new: Baseline, gate: Gate, noted: float = NOTED_LOSS) -> Iterator[str]:

@@ -57,6 +57,7 @@ class Entry(Struct, omit_defaults=True):
     vectors: list[list[float]] = []
     drafted: dict[str, Drafted] = {}
     features: list[str] = []  # that worked on every boot
+    notes: list[str] = []  # the gists of the findings that every boot had
     offsets: dict[
         str, float
     ] = {}  # by how much its boots are worse than a bar that was not to move, in costs
@@ -99,6 +100,8 @@ class Entry(Struct, omit_defaults=True):
             self.drafted[prompt] = found.with_others(self.drafted.get(prompt, found), self.boots)
         working = [name for name, found in measurement.features.items() if found.state == "works"]
         self.features = [name for name in working if name in self.features or not self.boots]
+        gists = dict.fromkeys(finding.gist for finding in measurement.findings)
+        self.notes = [gist for gist in gists if gist in self.notes or not self.boots]
         self.boots += 1
         for metric, summary in measurement.metrics.items():
             if metric in RESCORED:  # these are relative to the baseline that this one replaces

@@ -10,7 +10,7 @@ from ..presets.expectations import parse_expectations
 from ..presets.schema import Preset
 from ..records import catalog
 from ..records.findings import Code
-from ..records.identity import is_another_setup, unseen
+from ..records.identity import identity_changes, is_another_setup
 from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling
 from ..records.verdicts import Check, Status, Verdict
 from .accepting import obstacles
@@ -116,6 +116,33 @@ def _thin_entries(result: PresetResult, reference: Reference) -> Iterator[str]:
             yield f"the entry of {key} has only {entries[key].boots} boot(s)"
 
 
+def _usual(result: PresetResult, reference: Reference) -> Iterator[str]:
+    """Gives the skipped tests and the notes that the baseline had too."""
+    baseline = reference.baseline
+    for case in result.cases:
+        was_checked = case.key in reference.by_test or case.key in baseline.passed
+        is_new = bool(case.cost and baseline.costs and case.key not in baseline.costs)
+        if case.outcome == "skipped" and not (was_checked or is_new):
+            yield case.key
+    for found in result.measurements():
+        if entry := reference.entry_for(found):
+            gists = (finding.gist for finding in found.findings if finding.code is not Code.BUSY_HOST)
+            yield from (f"{found.key}: {gist}" for gist in gists if gist in entry.notes)
+
+
+def _changes_of_failed_boots(result: PresetResult, reference: Reference) -> Iterator[str]:
+    """Compares what a boot was asked for with the baseline's setup, which also has what a launcher added."""
+    for boot in result.servers:
+        tests = (case.key for case in result.cases if case.variant == boot.variant)
+        entries = [entry for test in tests for entry in reference.by_test.get(test, {}).values()]
+        if not (boot.settings and entries):
+            continue
+        recorded = reference.setup_of(entries[0])
+        own_flags = () if {"command", "image"} & recorded.keys() else ("server.",)
+        stated = {k: value for k, value in recorded.items() if k in boot.settings or k.startswith(own_flags)}
+        yield from identity_changes(stated, boot.settings)
+
+
 def _is_of_acceptance(ruling: Ruling, decision: Decision) -> bool:
     """Tells whether the steps of a test held, while its tokens per step fell or are the less certain part."""
     if catalog.about_drafts(ruling.metric):
@@ -133,7 +160,7 @@ def _circumstances(
 ) -> Circumstances:
     case = next((case for case in result.cases if case.key == ruling.test), None)
     findings = (finding for found in (case.measurements if case else ()) for finding in found.findings)
-    busy = next((finding.message for finding in findings if finding.code is Code.BUSY_HOST), "")
+    busy = any(finding.code is Code.BUSY_HOST for finding in findings)
     if not (case and reference and (entry := reference.baseline.entries.get(ruling.key))):
         return Circumstances(reference is not None, busy_host=busy)
     recorded, now = reference.setup_of(entry), result.identity_of(case)
@@ -144,7 +171,6 @@ def _circumstances(
         busy,
         not obstacles(decision) and not result.interrupted,
         _is_of_acceptance(ruling, decision),
-        unseen(recorded, now),
     )
 
 
@@ -171,7 +197,10 @@ def concluded(
     gaps = [
         gap for case in measured if reference for gap in reference.unseen(case.key, result.identity_of(case))
     ]
-    changes = list(dict.fromkeys(change for case in cases for change in case.changes))
+    changes = [change for case in cases for change in case.changes]
+    if reference:
+        changes += _changes_of_failed_boots(result, reference)
+    changes = list(dict.fromkeys(changes))
     return replace(
         result,
         verdict=decision.verdict,
@@ -182,6 +211,7 @@ def concluded(
         cases=cases,
         changes=changes,
         unseen=list(dict.fromkeys(gaps)),
+        usual=list(_usual(result, reference)) if reference else [],
         notes=list(dict.fromkeys(notes)),
         baseline_boots=reference.baseline.boots if reference else 0,
         unmatched=sum(ruling.check is Check.ENTRY for ruling in decision.that_are(Status.UNCHECKED)),

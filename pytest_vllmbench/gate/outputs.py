@@ -8,27 +8,25 @@ from msgspec.structs import replace
 from ..records.raw import first_difference
 from ..records.results import Output, OutputChange, Parting
 
-CONTEXT = 40
-LONGEST_WORD = 12
+CONTEXT = 36
 
 
-def describe(old: Output, new: Output) -> str:
+def describe(old: Output, new: Output, remark: str = "") -> str:
+    """Shows both texts around the place where they part."""
     shared = first_difference(old.text + "\0", new.text + "\1") or 0  # one text may be the other's start
-    space = old.text.rfind(" ", max(0, shared - LONGEST_WORD), shared)  # show whole words
-    start = space if space >= 0 else 0 if shared <= LONGEST_WORD else shared
+    start = 0
+    if shared > CONTEXT:  # from a whole word on, if there is one
+        start = max(shared - CONTEXT, old.text.find(" ", shared - CONTEXT, shared) + 1)
     token = first_difference(old.token_ids, new.token_ids)
-    place = f"character {shared + 1}"
-    if token is not None:
-        place = f"token {token + 1} (id {old.token_ids[token]} -> {new.token_ids[token]})"
+    place = f"character {shared + 1}" if token is None else f"token {token + 1}"
 
     def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False)
+        end = shared + CONTEXT
+        return json.dumps(
+            f"{'...' * bool(start)}{text[start:end]}{'...' * bool(text[end:])}", ensure_ascii=False
+        )
 
-    return (
-        f"first differs at {place}, after {quoted(old.text[max(0, start - CONTEXT) : start])}\n"
-        f"  - {quoted(old.text[start : shared + CONTEXT])}\n"
-        f"  + {quoted(new.text[start : shared + CONTEXT])}"
-    )
+    return f"differs at {place}{remark}\n    was: {quoted(old.text)}\n    now: {quoted(new.text)}"
 
 
 def gated(old: dict[str, Output], new: dict[str, Output]) -> list[str]:
@@ -63,10 +61,12 @@ def parts_at_ties(old: Output, new: Output, partings: Mapping[str, Parting], gap
 
 
 def change(old: Output, new: Output, partings: Mapping[str, Parting]) -> OutputChange:
-    parting = "the rendered prompt changed" if prompt_changed(old, new) else partings.get(pair(old, new.hash))
-    return OutputChange(
-        new.prompt, old.text, new.text, describe(old, new) + (f"\n  {parting}" if parting else "")
-    )
+    remark = ""
+    if prompt_changed(old, new):
+        remark = " (the rendered prompt changed)"
+    elif parting := partings.get(pair(old, new.hash)):
+        remark = " (a near tie)" if parting.is_tie else " (a real change)"
+    return OutputChange(new.prompt, old.text, new.text, describe(old, new, remark))
 
 
 def never_stable(count: int) -> str:

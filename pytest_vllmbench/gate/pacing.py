@@ -65,12 +65,6 @@ class Pace:
             return self._usual
         return 1 if self.brief and round_seconds >= LONG_ROUND else 2
 
-    def when_recording(self, round_seconds: float) -> int:
-        """The rounds that a recording takes on a quiet machine."""
-        if self._is_fixed:
-            return self._most
-        return self.least(round_seconds) if round_seconds >= LONG_ROUND else TO_OUTVOTE
-
     def wants_more(
         self, measurement: Measurement, rulings: Sequence[Ruling], played: int, seconds: float
     ) -> bool:

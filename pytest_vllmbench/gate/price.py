@@ -11,7 +11,15 @@ from .baseline import Entry
 BROKEN_KL = 0.25  # where the preset names no price; 4-bit weights cost about an eighth of this
 NOISES = 2.5  # a server that differs from itself may differ from its baseline by so many times that
 TIMES_THE_TAIL = 10
+ROUNDING = 1e-6  # a KL under this is no price
 _NOISIEST = Price("", 0.06, 0.0, 0.88, 0.2)  # or a broken baseline would excuse anything
+
+
+def price_in_words(price: Price | None) -> str:
+    """Gives the end of a sentence about a gain."""
+    if price is None:
+        return "but its effect on the answers was not measured"
+    return "with no change to the model's predictions" if price.kl <= ROUNDING else f"for {price}"
 
 
 def drift_figures(entry: Entry, measurement: Measurement) -> dict[str, float]:

@@ -121,7 +121,10 @@ def _updated(
     old = deepcopy(stored)
     first = boots[0]
     notes = [
-        f"{m.key} is void, so it was left out" for result in boots for m in result.measurements() if m.void
+        f"{m.key} was left out, since its numbers were discarded"
+        for result in boots
+        for m in result.measurements()
+        if m.void
     ]
     for key in _unmeasured(old, boots, preset) if old else ():
         if old and prune:

@@ -24,7 +24,7 @@ COLLECTOR = "vllmbench-collector"
 _MARKERS = [
     "vllm_cells(**arguments): run the test for each value of the preset keys that the arguments name",
     "vllm_gate(**settings): override the preset's `gate` keys for this test",
-    "vllm_quality: run before the speed tests; a failure voids them",
+    "vllm_quality: run before the speed tests; after a failure, no speed counts",
     "vllm_set(settings): give this test its own server, by a dict of dotted preset keys",
 ]
 PARSER = pytest.StashKey[pytest.Parser]()

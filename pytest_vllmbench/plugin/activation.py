@@ -29,7 +29,7 @@ from ..records.store import Store, new_id, preset_folder
 from ..records.verdicts import Verdict
 from ..redact import printable, scrub
 from ..servers.finding import other_hosts
-from . import COLLECTOR, RUNNER, commands
+from . import COLLECTOR, RUNNER, commands, timings
 from .collector import Collector
 from .controller import Controller, Selected
 from .discretion import Discretion
@@ -155,7 +155,9 @@ def _controller(config: pytest.Config) -> Controller:
                 require_writable(folder)
         except InputError as error:
             raise InputError(f"{error}; name another folder with -o vllmbench_{setting}=FOLDER") from None
-    earlier = store.recent_history() if mode == "gate" else []
+    history = store.recent_history()
+    earlier = history if mode == "gate" else []
+    label = config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None
     timed = config.getoption("vllmbench_times")
     errand = config.getoption("vllmbench_errand")
     orders = WorkerInput(
@@ -174,14 +176,17 @@ def _controller(config: pytest.Config) -> Controller:
         against_stored=against == _STORED or mode == "extend",
         selection=Selection.on_the_command_line(config),
         suites=suites,
-        machine_label=config.getoption("vllmbench_machine") or os.environ.get("VLLMBENCH_MACHINE") or None,
+        machine_label=label,
         run_folder=str(store.run_folder(run_id)),
         kept_folder=str(store.kept),
         hosts={name: host.model_dump() for name, host in other_hosts(library.hosts()).items()},
         histories={name: series_in(earlier, name) for name in selected},
         budget=None if budget is None else parse_duration(budget, "--vllmbench-budget"),
         keeps_sizes=config.getoption("vllmbench_keep_sizes"),
-        costs={result.name: result.costs for result in store.load(timed).presets} if timed else {},
+        named_timings={r.name: timings.of_run(r) for r in store.load(timed).presets} if timed else {},
+        other_timings={
+            name: timings.from_elsewhere(presets[name], store, history, baselines, label) for name in selected
+        },
         errand=msgspec.json.decode(Path(errand).read_bytes(), type=Errand) if errand else None,
     )
     return Controller(config, orders, selected, library.hosts(), store, baselines, request)

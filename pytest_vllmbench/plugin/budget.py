@@ -9,27 +9,31 @@ import pytest
 
 from ..client.session import Session
 from ..errors import VllmbenchError
+from ..presets.schema import Workload
 from ..records.raw import Prompt
-from ..records.schedule import spoken
+from ..records.results import Cost
+from ..records.schedule import GUESS, spoken
 from ..workloads import prose
-from ..workloads.estimates import Speeds
 from ..workloads.formulas import tpot_ms
 from . import collection
-from .planning import Planner, calls_in
+from .planning import Planner
 
 _FIRST_CHOICE = ("decode", "realistic", "audit", "outputs")  # between them, these show most faults
 FREE = 0.5  # seconds; such a test as a rule only finds that it does not apply
-PROBE_WORDS, PROBE_TOKENS = 300, 16
+PROBE_WORDS = 300
+PROBE_TOKENS = 16
+USUAL_REQUESTS = 3  # one after another in a test, with its warm-up
 
 
-def _speeds_of(session: Session) -> Speeds:
-    """From the second of two requests, since the first may compile something."""
+def _usual_cost(session: Session, workload: Workload) -> Cost | None:
+    """Estimates a test of the preset's own sizes from two small requests. The first may compile something."""
     prompt = Prompt.of(" ".join(prose.words("speeds", PROBE_WORDS)))
     with suppress(VllmbenchError):
         reply = session.ask([session.request(prompt, PROBE_TOKENS, force=True) for _ in range(2)])[1]
-        if (step := tpot_ms(reply)) and reply.first_token and reply.prompt_tokens:
-            return Speeds(1000 / step, reply.prompt_tokens / (reply.first_token - reply.sent))
-    return Speeds()
+        if (step_ms := tpot_ms(reply)) and reply.first_token and reply.prompt_tokens:
+            prefill = (reply.first_token - reply.sent) * workload.prompt_tokens / reply.prompt_tokens
+            return Cost(USUAL_REQUESTS * (prefill + workload.output_tokens * step_ms / 1000))
+    return None
 
 
 class Budget:
@@ -43,35 +47,34 @@ class Budget:
     def excuse(self) -> str:
         return f"the budget of {spoken(self._seconds)} had no time for it"
 
-    @property
-    def left(self) -> float:
+    def seconds_left(self) -> float:
         return self._end - time.monotonic()
 
     def has_spare(self, seconds: float) -> bool:
         """Whether so much can be spent without taking it from the tests to come."""
-        return seconds < self.left - self._reserved
+        return seconds < self.seconds_left() - self._reserved
 
-    def admits(self, item: pytest.Item, session: Session, shares_worker: bool) -> bool:
+    def admits(self, item: pytest.Item, session: Session, workload: Workload, shares_worker: bool) -> bool:
         if self._seconds == inf:
             return True
         name, planner = collection.preset_of(item) or "", self._planner
         own = planner.tests_of(name, item.session.items)
         coming = own[own.index(item) :] if item in own else [item]
-        if name not in planner.speeds and any(planner.cell(test).guessed for test in coming):
-            planner.speeds[name] = _speeds_of(session)
-        if (cost := planner.cell(item).cost) and cost.seconds < FREE:
+        if name not in planner.live_costs and any(planner.planned(test).source == GUESS for test in coming):
+            planner.live_costs[name] = _usual_cost(session, workload)
+        seconds = {test: planner.planned(test).cost.seconds for test in coming}
+        if seconds[item] < FREE and planner.is_timed(item):
             return True
-        seconds = {test: cost.seconds if (cost := planner.cell(test).cost) else 0.0 for test in coming}
         presets_left = len(self._presets) - self._presets.index(name) if shares_worker else 1
-        left, chosen = self.left / presets_left, []
-        for test in sorted(coming, key=lambda test: (_rank(test), seconds[test])):
+        left, chosen = self.seconds_left() / presets_left, []
+        for test in sorted(coming, key=lambda test: (self._rank(test), seconds[test])):
             if seconds[test] <= left:
                 chosen.append(test)
                 left -= seconds[test]
-        self._reserved = self.left - left - (seconds[item] if item in chosen else 0.0)
+        self._reserved = self.seconds_left() - left - (seconds[item] if item in chosen else 0.0)
         return item in chosen
 
-
-def _rank(item: pytest.Item) -> int:
-    names = [call.name for call in calls_in(item)]
-    return next((rank for rank, name in enumerate(_FIRST_CHOICE) if name in names), len(_FIRST_CHOICE))
+    def _rank(self, item: pytest.Item) -> int:
+        """Goes by the test's name, and by what its baseline says that it measures."""
+        words = [*getattr(item, "originalname", "").split("_"), *self._planner.kinds(item)]
+        return next((rank for rank, kind in enumerate(_FIRST_CHOICE) if kind in words), len(_FIRST_CHOICE))

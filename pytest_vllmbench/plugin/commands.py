@@ -122,6 +122,7 @@ def recording(
         else pastable(accept),
         bool(settings),
         lasting,
+        pastable(["pytest", *map(str, config.invocation_params.args)]),
     )
 
 

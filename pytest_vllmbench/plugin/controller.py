@@ -72,6 +72,7 @@ class Controller:
         self._census: Census = {}
         self._errors: list[str] = []  # of the run as a whole
         self._ran = False
+        self._tells_every_failure = True
         self._run: RunResult | None = None
 
     def pytest_report_header(self) -> list[str]:
@@ -111,12 +112,15 @@ class Controller:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
+            self._tells_every_failure = False
             self._errors.append(scrub(f"{report.nodeid} could not be collected"))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         updates = [
             msgspec.json.decode(sent, type=WorkerUpdate) for sent in report.__dict__.pop("vllmbench", ())
         ]
+        if report.failed and (report.sections or not hasattr(report, "vllmbench_cause")):
+            self._tells_every_failure = False
         is_news = False
         for update in updates:
             gathered = self._gathered[update.state.name]
@@ -257,6 +261,8 @@ class Controller:
                 self._errors.append(scrub(str(error)))
                 run = self._whole([self._decided(found) for found in evidence], stopped)
         self._run = run
+        if self._tells_every_failure:
+            publishing.hide_pytests_failures(self._config)
         if session.exitstatus == pytest.ExitCode.OK and any(result.verdict.fails for result in run.presets):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

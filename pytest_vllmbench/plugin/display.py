@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..records.schedule import spoken
+from ..records.verdicts import Cause
 from ..redact import printable, scrub
 from ..reports.tables import short
 from . import collection
@@ -32,6 +33,7 @@ class Display:
         self._config, self._planner, self._recording = config, planner, recording
         self._live: Live | None = None
         self._hides_dots = False
+        self._is_lost = False  # the last failure was for the lack of a server
         self._plan: dict[pytest.Item, tuple[int, float]] = {}  # each test's number and seconds
         self._test = ""
         self._began: float | None = None  # when the running test's body did
@@ -122,8 +124,8 @@ class Display:
             if collection.preset_of(item) and not item.get_closest_marker("skip")
         ]
         for number, item in enumerate(ours, 1):
-            cost = self._planner.cell(item).cost
-            self._plan[item] = number, cost.seconds + cost.more_seconds * self._recording if cost else 0.0
+            cost = self._planner.planned(item).cost
+            self._plan[item] = number, cost.seconds + cost.more_seconds * self._recording
         self._to_come = sum(seconds for _, seconds in self._plan.values())
         if ours:  # xdist's controller has none
             self._take_over()
@@ -140,7 +142,7 @@ class Display:
             self._test = ""
             return
         number, self._own = self._plan[item]
-        name = short(self._planner.cell(item).test)
+        name = short(self._planner.planned(item).test)
         test = f"{collection.preset_of(item)}: test {number} of {len(self._plan)}: {name}"
         self._to_come -= self._own * (test != self._test)  # a test may run twice
         self._test, self._began = test, None
@@ -160,7 +162,11 @@ class Display:
                 self._planned, self._taken = self._planned + self._own, self._taken + time.monotonic() - began
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._hides_dots and report.failed:
+        if not report.failed:
+            return
+        was_lost = self._is_lost
+        self._is_lost = getattr(report, "vllmbench_cause", "") == Cause.UNSTABLE
+        if self._hides_dots and not (was_lost and self._is_lost):
             self._write(f"failed: {report.nodeid}", "red")
 
     @pytest.hookimpl(wrapper=True)

@@ -13,7 +13,8 @@ from ..gate.decision import Policy
 from ..gate.history import Series
 from ..gate.reference import Reference
 from ..records.inquiry import Errand
-from ..records.results import Case, Cost, Machine, Mode, PresetResult
+from ..records.results import Case, Machine, Mode, PresetResult
+from ..records.schedule import Timing
 from .selection import Selection
 
 # By preset and test: whether it is to run, or the user left it out, or something else did.
@@ -42,7 +43,8 @@ class WorkerInput(Struct):
     budget: float | None  # in seconds
     hosts: dict[str, dict[str, Any]]  # those that the worker is not on
     keeps_sizes: bool  # though it is not judged by the baseline
-    costs: dict[str, dict[str, Cost]]  # by preset and test: what it took in the run of --vllmbench-times
+    named_timings: dict[str, Timing]  # by preset: those of the run that --vllmbench-times names
+    other_timings: dict[str, list[Timing]]  # and those for a test that its baseline lacks, best first
     controller: int | None = None
     errand: Errand | None = None
 

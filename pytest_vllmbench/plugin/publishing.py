@@ -11,9 +11,10 @@ from ..errors import InputError
 from ..files import write_atomically
 from ..records.results import RunResult
 from ..records.store import Store, readable_json
-from ..records.verdicts import Verdict
-from ..redact import pastable, printable, scrub
-from ..reports import terminal
+from ..redact import printable, scrub
+from ..reports import overview, terminal
+
+LEAST_WIDTH = 60
 
 
 def _on_github(run: RunResult) -> bool:
@@ -61,18 +62,22 @@ def annotate(run: RunResult, reporter: Any) -> None:
             reporter.write_line(line)
 
 
+def hide_pytests_failures(config: pytest.Config) -> None:
+    """Turns off pytest's two lists of failures, unless the user has asked for them."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    options = config.option
+    if reporter and options.verbose <= 0 and (options.tbstyle, options.reportchars) == ("auto", "fE"):
+        options.tbstyle = "no"
+        reporter.reportchars = reporter.reportchars.replace("f", "").replace("E", "")
+
+
 def summarise(run: RunResult, config: pytest.Config, store: Store, reporter: Any) -> None:
-    for result in run.presets:
-        reporter.write_sep("=", printable(f"vllmbench: {result.name} on {result.machine.name}"))
-        for text, tone in terminal.summary(result, config.getoption("verbose") > 0):
-            reporter.write_line(printable(text), **({tone: True} if tone else {}))
+    """Prints each preset's summary. Failures come last, where the eye lands."""
     folder = os.path.relpath(store.run_folder(run.id), config.invocation_params.dir)
-    reporter.write_line(f"results: {folder}")
-    for result in run.presets:
-        line = f"{result.name}: {result.verdict}. {result.advice}"
-        if result.verdict.fails and result.verdict is not Verdict.INTERRUPTED:
-            if "`" not in line:
-                line += f" `{pastable(['vllmbench', 'report', folder])}` shows more."
-            which = ["--preset", result.name] if run.presets[1:] else []
-            line += f" `{pastable(['vllmbench', 'why', folder, *which])}` looks for the cause."
-        reporter.write_line(printable(line), bold=True, **{terminal.colour(result.verdict): True})
+    width = max(LEAST_WIDTH, config.get_terminal_writer().fullwidth)
+    several = len(run.presets) > 1
+    for result in sorted(run.presets, key=lambda result: (result.verdict.fails, result.verdict.warns)):
+        reporter.write_sep("=", printable(f"vllmbench: {result.name} on {result.machine.name}"))
+        step = overview.next_step(result, folder, several)
+        for text, tone in terminal.summary(result, config.getoption("verbose") > 0, width, step):
+            reporter.write_line(printable(text), **({tone: True} if tone else {}))

@@ -17,7 +17,7 @@ from ..bench.call import References
 from ..bench.inquiry import Inquirer
 from ..bench.notebook import Notebook
 from ..bench.server import Server
-from ..errors import TOLD_BEFORE, InputError, NotApplicable, ServerLost, Unused, VllmbenchError
+from ..errors import TOLD_BEFORE, InputError, NotApplicable, NoTime, ServerLost, Unused, VllmbenchError
 from ..files import append_whole, write_atomically
 from ..gate.baseline import of_machine
 from ..gate.reference import Reference
@@ -119,6 +119,7 @@ class Runner:
             others.get(attempt.name) if self._orders.keeps_sizes else None,
             rounds=attempt.repeats.rounds if attempt.repeats else {},
             only_loads=self.confirmer.is_loading,
+            seconds_left=self._budget.seconds_left,
         )
         quality = attempt.item.get_closest_marker("vllm_quality") is not None
         attempt.notebook = Notebook(
@@ -182,6 +183,8 @@ class Runner:
         """Our own errors become a message. A lost server is the cause of whatever followed it."""
         try:
             yield
+        except NoTime:
+            self._leave_out(attempt)
         except NotApplicable as reason:
             attempt.unused = isinstance(reason, Unused)
             raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
@@ -258,7 +261,7 @@ class Runner:
             write_atomically(Path(path), readable_json(plans))
         worker = getattr(self._config, "workerinput", {}).get("workerid", "gw0")
         if worker == "gw0" and self._orders.mode != "measure" and not self._config.getoption("collectonly"):
-            for name, plan in ((name, plan) for name, plan in plans.items() if plan.cells):
+            for name, plan in ((name, plan) for name, plan in plans.items() if plan.tests):
                 self.display.say(f"{name}: {forecast(plan, self._orders.full_rounds)}")
 
     @pytest.hookimpl(wrapper=True)
@@ -275,7 +278,9 @@ class Runner:
         if attempt.name in self._wrong and self._orders.mode == "measure":
             pytest.skip("quality has failed, so no other number would count")
         is_up = self.pool.current and not self.pool.current.stopped
-        if (self._gave_up or (self._budget.left <= 0 and not is_up)) and not item.get_closest_marker("skip"):
+        if (
+            self._gave_up or (self._budget.seconds_left() <= 0 and not is_up)
+        ) and not item.get_closest_marker("skip"):
             self._leave_out(attempt)
         fixtures: dict[str, Any] = getattr(item, "funcargs", {})
         with self._explaining(attempt):
@@ -296,7 +301,10 @@ class Runner:
         attempt.calling = True
         try:
             if not (attempt.confirming or self.confirmer.is_loading) and not self._budget.admits(
-                item, attempt.deployment.session, not hasattr(self._config, "workerinput")
+                item,
+                attempt.deployment.session,
+                attempt.preset.workload,
+                not hasattr(self._config, "workerinput"),
             ):
                 self._leave_out(attempt)
             with (
@@ -343,6 +351,8 @@ class Runner:
         if (attempt := self._attempt) is None or attempt.item is not item:
             return report
         attempt.absorb(report, call.excinfo.value if call.excinfo else None)
+        if call.excinfo and isinstance(call.excinfo.value, Failed):
+            report.vllmbench_cause = str(call.excinfo.value.cause)  # type: ignore[attr-defined]
         if attempt.unused and report.skipped:
             report.vllmbench_unused = True  # type: ignore[attr-defined]
         if attempt.cause is Cause.QUALITY:

@@ -98,6 +98,12 @@ class Finding(Struct, frozen=True):
     level: Level
     message: str
 
+    @property
+    def gist(self) -> str:
+        """What two findings share if they are the same one. Most messages hold figures that vary."""
+        is_quote = self.code in (Code.FALLBACK, Code.NOT_COVERED, Code.KNOWN_BUG, Code.NOT_SENT, Code.MISSES)
+        return str(self) if is_quote else str(self.code)
+
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 

@@ -303,6 +303,7 @@ class Boot(Struct, frozen=True, omit_defaults=True):
     seconds: float = 0.0  # until it was ready
     kept: bool = False  # `vllmbench up` had started it, so it was not fresh
     idle_patches: list[str] = []  # the keys of those of which it never loaded a module
+    settings: Identity = {}  # what the preset asked for, if it never became ready
 
 
 class Ruling(Struct, frozen=True, omit_defaults=True):
@@ -339,6 +340,12 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     def is_suspect(self) -> bool:
         """Whether it is a loss that only more evidence could clear."""
         return self.is_slowdown or self.is_uncleared
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether it is a failure that a server's setup could explain."""
+        is_broken = self.status is Status.BROKEN and self.cause not in (Cause.BASELINE, Cause.NONE)
+        return is_broken or self.is_uncleared
 
     @property
     def is_erratic(self) -> bool:
@@ -439,6 +446,7 @@ class PresetResult(Struct, frozen=True, omit_defaults=True):
     identity: Identity = {}
     changes: list[str] = []  # how the identity differs from the baseline's
     unseen: list[str] = []  # the parts of the identity that could not be compared
+    usual: list[str] = []  # the skipped tests, and the notes as `KEY: GIST`, that the baseline had too
     baseline_boots: int = 0
     unmatched: int = 0  # baseline entries that this run should have measured
     boots: int = 0

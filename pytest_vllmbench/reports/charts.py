@@ -39,7 +39,7 @@ def changes(result: PresetResult) -> list[Chart]:
         }
         for m in result.trusted()
         for metric, c in m.comparisons.items()
-        if c.verdict is not Verdict.REPORTED
+        if c.verdict is not Verdict.REPORTED and c.baseline
     ]
     rows.sort(key=lambda row: ("regression", "inconclusive", "pass").index(str(row["verdict"])))
     return (

@@ -20,15 +20,15 @@ def uncovered(result: PresetResult) -> Iterator[str]:
     if not any(
         (m.workload.get("cohort") or m.workload.get("sampling", {})).get("temperature") for m in timed
     ):
-        yield "with sampling"
+        yield "sampling"
     slots, streams = (
         result.identity.get("server.max-num-seqs", ""),
         max(m.params.get("concurrency", 1) for m in timed),
     )
     if not slots.isdigit():
-        yield f"with more than {streams} stream(s)"
+        yield f"more than {streams} stream(s)"
     elif streams < NEAR * int(slots):
-        yield f"with more than {streams} of its {slots} streams"
+        yield f"more than {streams} of its {slots} streams"
     limit, deepest = result.identity.get("context_limit", ""), max(map(_context, timed))
     if limit.isdigit() and deepest < NEAR * int(limit):
-        yield f"past {deepest:,.0f} of its {int(limit):,} tokens of context"
+        yield f"more than {deepest:,.0f} of its {int(limit):,} tokens of context"

@@ -15,7 +15,7 @@ from ..records.raw import digest
 from ..records.results import RunResult
 from ..redact import printable
 from .markdown import summary
-from .sentences import doubts
+from .overview import headline, problems, worse_numbers
 
 SUMMARY_LIMIT = 1024 * 1024  # for each step
 COMMENT_LIMIT = 65_000
@@ -48,7 +48,9 @@ def annotations(run: RunResult) -> Iterator[str]:
     for result in run.presets:
         title = f"{result.name}: {result.verdict}"
         if result.verdict.warns:
-            yield _command("warning", "\n".join([result.advice, *doubts(result)]), title=title)
+            lines = [headline(result), *map(str, worse_numbers(result))]
+            lines += [problem.line for problem in problems(result)]
+            yield _command("warning", "\n".join([*lines, result.advice]), title=title)
         files = {case.key: case.nodeid.partition("::")[0] for case in result.cases}
         reasons = defaultdict[str, list[str]](list)
         for ruling in result.decision.failures:

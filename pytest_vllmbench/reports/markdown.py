@@ -6,12 +6,13 @@ from io import StringIO
 
 from ..records.results import Experiment, PresetResult, RunResult
 from ..redact import printable
-from . import sentences, tables
-from .terminal import colour
+from . import overview, tables
+from .remarks import remarks, sharpness, usual_line
 
 _MARKS = {"green": "✅", "yellow": "⚠️", "red": "❌"}
 _INERT = re.compile(r"(?!.*(\]\(|://|www\.|\b_|_\b))[\w \[\]()=.,:;/%+'\"!?>▁-█-]*")
 MOST_GIVEN_UP = 40
+LONGEST_REASON = 2000
 CUT = "\n\n*The rest is left out for size; the result JSON has all of it.*\n"
 
 
@@ -70,35 +71,43 @@ def _advice(advice: str) -> str:
     )
 
 
+def _folded(title: str, content: str) -> str:
+    return f"<details><summary>{text(title)}</summary>\n\n{content}\n\n</details>"
+
+
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {text(line)}" for line in lines)
+
+
+def _verdict(result: PresetResult) -> str:
+    parts = [f"## {_MARKS[overview.colour(result.verdict)]} {text(result.name)}: {result.verdict}"]
+    parts += map(text, result.given_up[:MOST_GIVEN_UP])
+    parts += [text(overview.headline(result)), _advice(result.advice), *map(text, result.judged_by)]
+    return "\n\n".join(filter(None, parts))
+
+
 def _details(result: PresetResult) -> list[str]:
-    rows, parts = list(tables.metric_rows(result, False)), [f"### {text(result.name)}"]
-    if regressions := [row for row in rows if row.verdict in ("regression", "missed")]:
-        parts += ["**Regressions and missed thresholds**", table([tables.Row._fields, *regressions])]
-    for change in (change for measurement in result.measurements() for change in measurement.output_changes):
-        parts += [f"**Changed output** for: {text(change.prompt[:100])}", block(change.where)]
-    if result.changes:
-        parts += ["**Changed since the baseline**", block("\n".join(result.changes))]
-    for ruling in (ruling for ruling, _ in sentences.failures(result) if not ruling.changes):
-        parts += [f"**Failed:** {text(ruling.key or 'the run')}", block(ruling.reason[:2000])]
-    if notes := [*sentences.trade(result), *sentences.doubts(result), *sentences.remarks(result)]:
-        parts.append("\n".join(f"- {text(note)}" for note in notes))
-    parts.append(text(sentences.coverage(result)))
-    if rows:
-        parts.append(
-            f"<details><summary>All headline metrics</summary>\n\n{table([tables.Row._fields, *rows])}\n\n</details>"
-        )
-    return parts
+    parts = [f"### {text(result.name)}"]
+    if worse := overview.worse_rows(result):
+        parts.append(table(worse))
+    for problem in overview.problems(result):
+        parts.append(text(problem.line[:LONGEST_REASON]))
+        if problem.details:
+            parts.append(block("\n".join(problem.details)[:LONGEST_REASON]))
+    lead, changes, timing = overview.explanation(result)
+    parts += [text(lead), block("\n".join(changes)) if changes else "", text(timing), text(sharpness(result))]
+    found = remarks(result)
+    parts.append(_bullets([remark.text for remark in found if not remark.is_usual]))
+    if usual := [remark.text for remark in found if remark.is_usual]:
+        parts.append(_folded(usual_line(found), _bullets(usual)))
+    if rows := list(tables.metric_rows(result, False)):
+        parts.append(_folded("All headline metrics", table([tables.Row._fields, *rows])))
+    return list(filter(None, parts))
 
 
 def summary(run: RunResult, limit: int) -> str:
-    """Verdicts first. Past `limit` bytes, whole parts are left out, so no fence stays open."""
-    parts = [
-        f"## {_MARKS[colour(result.verdict)]} {text(result.name)}: {result.verdict}"
-        + "".join(f"\n\n{text(line)}" for line in result.given_up[:MOST_GIVEN_UP])
-        + f"\n\n{_advice(result.advice)}"
-        + "".join(f"\n\n{text(line)}" for line in result.judged_by)
-        for result in run.presets
-    ]
+    """Gives a run's verdicts, and then their details. Past `limit` bytes, whole parts are left out."""
+    parts = list(map(_verdict, run.presets))
     parts += [part for result in run.presets for part in _details(result)]
     parts.append(block(run.command))
     kept, room = [], limit - len(CUT)

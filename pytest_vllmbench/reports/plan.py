@@ -1,35 +1,26 @@
 """A plan, in words and as a table."""
 
-from ..records.schedule import Schedule, spoken
-from ..workloads.estimates import Speeds
+from ..records.schedule import GUESS, GUESSED_BOOT, GUESSED_TEST, Schedule, spoken
 from .tables import aligned, short
-
-_SOURCES = {False: "baseline", True: "guess"}
 
 
 def forecast(plan: Schedule, recording: bool) -> str:
     tests = spoken(plan.seconds(recording=recording) - plan.boot_seconds)
     boot = f" after a boot of {spoken(plan.boot_seconds)}" if plan.boot_seconds else ""
-    is_new = all(cell.guessed for cell in plan.cells)
-    source = "no baseline has timed them, so this assumes a 27B model" if is_new else "partly a guess"
-    unknown = sum(cell.cost is None for cell in plan.cells)
-    more = f", without {unknown} whose time is not known" if unknown else ""
-    return f"the tests should take {tests}{boot}{more} ({source if plan.guessed else 'as in the baseline'})"
+    return f"the tests should take {tests}{boot}, going by {' and '.join(plan.sources)}"
 
 
 def plan_table(plan: Schedule) -> list[str]:
-    rows = [["test", "prompt tokens", "output tokens", "time", "from"]]
+    rows = [["test", "prompt tokens", "output tokens", "time", "going by"]]
     if plan.boot_seconds:
-        rows.append(["(boot)", "", "", spoken(plan.boot_seconds), _SOURCES[plan.boot_guessed]])
-    for cell in plan.cells:
-        if (cost := cell.cost) is None:
-            rows.append([short(cell.test), "", "", "not known", ""])
-        elif cost.output_tokens or cost.prompt_tokens or cost.seconds >= 1:
-            tokens = f"{cost.prompt_tokens:,}", f"{cost.output_tokens:,}"
-            rows.append([short(cell.test), *tokens, spoken(cost.seconds), _SOURCES[cell.guessed]])
-    speeds = Speeds()
-    guesses = (
-        f"A guess is for a 27B model: {speeds.decode:g} tok/s for each stream, {speeds.prefill:,.0f} tok/s of prefill, "
-        f"and a boot of {spoken(speeds.boot)}."
-    )
-    return [*aligned(rows, right=(1, 2, 3)), *[guesses] * plan.guessed]
+        rows.append(["(boot)", "", "", spoken(plan.boot_seconds), plan.boot_source])
+    for planned in plan.tests:
+        cost = planned.cost
+        if cost.output_tokens or cost.prompt_tokens or cost.seconds >= 1:
+            tokens = [f"{count:,}" if count else "" for count in (cost.prompt_tokens, cost.output_tokens)]
+            rows.append([short(planned.test), *tokens, spoken(cost.seconds), planned.source])
+    lines = aligned(rows, right=(1, 2, 3))
+    if GUESS in plan.sources:
+        guess = f"{spoken(GUESSED_TEST.seconds)} for a test and {spoken(GUESSED_BOOT)} for a boot"
+        lines.append(f"What nothing has timed yet gets a guess: {guess}. The first boot corrects it.")
+    return lines

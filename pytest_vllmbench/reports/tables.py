@@ -14,9 +14,12 @@ from ..gate.reference import Reference
 from ..gate.validity import variation
 from ..presets.schema import Preset
 from ..records.catalog import HEADLINE
-from ..records.results import OWN, Measurement, PresetResult, Ruling
+from ..records.results import OWN, Comparison, Measurement, PresetResult, Ruling
 from ..records.verdicts import Check, Grade, Status, Verdict
 
+CATCHES = "a loss of this size fails 95 runs in 100, and a smaller one may pass"
+DISCARDED = "discarded"
+MANY_TIMES = 10
 _WORDS = {Status.HELD: "pass", Status.UNSURE: "inconclusive", Status.UNCHECKED: "unchecked"}
 _BRIEF = (
     *HEADLINE,
@@ -43,7 +46,7 @@ class Row(NamedTuple):
     spread: str
     baseline: str
     change: str
-    sees: str
+    catches: str
     verdict: str
 
 
@@ -73,6 +76,13 @@ def figure(measurement: Measurement, metric: str, value: float) -> str:
 
 def percent(change: float) -> str:
     return f"{round(change, 3) or 0:+.1%}"
+
+
+def change_in_words(found: Comparison) -> str:
+    """Gives a change in percent, unless it is from 0 or next to it, where a percentage means nothing."""
+    if found.change and not found.baseline:
+        return "from 0"
+    return f"{1 + found.change:.2g} times" if found.change >= MANY_TIMES else percent(found.change)
 
 
 def _verdict(measurement: Measurement, metric: str, rulings: Sequence[Ruling]) -> str:
@@ -122,8 +132,8 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
             ):
                 continue
             found = None if void else measurement.comparisons.get(metric)
-            verdict = "void" if void else _verdict(measurement, metric, rulings)
-            if everything or metric in _BRIEF or measurement.kind == OWN or verdict not in ("", "void"):
+            verdict = DISCARDED if void else _verdict(measurement, metric, rulings)
+            if everything or metric in _BRIEF or measurement.kind == OWN or verdict not in ("", DISCARDED):
                 spread = variation(summary.rounds)
                 yield Row(
                     short(measurement.key),
@@ -131,27 +141,16 @@ def metric_rows(result: PresetResult, everything: bool) -> Iterator[Row]:
                     figure(measurement, metric, summary.value),
                     "" if spread is None else f"±{spread:.1%}",
                     number(found.baseline) if found else "",
-                    percent(found.change) if found else "",
+                    change_in_words(found) if found else "",
                     f"{found.detectable:.0%}" if found and found.verdict is not Verdict.REPORTED else "",
                     verdict,
                 )
 
 
-def regression_rows(result: PresetResult, rulings: Sequence[Ruling]) -> list[list[str]]:
-    measurements, rows = {found.key: found for found in result.measurements()}, []
-    for ruling in rulings:
-        own, found = measurements.get(ruling.key), ruling.comparison
-        if own and found and (now := own.summary(ruling.metric)):
-            values = [figure(own, ruling.metric, value) for value in (found.baseline, now.value)]
-            interval = f"{percent(found.low)} to {percent(found.high)}"
-            rows.append([short(ruling.key), ruling.metric, *values, percent(found.change), interval])
-    return [["test", "metric", "baseline", "now", "change", "95% interval"], *rows] if rows else []
-
-
 def with_change(measurement: Measurement, metric: str) -> str:
     if metric not in measurement.metrics:
         return ""
-    change = f" ({percent(found.change)})" if (found := measurement.comparisons.get(metric)) else ""
+    change = f" ({change_in_words(found)})" if (found := measurement.comparisons.get(metric)) else ""
     return figure(measurement, metric, measurement.metrics[metric].value) + change
 
 
@@ -168,7 +167,11 @@ def step_rows(result: PresetResult) -> list[list[str]]:
 
 def baseline_rows(baseline: Baseline, preset: Preset) -> list[list[str]]:
     """Each gated metric, with the loss that a run like its first boot would catch."""
-    rows, reference, gate = [["test", "metric", "value", "boots", "sees"]], Reference(baseline), preset.gate
+    rows, reference, gate = (
+        [["test", "metric", "value", "boots", "catches"]],
+        Reference(baseline),
+        preset.gate,
+    )
     for key, entry in baseline.entries.items():
         first_boot = replace(
             entry,
@@ -180,8 +183,8 @@ def baseline_rows(baseline: Baseline, preset: Preset) -> list[list[str]]:
             if metric == "tokens_per_step" and not entry.drafted:
                 continue
             found = pairing.compare(metric)
-            sees = "" if entry.grades else f"{found.detectable:.0%}"
-            rows.append([short(key), metric, number(found.baseline), str(len(entry.values(metric))), sees])
+            catches = "" if entry.grades else f"{found.detectable:.0%}"
+            rows.append([short(key), metric, number(found.baseline), str(len(entry.values(metric))), catches])
     return rows
 
 

@@ -1,127 +1,202 @@
-"""The summary that ends a run: what is wrong, what changed, what was not checked, and in brief what held."""
+"""The summary that ends a run. It fits one screen, and says each thing once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
-from ..records.results import OWN, Measurement, PresetResult
-from ..records.verdicts import Check, Status, Verdict
-from . import sentences, tables
+from ..records.results import OWN, PresetResult
+from ..records.verdicts import Status, Verdict
+from ..redact import printable
+from . import overview, tables
+from .overview import NextStep
+from .remarks import Remark, remarks, sharpness, usual_line
 from .tables import Row, aligned
+from .words import count
+from .wrapping import clipped, wrapped
 
-MOST_FAILURES, MOST_ROWS, MOST_CHANGES, MOST_UNSURE, MOST_REMARKS, MOST_FIGURES = 12, 5, 8, 3, 6, 3
-WITHIN_SIGHT = 10  # lines from the end
+WIDTH = 100
+PASS_LINES = 7  # at that width, under its heading
+MOST_LINES = 19
+ENDLESS = 10**6
+MOST_DETAILS = 3  # lines of one problem, where there are others
+MOST_CHANGE_LINES = 4
+MOST_GIVEN_UP = 8
+MOST_FIGURES = 3
+LONGEST_NAME = 36
 _FIGURES = ("decode_tps", "ttft_ms", "output_tps", "input_tps", "acceptance_length")
+_REPORT = "`vllmbench report`"
 
 
 class Line(NamedTuple):
-    """Its tone is a colour, or none."""
+    """A line with its colour, if it has one."""
 
     text: str
     tone: str = ""
 
 
-def colour(verdict: Verdict) -> str:
-    return "green" if verdict.clean else "yellow" if verdict.warns else "red"
-
-
-def _cut(lines: list[str], most: int, verbose: bool) -> list[str]:
-    if verbose or len(lines) <= most + 1:
+def _first_lines(lines: list[str], room: int, with_the_last: bool = False) -> list[str]:
+    """Cuts a long text short, and says so."""
+    if len(lines) <= max(room, 3):
         return lines
-    return [*lines[:most], f"  and {len(lines) - most} more lines, which the report and pytest -v show"]
+    last = lines[-1:] if with_the_last else []
+    kept = max(1, room - 1 - len(last))
+    return [*lines[:kept], f"  ... {len(lines) - kept - len(last)} more lines are in {_REPORT}", *last]
 
 
-def _wrong(result: PresetResult, verbose: bool) -> list[str]:
-    slower, lines = sentences.slowdowns(result), list[str]()
-    for ruling, also in sentences.failures(result):
-        if not sentences.is_tabled(ruling):
-            lines.append(f"{'failed' if ruling.key else 'error'}: {ruling}{also}")
-            lines += _cut(ruling.reason.split("\n")[1:], 4 if ruling.key else MOST_FAILURES, verbose)
-        elif ruling is slower[0]:
-            rows = aligned(tables.regression_rows(result, slower), right=(2, 3, 4))
-            lines += ["worse than the baseline:", *_cut([f"  {row}" for row in rows], 1 + MOST_ROWS, verbose)]
-            lines.append(sentences.likely_cause(result, ruling))
-    return _cut(lines, MOST_FAILURES + MOST_ROWS, verbose)
+def _first_items(items: Sequence[list[Line]], room: int, noun: str) -> list[Line]:
+    """Takes whole items while they fit, and counts the rest. The first is always taken."""
+    lines: list[Line] = []
+    for at, item in enumerate(items):
+        is_last = at == len(items) - 1
+        if at and len(lines) + len(item) + (not is_last) > room:
+            return [*lines, Line(f"  and {count(len(items) - at, f'more {noun}')} in {_REPORT}")]
+        lines += item
+    return lines
 
 
-def _changed(result: PresetResult, verbose: bool) -> list[str]:
-    changes = _cut([f"  {change}" for change in sentences.changes(result)], MOST_CHANGES, verbose)
-    return [*(["changed since the baseline:", *changes] if changes else []), *sentences.trade(result)]
+class _Screen:
+    """Lays out the parts of one preset's summary."""
+
+    def __init__(self, result: PresetResult, width: int, is_whole: bool) -> None:
+        self._result = result
+        self._width = width
+        self._is_whole = is_whole
+
+    def lines(self, text: str, tone: str = "") -> list[Line]:
+        return [Line(line, tone) for line in wrapped(printable(text), self._width)]
+
+    def _most(self, lines: int) -> int:
+        return ENDLESS if self._is_whole else lines
+
+    def given_up(self) -> list[Line]:
+        items = [self.lines(text, "yellow") for text in self._result.given_up]
+        return _first_items(items, self._most(MOST_GIVEN_UP), "lowered bar")
+
+    def _table(self, room: int) -> list[Line]:
+        rows = overview.worse_rows(self._result)
+        if not rows:
+            return []
+        for row in rows:
+            row[0] = clipped(printable(row[0]), self._most(LONGEST_NAME * self._width // WIDTH))
+        tone = "red" if self._result.verdict.fails else "yellow"
+        head, *body = (printable(f"  {line}") for line in aligned(rows, right=(2, 3, 4)))
+        items = [[Line(clipped(line, self._most(self._width)), tone)] for line in body]
+        return [Line(clipped(head, self._width)), *_first_items(items, room - 1, "test")]
+
+    def _problems(self, problems: Sequence[overview.Problem], room: int) -> list[Line]:
+        items = []
+        for at, problem in enumerate(problems):
+            most = MOST_DETAILS + 1 if at else room - min(len(problems) - 1, MOST_DETAILS)
+            lines = wrapped(printable("\n".join([problem.line, *problem.details])), self._width)
+            tone = "red" if problem.status is Status.BROKEN else "yellow"
+            names_the_log = self._result.verdict is Verdict.UNSTABLE
+            items.append([Line(line, tone) for line in _first_lines(lines, self._most(most), names_the_log)])
+        return _first_items(items, room, "problem")
+
+    def findings(self, room: int) -> list[Line]:
+        """Gives the table and the other problems, with whichever made the verdict first."""
+        result = self._result
+        problems = overview.problems(result)
+        numbers = overview.worse_numbers(result)
+        if not numbers or not problems:
+            return self._table(room) + self._problems(problems, room)
+        worst = next(iter(result.decision.failures), numbers[0])
+        if worst in numbers:
+            after = self._problems(problems, room // 3)
+            return self._table(room - len(after)) + after
+        after = self._table(max(3, room // 3))
+        return self._problems(problems, room - len(after)) + after
+
+    def explanation(self, room: int) -> list[Line]:
+        """Gives the cause, with as many of the changes as `room` lines take."""
+        lead, changes, timing = overview.explanation(self._result)
+        room = self._most(room)
+        shown = [clipped(change, self._most(self._width - 20)) for change in changes]
+        for number in range(len(shown), -1, -1):
+            rest = [f"and {len(shown) - number} more"] if shown[number:] else []
+            lines = self.lines(f"{lead} {'; '.join([*shown[:number], *rest])}".strip())
+            if len(lines) <= room or number <= 1:
+                break
+        return lines + self.lines(timing)
+
+    def remarks(self, found: Sequence[Remark], room: int) -> list[Line]:
+        """Gives the new ones that fit, and one line for all the others. An urgent one takes room if need be."""
+        if self._is_whole:
+            return [line for remark in found for line in self.lines(remark.text, "yellow" * remark.is_urgent)]
+        new = [remark for remark in found if not remark.is_usual]
+        lines: list[Line] = []
+        usual = usual_line(list(found))
+        left_out = 0
+        for at, remark in enumerate(new):
+            texts = _first_lines(wrapped(printable(remark.text), self._width), MOST_DETAILS + 1)
+            own = [Line(text, "yellow" * remark.is_urgent) for text in texts]
+            needs_a_last_line = bool(usual or left_out or new[at + 1 :])
+            if (remark.is_urgent and at < MOST_DETAILS) or len(lines) + len(own) + needs_a_last_line <= room:
+                lines += own
+            else:
+                left_out += 1
+        more = f"The report has {count(left_out, 'new note')}." if left_out else ""
+        return lines + self.lines(f"{usual} {more}".strip())
+
+    def next_step(self, step: NextStep) -> list[Line]:
+        joined = self.lines(f"{step.advice} {step.lead}".strip())
+        apart = self.lines(step.advice) + self.lines(step.lead)
+        return [*min(apart, joined, key=len), Line(printable(step.command), "bold")]
+
+    def figures(self, room: int) -> list[Line]:
+        """Gives the main numbers of the first tests, and how large a loss could have passed."""
+        sharp = self.lines(sharpness(self._result))
+        if len(sharp) > room:
+            return []
+        lines = list(_figures(self._result))[: min(MOST_FIGURES, room - len(sharp))]
+        return [*(Line(clipped(printable(line), self._width), "green") for line in lines), *sharp]
 
 
-def _doubts(result: PresetResult, verbose: bool) -> list[str]:
-    return [*_cut(sentences.inconclusive(result), MOST_UNSURE, verbose), *sentences.caveats(result)]
+def _figures(result: PresetResult) -> Iterator[str]:
+    for found in result.trusted():
+        names = [name for name in (found.metrics if found.kind == OWN else _FIGURES) if name in found.metrics]
+        if names and not found.quality:
+            figures = ", ".join(f"{name} {tables.with_change(found, name)}" for name in names[:MOST_FIGURES])
+            yield f"{tables.short(found.key)}: {figures}"
 
 
-def _figures(measurement: Measurement) -> str:
-    metrics = [
-        name
-        for name in (measurement.metrics if measurement.kind == OWN else _FIGURES)
-        if name in measurement.metrics
-    ]
-    return ", ".join(f"{name} {tables.with_change(measurement, name)}" for name in metrics[:3])
-
-
-def _held(result: PresetResult) -> Iterator[str]:
-    troubled = {
-        r.test for r in result.rulings if r.status is not Status.HELD and r.check is not Check.BASELINE
-    }
-    healthy = [case for case in result.cases if case.outcome == "passed" and case.key not in troubled]
-    if checked := [case.key for case in healthy if any(found.quality for found in case.measurements)]:
-        yield f"answers: {len(checked)} test(s) passed: {sentences.named(checked)}"
-    keys = {found.key for case in healthy for found in case.measurements}
-    timed = [
-        found for found in result.trusted() if found.key in keys and not found.quality and _figures(found)
-    ]
-    for found in timed[:MOST_FIGURES]:
-        yield f"{tables.short(found.key)}: {_figures(found)}"
-    held = [r.comparison for r in result.decision.that_are(Status.HELD) if r.comparison and r.key in keys]
-    if held and not result.decision.wrong_answers:
-        low, high = (pick(found.detectable for found in held) for pick in (min, max))
-        sees = f"{low:.0%}" if round(low, 2) == round(high, 2) else f"{low:.0%} to {high:.0%}"
-        yield f"held: {len(held)} number(s), in which a loss of {sees} would very likely have failed; pytest -v shows each"
-    elif timed[MOST_FIGURES:]:
-        yield f"{len(timed) - MOST_FIGURES} more test(s) were timed; pytest -v shows each number"
-
-
-def _every_number(result: PresetResult) -> list[str]:
+def _every_number(result: PresetResult) -> Iterable[str]:
     rows = tables.grouped(tables.metric_rows(result, True))
     lines = aligned([Row._fields, *rows], right=(3, 4, 5, 6)) if rows else []
-    if any(row.sees for row in rows):
-        lines.append(f"(spread: between rounds; sees: {sentences.SEES})")
-    for table in (tables.needle_grid(result), *map(tables.class_table, result.measurements())):
+    if any(row.catches for row in rows):
+        lines.append(f"(spread: between rounds; catches: {tables.CATCHES})")
+    for table in (tables.needle_grid(result), *map(tables.class_table, result.trusted())):
         lines += ["", *aligned(table, right=range(1, 20))] if table else []
     for measurement in (m for m in result.measurements() if m.kind == "acceptance" and tables.positions(m)):
         rates = "  ".join(f"{rate:.0%}" for rate in tables.positions(measurement))
         lines += ["", f"accepted by draft position: {rates}"]
-    return [*lines, ""] if lines else []
+    return map(printable, [*lines, ""] if lines else [])
 
 
-def _toned(lines: Iterable[str], tone: str = "") -> list[Line]:
-    return [Line(line, tone) for line in lines]
+def summary(
+    result: PresetResult, verbose: bool = False, width: int = WIDTH, step: NextStep | None = None
+) -> list[Line]:
+    """Lays out a preset's summary. With `verbose` nothing is left out, and every number comes first."""
+    verdict = result.verdict
+    is_whole = verbose or verdict in (Verdict.RECORDED, Verdict.MEASURED)
+    screen = _Screen(result, width, is_whole)
+    tone = overview.colour(verdict)
+    start = screen.lines(f"{result.name}: {verdict}. {overview.headline(result)}", tone) + screen.given_up()
+    end = [line for text in result.judged_by for line in screen.lines(text)]
+    if step:
+        end += screen.next_step(step)
+    room = ceil((PASS_LINES if verdict is Verdict.PASS else MOST_LINES) * max(1, WIDTH / width))
+    room = ENDLESS if is_whole else room - len(start) - len(end)
 
-
-def summary(result: PresetResult, verbose: bool = False) -> list[Line]:
-    """With `verbose`, the table of every number comes first, so that the end is still what matters."""
-    lines = [
-        *_toned(_cut(result.given_up, MOST_CHANGES, verbose), "yellow"),
-        *_toned(_wrong(result, verbose), "red"),
-        *_toned(_changed(result, verbose)),
-        *_toned(_doubts(result, verbose), "yellow"),
-        *_toned(
-            _cut(
-                sentences.remarks(result, not verbose),
-                MOST_REMARKS,
-                verbose or result.verdict is Verdict.RECORDED,
-            )
-        ),
-        *_toned(_held(result), "green"),
-        *_toned([sentences.coverage(result), *result.judged_by]),
-    ]
-    if (failures := sentences.failures(result)) and len(lines) > WITHIN_SIGHT:
-        worst = failures[0].ruling
-        cause = f"; {sentences.likely_cause(result, worst)}" if sentences.is_tabled(worst) else ""
-        lines.append(Line(f"worst: {worst}{cause}", "red"))
-    return [*_toned(_every_number(result) if verbose else ()), *lines]
+    found = remarks(result)
+    least_remarks = len(screen.remarks(found, 0)) if not is_whole else 0
+    explanation = screen.explanation(min(MOST_CHANGE_LINES, room - least_remarks))
+    findings = screen.findings(room - least_remarks - len(explanation))
+    room -= len(findings) + len(explanation)
+    notes = screen.remarks(found, room)
+    figures = [] if findings or verdict.fails else screen.figures(room - len(notes))
+    numbers = [Line(text) for text in _every_number(result)] if verbose else []
+    return [*numbers, *start, *findings, *explanation, *figures, *notes, *end]
 
 
 def summary_text(result: PresetResult, verbose: bool = False) -> str:

@@ -17,7 +17,7 @@ from ..redact import scrub
 from .attach import attach
 from .borrow import borrow
 from .connection import Connection, endpoint_of
-from .identity import identify
+from .identity import asked_for, identify
 from .installation import unloaded
 from .kept import Kept
 from .launch import launch
@@ -44,6 +44,7 @@ class Deployment:
         self.preset, self.variant = preset, variant
         self.resources = Resources(f"{preset.name} {variant}".strip(), site, log)
         self.identity: Identity = {}
+        self._settings: Identity = {}
         self.boot_facts: dict[str, float] = {}
         # What checks have found out on this boot, each under its own key.
         self.learned: dict[object, Any] = {}
@@ -80,6 +81,7 @@ class Deployment:
             round(self.boot_facts.get("boot_s", 0.0), 1),
             bool(self._kept),
             [key for key, modules in self._unloaded().items() if modules == self.patched_files[key] != []],
+            {} if self.identity else self._settings,
         )
 
     def _unloaded(self) -> dict[str, list[str]]:
@@ -98,6 +100,7 @@ class Deployment:
         """Unless it must be `fresh`, it may be one that `vllmbench up` keeps."""
         try:
             preset = ready_to_boot(self.preset)
+            self._settings = asked_for(preset)
             read_patches(preset, self.resources.site.root)  # before it waits for a GPU
             for warning in near_misses(preset):
                 self.resources.say(warning)

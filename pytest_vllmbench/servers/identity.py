@@ -74,6 +74,13 @@ def settings_identity(preset: Preset, flags: Mapping[str, Any], env: Mapping[str
     return dict(scrub_data(identity))
 
 
+def asked_for(preset: Preset) -> Identity:
+    """Gives the part of the identity that is known without a boot."""
+    named = {"model": preset.model, "image": preset.launch.image}
+    stated: Identity = scrub_data({key: value for key, value in named.items() if value})
+    return stated | settings_identity(preset, preset.server, preset.env)
+
+
 def identify(preset: Preset, started: Started, resources: Resources) -> tuple[Identity, dict[str, float]]:
     """The identity, and the boot's facts with what the server itself reports."""
     connection, flags, facts = started.connection, started.setup.flags, dict(started.facts)

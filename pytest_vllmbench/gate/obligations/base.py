@@ -8,6 +8,8 @@ from ...records.results import Ruling
 from ...records.verdicts import Cause, Check, Status
 from ..evidence import Evidence
 
+NOT_GATED = "are not gated"  # said of items and answers that the baseline cannot guard
+
 
 class Obligation(ABC):
     """Something that a run must show."""

@@ -8,6 +8,7 @@ from ...stats.counts import Flips, has_too_few_right
 from ..baseline import LARGE_SET
 from ..comparison import compare_flips
 from ..metrics import tolerance_of
+from .base import NOT_GATED
 from .of_reference import TOO_FEW_RIGHT, Compared
 
 SHOWN_ITEMS = 5
@@ -67,7 +68,7 @@ class ItemsStillRight(Compared):
         came_right = sum(not shares[item] and measurement.grades[item] is Grade.OK for item in ungated)
         reason = ""
         if ungated:
-            reason = f"{self.key}: {len(ungated)} item(s) are not gated, as the baseline missed them: {_some(ungated)}"
+            reason = f"{self.key}: {len(ungated)} item(s) {NOT_GATED}, as the baseline missed them: {_some(ungated)}"
         if guarded := len(shares) - len(ungated):
             yield self.held(self.key, metric, reason, compared=guarded, came_right=came_right)
 

@@ -49,7 +49,7 @@ class ThresholdHolds(Obligation):
         if measurement.void:
             why = ", ".join(f.code for f in measurement.findings if f.level is not Level.MARK)
             return self.unchecked(
-                f"{reason}, but that number is void ({why})", key, wanted.metric, Cause.INVALID
+                f"{reason}, but that number was discarded ({why})", key, wanted.metric, Cause.INVALID
             )
         if wanted.holds(found.value, unit):
             return self.held(key, wanted.metric)

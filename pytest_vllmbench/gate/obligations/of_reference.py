@@ -217,10 +217,9 @@ class NoWorse(Compared):
             if metric == "tokens_per_step" and pairing.acceptance is None:
                 return
             found = pairing.compare(metric, partial(self._other_prompts, evidence))
-            moved = (
-                f"{metric} went from {found.baseline:.4g} to {now.value:.4g} "
-                f"({found.change:+.1%}; 95% interval {found.low:+.1%} to {found.high:+.1%})"
-            )
+            moved = f"{metric} went from {found.baseline:.4g} to {now.value:.4g}"
+            if found.baseline:
+                moved += f" ({found.change:+.1%}; 95% interval {found.low:+.1%} to {found.high:+.1%})"
             if found.note:
                 moved += f"; {found.note}"
             yield self.on_comparison(found, measurement, metric, moved, compared=1)

@@ -62,4 +62,4 @@ class NumbersAreValid(Obligation):
                     cause = Cause.QUALITY if finding.code.means_wrong_answers else Cause.INVALID
                     yield self.broken(cause, str(finding), key)
                 elif finding.level is Level.VOID:
-                    yield self.unchecked(f"its numbers are void: {finding}", key, cause=Cause.INVALID)
+                    yield self.unchecked(f"its numbers were discarded: {finding}", key, cause=Cause.INVALID)

@@ -14,13 +14,19 @@ from ...workloads.vectors import largest_change
 from .. import audit, outputs, price
 from ..baseline import Entry
 from ..evidence import Evidence
+from .base import NOT_GATED
 from .of_reference import Compared
 
 _SHARE = "stable_share"
+SHOWN_PROMPT = 48
 
 
 def _lines(changes: list[OutputChange]) -> str:
-    return "\n".join(f"the output changed for {change.prompt[:60]!r}: {change.where}" for change in changes)
+    lines = [f"the output changed for {len(changes)} prompt(s)"] if changes else []
+    for change in changes:
+        more = "..." if change.prompt[SHOWN_PROMPT:] else ""
+        lines.append(f"  {change.prompt[:SHOWN_PROMPT] + more!r} {change.where}")
+    return "\n".join(lines)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class SameText(Compared):
             elif not stable:
                 yield from self._without_hashes(measurement, evidence)
             if stable and (ungated := sum(bool(old.unstable) for old in self.entry.outputs.values())):
-                why = f"{ungated} of {len(self.entry.outputs)} answers are not gated, as they varied in the baseline"
+                why = f"{ungated} of {len(self.entry.outputs)} answers {NOT_GATED}, as they varied in the baseline"
                 yield self.held(self.key, _SHARE, f"{self.key}: {why}")
             rest = {name: old for name, old in stable.items() if name not in moved}
             if rest and (ruling := self._on_hashes(measurement, rest, evidence)) is not None:
