@@ -8,7 +8,19 @@ from collections.abc import Sequence
 
 from .. import __version__, redact
 from ..errors import VllmbenchError
-from . import accepting, cleaning, experiments, logbook, presets, profiling, results, servers, starter, why
+from . import (
+    accepting,
+    cleaning,
+    experiments,
+    logbook,
+    presets,
+    profiling,
+    results,
+    servers,
+    starter,
+    table,
+    why,
+)
 from .common import drop_output, warn
 
 
@@ -29,6 +41,7 @@ def parser() -> argparse.ArgumentParser:
         accepting,
         logbook,
         results,
+        table,
         cleaning,
     ):
         group.register(commands)

@@ -1,0 +1,1 @@
+"""Presets and runs side by side, for `vllmbench table`."""
