@@ -69,6 +69,7 @@ def point(depth, concurrency, speed=100, **workload):
         (Figure(0.00001234), "0.0000123"),
         (Figure(99.99), "100"),
         (Figure(0), "0"),
+        (Figure(2e-12), "2e-12"),
         (Figure(0.9375, (0.601, 0.991), "cases", 8), "7.5/8 (60 to 100%)"),
     ],
 )
@@ -125,8 +126,8 @@ def test_one_boot_and_one_measurement_say_what_they_cannot_show():
     assert "drift" not in several
     assert "unknown" not in several
     mixed = as_markdown(table_of([of_baseline(Baseline.of([boot(), boot(), boot(once)]))]))
-    assert "50.0 (notes 1, 2)" in mixed
-    assert "1. This comes from only 1 boot.\n2. One boot cannot show the drift" in mixed
+    assert "50.0 (notes 2, 3)" in mixed
+    assert "2. This comes from only 1 boot.\n3. One boot cannot show the drift" in mixed
     assert "measured once, so its uncertainty is unknown" in mixed
 
 
@@ -143,12 +144,13 @@ def test_a_bad_number_is_in_no_format_and_a_missing_one_is_not_zero():
     columns = [of_run(stored(lied), lied), column(flawed, died, name="q"), column(point(0, 1), name="r")]
     table = table_of(columns)
     assert texts(table)["grid, depth=0, c=1", "decode_tps"][:2] == ["discarded", "discarded"]
+    assert texts(table)["grid, depth=0, c=2", "output_tps"] == ["discarded", "–", "–"]
     assert texts(table)["died", ""] == ["–", "discarded", "–"]
     assert texts(table)["items", "check_pass_rate"] == ["1/4 (0 to 80%)", "–", "–"]
     assert "Discarded, because the server's answers were wrong (in items)." in table.notes
     assert "Discarded, because the measurement was not valid: foreign traffic." in table.notes
     assert "void" not in as_markdown(table)
-    assert curves(columns, "pqr") == []
+    assert curves(columns, lambda at, keys: "") == []
     lines = [line for line in csv.DictReader(io.StringIO(as_csv(table))) if line["column"] != "r"]
     speeds = {
         (line["status"], line["value"]) for line in lines if line["unit"] == "tok/s" or not line["value"]
@@ -198,6 +200,8 @@ def test_each_column_is_held_against_every_earlier_one():
     [
         ([b.timed(flaws=[Code.QUEUED], decode_tps=1)], {}, "waited for others"),
         ([b.case(b.timed(decode_tps=1), outcome="failed", cause=Cause.OTHER)], {}, "This test failed"),
+        ([], {"errors": ["it died"]}, "did not pass: its verdict is failed"),
+        ([], {}, "No measurement here shows that the answers were right"),
         ([], {"interrupted": True}, "did not finish"),
         ([], {"selection": "-k speed"}, "only some of the tests"),
         ([], {"invocation": Invocation("p", ["server.dtype=half"])}, "changed the preset"),
@@ -238,12 +242,24 @@ def test_tests_of_one_name_in_two_files_stay_apart():
 def test_a_chart_joins_only_points_of_one_workload():
     first = column(point(0, 1), point(0, 8), point(512, 1))
     other = column(point(0, 1, output_tokens=9), point(0, 8, output_tokens=9))
-    charts = curves([first, other], "pq")
+    charts = curves([first, other], lambda at, keys: "pq"[at])
     assert [(c["title"][:6], c["caption"], c["steps"], c["traces"][0]["name"]) for c in charts] == [
         ("Throug", "grid, depth 0", [1, 8], "p"),
         ("Throug", "grid, depth 0, output tokens 9", [1, 8], "q"),
         ("Decode", "grid, concurrency 1", [0, 512], "p"),
     ]
+
+
+def test_a_line_of_a_chart_carries_the_notes_of_its_points():
+    columns = [column(point(0, 1), point(0, 2)), column(point(0, 1), point(0, 2, prompts="x"), name="q")]
+    table = table_of(columns)
+    assert table.notes[2] == "Not comparable with p: another workload (other prompts)."
+    assert '"name":"q (notes 1, 2, 3)"' in as_page(table)
+
+
+def test_wild_boots_give_a_wide_interval_and_no_overflow():
+    baseline = Baseline.of([boot(b.own("chance", 1e-90)), boot(b.own("chance", 1e-2))])
+    assert texts(table_of([of_baseline(baseline)]))["own", "chance"] == ["1e-46 (3.72e-90 to 0.00269)"]
 
 
 @pytest.fixture
@@ -404,3 +420,9 @@ def test_a_recording_and_a_run_go_into_a_readme(project):
         assert words in table
     assert "has changed" not in table
     assert "Not comparable" not in table
+
+
+def test_the_luck_of_the_text_is_named_even_where_acceptance_is_not_shown():
+    drafting = column(b.timed(decode_tps=100, acceptance_length=2))
+    assert "depends on the text" in as_markdown(table_of([drafting], ["decode_tps"]))
+    assert "depends on the text" not in as_markdown(table_of([column()]))

@@ -46,7 +46,6 @@ class Column:
     machine: Machine
     identity: Identity
     measured: dict[str, Measured]
-    verdict: Verdict = Verdict.UNDECIDED
     discarded: str = ""  # why none of its speeds may be shown
     notes: list[str] = field(default_factory=list)
 
@@ -116,10 +115,12 @@ def _notes_on_run(run: RunResult, result: PresetResult) -> list[str]:
         notes.append("This run did not finish.")
     elif result.selection or result.sharded:
         notes.append("This run had only some of the tests.")
+    if result.verdict.fails and result.verdict not in (Verdict.INTERRUPTED, Verdict.UNDECIDED):
+        notes.append(f"This run did not pass: its verdict is {result.verdict}.")
     if result.kept:
         notes.append("The server was kept from earlier runs, and was not fresh.")
     if run.mode == "import":
-        notes.append("Another tool measured this, by its own formulas, and the answers were not checked.")
+        notes.append("Another tool measured this, by its own formulas.")
     return notes
 
 
@@ -144,7 +145,6 @@ def of_run(run: RunResult, result: PresetResult) -> Column:
         machine=result.machine,
         identity=scrub_data(result.identity),
         measured=measured,
-        verdict=result.verdict,
         discarded=wrong_answers,
         notes=_notes_on_run(run, result),
     )

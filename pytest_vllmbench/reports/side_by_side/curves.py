@@ -1,7 +1,7 @@
 """The data of the page's charts: a line for each column, over concurrency or over context depth."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...gate.baseline import Entry
@@ -10,7 +10,7 @@ from . import headlines
 from .columns import Column
 from .figures import figure_of
 
-Point = tuple[int, float, float, float]  # x, the value, and the ends of its interval
+Point = tuple[int, float, float, float, str]  # x, the value, the ends of its interval, and its test
 
 
 class Curve(NamedTuple):
@@ -54,11 +54,12 @@ def _points(columns: Sequence[Column], curve: Curve) -> dict[tuple[str, str], di
             if figure and isinstance(x, int) and not measured.discarded:
                 low, high = figure.interval or (figure.value, figure.value)
                 lines = charts.setdefault(_family(key, measured.entry, curve), {})
-                lines.setdefault(at, []).append((x, figure.value, low, high))
+                lines.setdefault(at, []).append((x, figure.value, low, high, key))
     return charts
 
 
-def curves(columns: Sequence[Column], names: Sequence[str]) -> list[Chart]:
+def curves(columns: Sequence[Column], name_of: Callable[[int, set[str]], str]) -> list[Chart]:
+    """Gives the charts. `name_of` names a line by the place of its column and by its tests."""
     charts = []
     for curve in _CURVES:
         for (caption, _), lines in _points(columns, curve).items():
@@ -67,7 +68,8 @@ def curves(columns: Sequence[Column], names: Sequence[str]) -> list[Chart]:
                 continue
             traces: list[dict[str, Any]] = []
             for at, points in lines.items():
-                traces.append({"name": names[at], "column": at, "points": sorted(points)})
+                name = name_of(at, {point[-1] for point in points})
+                traces.append({"name": name, "column": at, "points": sorted(points)})
             better = "lower" if curve.metric == "ttft_ms" else "higher"
             unit = "ms" if curve.metric == "ttft_ms" else "tok/s"
             charts.append(

@@ -16,7 +16,7 @@ from ...stats.sample import TRIM_VARIANCE, Sample
 from ...stats.thresholds import INTERVAL_TAIL
 
 WIDEST_SYMMETRIC = 0.2  # of the value; past it, one ± would misstate the lower end
-MOST_DECIMALS = 9
+MOST_REACH = 100.0  # in costs; wild boots must not overflow the scale
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,12 @@ def _decimals(value: float) -> int:
     """Gives the decimals that show three digits."""
     if not value:
         return 0
-    return min(MOST_DECIMALS, max(0, 2 - floor(log10(abs(float(f"{value:.3g}"))))))
+    return max(0, 2 - floor(log10(abs(float(f"{value:.3g}")))))
 
 
 def _number(value: float, decimals: int) -> str:
+    if value and not 1e-6 < abs(value) < 1e12:
+        return f"{value:.3g}"
     return f"{value:,.{decimals}f}"
 
 
@@ -100,7 +102,7 @@ def figure_of(entry: Entry, metric: str) -> Figure | None:
     value = scale.value(estimate.loss)
     if not over:
         return Figure(by_boot[0][0])
-    reach = estimate.reach(INTERVAL_TAIL)
+    reach = min(MOST_REACH, estimate.reach(INTERVAL_TAIL))
     low, high = sorted(scale.value(estimate.loss + side * reach) for side in (-1, 1))
     if entry.kind != OWN and min(map(min, by_boot)) >= 0:
         low = max(0.0, low)

@@ -3,19 +3,23 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
-from ...records.catalog import about_drafts
 from ...redact import printable, scrub, scrub_data
 from .. import markdown
 from ..exports import _cell
 from ..html import _page
-from .columns import DISCARDED
+from .columns import DISCARDED, Column
 from .curves import curves
 from .table import MISSING, Row, Table, Value
 
 _CSV_HEAD = (
     "column,preset,source,machine,model,test,metric,unit,value,low,high,interval_over,boots,status,notes"
 )
+
+
+def _has_drafts(column: Column) -> bool:
+    return any("acceptance_length" in measured.entry.metrics for measured in column.measured.values())
 
 
 def legend(table: Table) -> str:
@@ -33,7 +37,7 @@ def legend(table: Table) -> str:
         sentences.append(f"A ± or a range is a 95% confidence interval: {', or '.join(used)}.")
     if any(figure.interval is None for figure in figures):
         sentences.append("A number alone was measured once, so its uncertainty is unknown.")
-    if any(about_drafts(row.metric) and any(value.figure for value in row.values) for row in table.rows):
+    if any(map(_has_drafts, table.columns)):
         sentences.append("With drafts, speed also depends on the text, which no interval here covers.")
     if any(value.text == MISSING for value in values):
         sentences.append(f"{MISSING} means not measured.")
@@ -131,18 +135,23 @@ def as_csv(table: Table) -> str:
     return output.getvalue()
 
 
+def _name_of_line(table: Table, at: int, keys: set[str]) -> str:
+    """Gives a column's title with each note on it or on these tests."""
+    own = list(_notes_on_column(table, at))
+    for row in table.rows:
+        if row.key in keys:
+            own += row.values[at].notes
+    return _with_notes(table.titles[at], _numbers(own, table.notes))
+
+
 def as_page(table: Table) -> str:
-    notes = table.notes
-    names = []
-    for at, title in enumerate(table.titles):
-        names.append(_with_notes(title, _numbers(_notes_on_column(table, at), notes)))
     return _page(
         "table.html",
         titles=list(map(scrub, table.titles)),
         rows=list(_lines(table)),
         legend=legend(table),
-        notes=list(map(scrub, notes)),
-        charts=scrub_data(curves(table.columns, names)),
+        notes=list(map(scrub, table.notes)),
+        charts=scrub_data(curves(table.columns, partial(_name_of_line, table))),
         pasted=as_markdown(table),
     )
 

@@ -9,6 +9,7 @@ from math import isclose
 from ...errors import InputError, suggest
 from ...gate.baseline import Entry
 from ...gate.obligations.of_capacity import KV_TOKENS
+from ...records.catalog import about_answers
 from ...records.identity import PATCH, is_a_setting, setup_changes
 from ...records.results import OWN, owner_of
 from ...records.verdicts import Grade
@@ -102,10 +103,16 @@ def _compared_fact(
     return Row("", label, values)
 
 
+def _checks_answers(entry: Entry) -> bool:
+    return bool(entry.grades or entry.counts) or any(map(about_answers, entry.metrics))
+
+
 def _source(column: Column) -> Value:
     notes = list(column.notes)
     if column.discarded:
         notes.append(column.discarded)
+    elif not any(_checks_answers(measured.entry) for measured in column.measured.values()):
+        notes.append("No measurement here shows that the answers were right.")
     if column.boots == 1:
         notes.append(ONE_BOOT)
     if column.run:
@@ -149,11 +156,8 @@ def _settings(columns: Sequence[Column]) -> Iterator[Row]:
 
 def _facts(columns: Sequence[Column], titles: Sequence[str]) -> list[Row]:
     compared = partial(_compared_fact, columns, titles)
-    rows = [Row("", "source", [_source(column) for column in columns])]
-    if any(column.run for column in columns):
-        rows.append(Row("", "verdict", [Value(str(column.verdict) or "recorded") for column in columns]))
     return [
-        *rows,
+        Row("", "source", [_source(column) for column in columns]),
         compared("machine", lambda column: column.machine.name, differences.of_machines),
         compared("model", lambda column: column.identity.get("model", ""), differences.of_models),
         Row("", "engine", [Value(_engine(column) or MISSING) for column in columns]),
@@ -165,10 +169,10 @@ def _value(column: Column, key: str, metric: str) -> Value:
     measured = column.measured.get(key)
     if measured is None:
         return Value()
-    if measured.discarded:
-        return Value(DISCARDED, [measured.discarded])
     entry = measured.entry
     figure = figure_of(entry, metric)
+    if measured.discarded and (figure or not entry.metrics):
+        return Value(DISCARDED, [measured.discarded])
     if figure is None:
         return Value()
     notes = list(measured.notes)
@@ -281,7 +285,7 @@ def table_of(columns: Sequence[Column], metrics: Sequence[str] = ()) -> Table:
     rows = list(_rows(columns, titles, metrics))
     for metric in metrics:
         if all(row.metric != metric for row in rows):
-            known = set()
+            known: set[str] = set()
             for column in columns:
                 for measured in column.measured.values():
                     known.update(measured.entry.metrics, measured.entry.percentiles)
