@@ -32,6 +32,34 @@ def _kind(action: argparse.Action) -> str:
     )
 
 
+def _parses(action: Any, word: str) -> bool:
+    try:
+        action.type(word)
+    except (ValueError, TypeError, argparse.ArgumentTypeError):
+        return False
+    return True
+
+
+def _value_type(action: argparse.Action) -> str:
+    """Names what a flag's value must be, by trying words on its parser."""
+    if action.nargs == 0:
+        return "boolean"
+    if action.nargs in ("?", "*") or action.type is bool:
+        return "any"
+    if action.type is None or _parses(action, "word"):
+        return "text"
+    samples = {"json": "{}", "number": "0.5", "length": "auto", "size": "1k", "integer": "7"}
+    return next((name for name, word in samples.items() if _parses(action, word)), "text")
+
+
+def _wider(one: str, other: str) -> str:
+    """Gives a type that takes the values of both, since a preset need not name its release."""
+    for chain in (("integer", "size", "length", "text"), ("integer", "number", "text"), ("json", "text")):
+        if one in chain and other in chain:
+            return max(one, other, key=chain.index)
+    return one if one == other else "any"
+
+
 def serve_arguments() -> Any:
     """Imports the module that defines the flags of `vllm serve`. It runs inside vLLM's environment."""
     sys.modules["diskcache"] = MagicMock()  # only 0.11 imports it, and not for its flags
@@ -51,15 +79,18 @@ def serve_parser() -> Any:
 
 def describe() -> dict[str, dict[str, str]]:
     parser = serve_parser()
-    flags, short = dict[str, str](), dict[str, str]()
+    flags: dict[str, str] = {}
+    types: dict[str, str] = {}
+    short: dict[str, str] = {}
     for action in parser._actions:
         names = [option[2:] for option in action.option_strings if option.startswith("--")]
         names = [name for name in names if name.removeprefix("no-") not in set(names) - {name}]
         flags |= dict.fromkeys(names, _kind(action))
+        types |= dict.fromkeys(names, _value_type(action))
         short |= {option: names[0] for option in action.option_strings if not option.startswith("--")}
     if "optimization-level" in flags:  # the parser rewrites this one before argparse sees it
         short["-O"] = "optimization-level"
-    return {"flags": dict(sorted(flags.items())), "short": dict(sorted(short.items()))}
+    return {"flags": dict(sorted(flags.items())), "types": types, "short": dict(sorted(short.items()))}
 
 
 def unpack_release(release: str, folder: Path) -> None:
@@ -79,15 +110,16 @@ def _of_release(release: str, python: Path) -> Any:
 
 
 def _as_json(releases: dict[str, Any]) -> str:
-    """Writes a line for each flag: its kind, and the first and last release that have it. The newest kind counts."""
+    """Writes a line for each flag: its newest kind, the first and last release that have it, and its type."""
     flags: dict[str, list[str]] = {}
     short: dict[str, str] = {}
     names = [release.removesuffix(".0") for release in releases]
     for name, found in zip(names, releases.values(), strict=True):
         short |= found["short"]
         for flag, kind in found["flags"].items():
-            first = flags[flag][1] if flag in flags else name
-            flags[flag] = [kind, first, name]
+            own_type = found["types"][flag]
+            _, first, _, earlier_type = flags.get(flag, [kind, name, name, own_type])
+            flags[flag] = [kind, first, name, _wider(earlier_type, own_type)]
     lines = ",\n".join(f" {json.dumps(flag)}: {json.dumps(facts)}" for flag, facts in sorted(flags.items()))
     return f'{{"releases": {json.dumps(names)},\n"short": {json.dumps(short)},\n"flags": {{\n{lines}\n}}}}\n'
 

@@ -19,6 +19,7 @@ from ..presets.library import Library, require_model
 from ..presets.lint import broken_rules, dropped_by_vllm, lint
 from ..presets.render import RENDERERS
 from ..presets.schema import Preset
+from ..presets.values import wrong_values
 from ..presets.yamlfile import FILE_LIMIT, dump_yaml
 from ..redact import MASK, is_secret_name, scrub_data
 from ..reports.tables import aligned, number
@@ -112,9 +113,10 @@ def validate(arguments: Arguments) -> int:
     for name in arguments.names or library.names():
         try:
             require_model(preset := library.load(name))
-            broken = bool(broken_rules(preset))
+            wrong = list(wrong_values(preset, os.environ))
+            broken = bool(wrong or broken_rules(preset))
             say(f"{name}: {'invalid' if broken else 'ok'}")
-            for finding in lint(preset) + dropped_by_vllm(library.find(name)):
+            for finding in wrong + lint(preset) + dropped_by_vllm(library.find(name)):
                 say(f"  lint: {finding}")
         except InputError as error:
             broken = True

@@ -31,6 +31,11 @@ def kind_of(flag: str) -> str | None:
     return str(_data()["flags"][flag][0]) if is_known(flag) else None
 
 
+def type_of(flag: str) -> str:
+    """Names the type of a flag's value, such as `integer`. It is `any` where that is not known."""
+    return str(_data()["flags"][flag][3]) if is_known(flag) else "any"
+
+
 def is_known(flag: str) -> bool:
     return flag in _data()["flags"]
 
@@ -53,7 +58,8 @@ def absence(flag: str, release: Release | None) -> str | None:
     """Says that a flag was removed, or that it came after this release."""
     if not is_known(flag):
         return None
-    names, (_, first, last) = _data()["releases"], _data()["flags"][flag]
+    names = _data()["releases"]
+    _, first, last, _ = _data()["flags"][flag]
     if last != names[-1]:
         gone = names[names.index(last) + 1]
         when = f"in {gone}" if _numbers(gone)[1] == _numbers(last)[1] + 1 else f"between {last} and {gone}"
