@@ -20,7 +20,7 @@ from ..workloads import plans
 from ..workloads.arrivals import arrival_times
 from ..workloads.plans import Shape
 from ..workloads.realistic import CHAT_COHORTS, chat_prompts
-from ..workloads.synthetic import BLOCK, Outline, filled_in
+from ..workloads.synthetic import Outline, filled_in
 from .call import Call, Overrides, Prompts
 from .rounds import at_least, begin, measure, own_or_realistic, play, shape_of, sized
 from .run import Run
@@ -179,14 +179,19 @@ def trace(
     *,
     speed: float = 1.0,
     unit: str | None = None,
+    block_tokens: int | None = None,
     output_tokens: int | None = None,
     limits: Limits | None = None,
     **overrides: Unpack[Overrides],
 ) -> Run:
-    """Replays a file of prompts or of lengths at their timestamps, `speed` times as fast. `unit` is "s" or "ms"."""
+    """Replays a file of prompts or of lengths at their timestamps, `speed` times as fast.
+
+    `unit` is "s", "ms" or "days", and `block_tokens` is how many tokens each of the `hash_ids` stands for.
+    """
     if speed <= 0:
         raise InputError("speed: must be above 0")
-    rows, shape = read_trace(call.path(path), speed, unit), shape_of(call, output_tokens)
+    rows = read_trace(call.path(path), speed, unit, block_tokens)
+    shape = shape_of(call, output_tokens)
     prompts = call.servable([row for row in rows if isinstance(row, Prompt)])
     if outlines := [row for row in rows if isinstance(row, Outline)]:
         call.session.require_room(
@@ -194,7 +199,7 @@ def trace(
         )
         prompts = filled_in(call.session, outlines, shape.api)
         shape = Shape(shape.output_tokens, shape.api, force=call.workload.ignore_eos)
-    starts = Counter(row.blocks[0] for row in outlines if row.blocks and row.tokens > BLOCK)
+    starts = Counter(row.blocks[0] for row in outlines if row.blocks and row.tokens > row.block_tokens)
     shared = max(starts.values(), default=0) > 1
     return measure(call, plans.open_loop(prompts, shape, None, _limits(call, limits), shared))
 

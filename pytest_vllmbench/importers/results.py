@@ -86,33 +86,46 @@ def _vllm_bench(data: dict[str, Any]) -> Imported:
     )
 
 
-def _vllm_bench_console(text: str) -> Iterator[Imported]:
-    """It prints no date, and the model only among its arguments."""
+def _console_numbers(text: str) -> dict[str, float]:
+    """Gives the number of each `Name (unit): 1.5` line. Only the unit ms stays in its name."""
+    lines = re.findall(r"(?m)([A-Z][^:\n]*):[ \t]+(-?\d+(?:\.\d+)?|inf)[ \t]*$", text)
+    return {
+        "_".join(re.findall(r"\w+", name.lower().replace("(ms)", "ms").partition("(")[0])): float(value)
+        for name, value in lines
+    }
+
+
+def _console_run(before: str, table: str) -> Imported:
+    """Reads one table, and the arguments and the load that are printed before it. There is no date."""
+    found = _console_numbers(table)
+    succeeded = int(found["successful_requests"])
+    asked = re.findall(r"num_prompts=(\d+)", before)
+    _no_failures(succeeded, int(found.get("failed_requests", int(asked[-1]) - succeeded if asked else 0)))
+    load = _console_numbers(before) | found
+    rate = load.get("request_rate_configured", load.get("traffic_request_rate", "inf"))
+    concurrency = load.get("maximum_request_concurrency", load.get("max_request_concurrency"))
+    name = (
+        f"c={concurrency and int(concurrency)},rate={rate},in={int(found['total_input_tokens']) // succeeded}"
+    )
+    figures = {
+        _CONSOLE_NAMES.get(key, key): value for key, value in found.items() if not key.startswith("peak")
+    }
+    models = re.findall(r"\bmodel='([^']+)'", before)
+    return Imported(
+        "sglang-bench" if "traffic_request_rate" in found else "vllm-bench",
+        models[-1] if models else None,
+        None,
+        {name: {key: value for key, value in figures.items() if _VLLM_BENCH.fullmatch(key)}},
+    )
+
+
+def _console(text: str) -> Iterator[Imported]:
+    """Reads what `vllm bench serve` prints, or SGLang's bench_serving, which has the same heading."""
     before, *blocks = re.split(r"=+ Serving Benchmark Result =+", text)
     for block in blocks:
-        lines = re.findall(
-            r"([A-Z][^:\n]*):[ \t]+(-?[\d.]+)[ \t]*$", re.split(r"={20,}", block)[0], re.MULTILINE
-        )
-        found = {
-            "_".join(re.findall(r"\w+", name.lower().replace("(ms)", "ms").partition("(")[0])): float(v)
-            for name, v in lines
-        }
-        succeeded = int(found["successful_requests"])
-        asked = re.findall(r"num_prompts=(\d+)", before)
-        _no_failures(succeeded, int(found.get("failed_requests", int(asked[-1]) - succeeded if asked else 0)))
-        concurrency = found.get("maximum_request_concurrency")
-        name = f"c={concurrency and int(concurrency)},rate={found.get('request_rate_configured', 'inf')},in={int(found['total_input_tokens']) // succeeded}"
-        figures = {
-            _CONSOLE_NAMES.get(key, key): value for key, value in found.items() if not key.startswith("peak")
-        }
-        models = re.findall(r"\bmodel='([^']+)'", before)
-        yield Imported(
-            "vllm-bench",
-            models[-1] if models else None,
-            None,
-            {name: {k: v for k, v in figures.items() if _VLLM_BENCH.fullmatch(k)}},
-        )
-        before = block
+        table, _, after = block.partition("=" * 20)
+        yield _console_run(before, table)
+        before = after
 
 
 def _cell_name(prompt: int, output: int, depth: int, concurrency: int, loading: bool) -> str:
@@ -240,6 +253,8 @@ def _recognise(data: dict[str, Any]) -> Imported:
             found = reader(data)
             found.identity |= {f"label.{name}": as_text(data[name]) for name in _LABELS if data.get(name)}
             return found
+    if "sharegpt_output_len" in data:
+        raise InputError("is the JSON of SGLang's bench_serving, which is not read; import what it printed")
     raise InputError("is no result of vllm bench serve, llama-benchy, guidellm, mjolnir or chat-c1-v1")
 
 
@@ -285,7 +300,7 @@ def read_results(path: Path, preset: str | None = None, machine: str | None = No
     rows = [] if is_console or is_table else read_rows(path, wrappers=())
     try:
         found = (
-            _vllm_bench_console(text)
+            _console(text)
             if is_console
             else _benchy_table(text)
             if is_table

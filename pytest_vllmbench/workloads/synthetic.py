@@ -15,7 +15,7 @@ from . import prose
 
 QUESTION = "\n\nRetell these events in your own words, at length."
 SIZED_APART = 8
-BLOCK = 512  # the tokens behind each of a trace's `hash_ids`
+BLOCK = 512  # the tokens behind each of the `hash_ids` in Mooncake's traces
 
 
 class Outline(Struct, frozen=True):
@@ -25,6 +25,7 @@ class Outline(Struct, frozen=True):
     output_tokens: int | None
     blocks: tuple[str, ...] = ()
     at: float | None = None
+    block_tokens: int = BLOCK
 
 
 def _sized(session: Session, tokens: int, api: str, seed: str, source: str, question: str) -> str:
@@ -61,18 +62,19 @@ def filled_in(session: Session, outlines: Sequence[Outline], api: str) -> list[P
         return len(session.tokenize(Prompt.of(text).messages if api == "chat" else text))
 
     @cache
-    def block(name: str) -> list[str]:
+    def block(name: str, size: int) -> list[str]:
         return fit(
-            prose.words(f"block {name}", BLOCK, ""),
-            BLOCK,
+            prose.words(f"block {name}", size, ""),
+            size,
             list,
             lambda words: len(session.tokenize(" ".join(words))),
         )
 
     prompts = []
     for number, outline in enumerate(outlines):
-        words = [word for name in outline.blocks for word in block(name)]
-        words += prose.words(f"row {number}", max(16, outline.tokens - BLOCK * (len(outline.blocks) - 1)), "")
+        size = outline.block_tokens
+        words = [word for name in outline.blocks for word in block(name, size)]
+        words += prose.words(f"row {number}", max(16, outline.tokens - size * (len(outline.blocks) - 1)), "")
         try:
             text, tokens = fit(words, outline.tokens, " ".join, count), outline.tokens
         except NotApplicable:
