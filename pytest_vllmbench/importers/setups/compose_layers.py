@@ -36,7 +36,7 @@ def _target(volume: Any) -> str:
     return parts[min(1, len(parts) - 1)]
 
 
-def _merged(base: Service, over: Service) -> Service:
+def merged(base: Service, over: Service) -> Service:
     both = merge(base, over)
     both["environment"] = as_map(base.get("environment")) | as_map(over.get("environment"))
     both["volumes"] = list(
@@ -88,18 +88,19 @@ def _extended(name: str, services: dict[str, Service], folder: Path, depth: int 
         base = _extended(
             parent["service"], read_mapping(folder / file)["services"], (folder / file).parent, depth + 1
         )
-        return _merged(_moved(base, os.path.dirname(file)), service)
-    return _merged(_extended(parent["service"], services, folder, depth + 1), service)
+        return merged(_moved(base, os.path.dirname(file)), service)
+    return merged(_extended(parent["service"], services, folder, depth + 1), service)
 
 
-def services_of(path: Path, data: dict[str, Any], overrides: Sequence[Path]) -> dict[str, Service]:
-    """Unless others are named, the override that compose itself would read is applied."""
+def services_of(path: Path, data: dict[str, Any], overrides: Sequence[Path] | None) -> dict[str, Service]:
+    """Applies the overrides, or with None the one that compose itself would read."""
     usual = [path.with_name(f"{path.stem}.override{suffix}") for suffix in (".yaml", ".yml")]
     is_default = path.stem in ("compose", "docker-compose")
-    files = overrides or [found for found in usual if is_default and found.is_file()][:1]
+    if overrides is None:
+        overrides = [found for found in usual if is_default and found.is_file()][:1]
     services: dict[str, Service] = {}
-    for layer in [data["services"], *(read_mapping(file).get("services") or {} for file in files)]:
+    for layer in [data["services"], *(read_mapping(file).get("services") or {} for file in overrides)]:
         for name in layer:
             own = _extended(name, layer, path.parent)
-            services[name] = _merged(services[name], own) if name in services else own
+            services[name] = merged(services[name], own) if name in services else own
     return services

@@ -11,7 +11,7 @@ from ...presets.schema import HUB_MOUNT, Preset
 from .. import marks
 from ..shell.commands import SHELLS
 from .draft import Draft
-from .entrypoint import take_entrypoint
+from .entrypoint import take_entrypoint, take_wrapper
 from .program import take_arguments
 
 _NOT_CARRIED = ("CapAdd", "SecurityOpt", "Memory", "NanoCpus", "CpusetMems", "Tmpfs", "ExtraHosts")
@@ -104,7 +104,8 @@ def take_container(draft: Draft, container: Container) -> None:
         f"~{volume.removeprefix(home)}" if volume.startswith(home) else volume for volume in container.volumes
     ]
     draft.mounts = {parts[1]: parts[0] for volume in volumes if len(parts := volume.split(":")) > 1}
-    if not take_entrypoint(draft, [*entrypoint, *command]):
+    words = [*entrypoint, *command]
+    if not (take_entrypoint(draft, words) or take_wrapper(draft, words)):
         _take_hidden_command(draft, container, entrypoint, command)
     launch = draft.section("launch")
     launch |= container.options | {

@@ -20,6 +20,8 @@ from .kubernetes import take_manifest
 from .recipes import is_sparkrun, take_catalogue_recipe, take_sparkrun
 from .script import take_script
 from .systemd import take_unit
+from .unfilled import mark_unfilled
+from .unread import refuse_unread
 
 _READ = "a vLLM config, a compose file, a Kubernetes Pod or Deployment, a recipe, a systemd unit or a script"
 
@@ -78,7 +80,7 @@ def _take_yaml(
     elif len(documents) > 1:
         raise InputError("holds several YAML documents; keep the one to import")
     elif "services" in data:
-        take_compose(draft, services_of(path, data, given.overrides), wanted)
+        take_compose(draft, services_of(path, data, given.overrides or None), wanted)
     elif "targets" in data:
         take_target(draft, data, wanted)
     elif isinstance(data.get("model"), dict) and "model_id" in data["model"]:
@@ -97,6 +99,7 @@ def import_file(
     given: Given | None = None,
 ) -> Draft:
     text, given = read_text(path, FILE_LIMIT) if text is None else text, given or Given()
+    refuse_unread(path, text)
     is_unit = not text.startswith("#!") and re.search(r"(?m)^\s*\[Service\]", text) and "<<" not in text
     documents = _documents(path, text) if _is_yaml(path, text) and not is_unit else []
     draft = Draft(path.parent, {**variables, **given.env}, given.root.absolute())
@@ -118,4 +121,5 @@ def import_file(
         raise InputError(
             f"{path}: is not laid out as its format requires ({error}); check it with the tool that reads it"
         ) from None
+    mark_unfilled(draft)
     return draft

@@ -13,6 +13,7 @@ from .draft import Draft
 _SWITCHES = {
     "--rm", "--detach", "--interactive", "--tty", "--init", "--privileged", "--read-only", "--publish-all",
     "--no-healthcheck", "--oom-kill-disable", "--quiet", "--replace", "--sig-proxy",
+    "--service-ports", "--no-deps", "--build", "--use-aliases", "--remove-orphans", "--quiet-pull", "--no-TTY",
 }  # fmt: skip
 _SHORT = {
     "-e": "--env",
@@ -22,7 +23,7 @@ _SHORT = {
     "-l": "--label",
     "--net": "--network",
 }
-_HARMLESS = {
+HARMLESS = {
     "--rm",
     "--detach",
     "--interactive",
@@ -47,11 +48,11 @@ _SAME_NAME = {
 }
 
 
-def _options(words: list[str]) -> Iterator[tuple[str, str]]:
+def run_options(words: list[str]) -> Iterator[tuple[str, str]]:
     """Takes `docker run`'s own options off the front of `words`."""
     while words and words[0].startswith("-"):
         word = words.pop(0)
-        if re.fullmatch(r"-[ditPq]+", word):
+        if re.fullmatch(r"-[ditTPq]+", word):
             continue
         name, equals, value = word.partition("=")
         if re.match(r"-[evpul][^=]", word):
@@ -106,7 +107,7 @@ def _take_option(draft: Draft, container: Container, name: str, value: str) -> N
         container.options["network"] = value
     elif name in _SAME_NAME:
         container.options[_SAME_NAME[name]] = value
-    elif name not in _HARMLESS:
+    elif name not in HARMLESS:
         draft.note(f"`docker run {name} {value}` was not carried over")
 
 
@@ -125,7 +126,7 @@ def docker_run(words: Sequence[str]) -> list[str] | None:
 def take_docker_run(draft: Draft, words: list[str], outside: Mapping[str, str]) -> None:
     container = Container()
     while True:
-        for name, value in _options(words):
+        for name, value in run_options(words):
             _take_option(draft, container, name, value)
         # A bare variable in front of more options stands for options, and is no image.
         if not (

@@ -1,17 +1,18 @@
 """A container whose command is a script: `bash -c "patch something; vllm serve ..."`."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
 
 from .. import marks
-from ..shell.commands import inline_script, unwrapped
+from ..shell.commands import SHELLS, inline_script, unwrapped
 from ..shell.exploring import explore
 from ..shell.journey import Journey, Start
 from ..shell.scope import Scope
 from ..shell.syntax import parse
 from .draft import Draft
-from .program import set_launcher, take_program
+from .program import set_launcher, take_arguments, take_program
 from .serve import split_program
 from .ways import note_others, take_ways
 
@@ -45,6 +46,37 @@ def _journeys(draft: Draft, argv: Sequence[str], index: int) -> list[Journey]:
         {}, ".", next(iter(argv[index + 1 :]), "bash"), list(argv[index + 2 :]), dict(env), set(env)
     )
     return explore(argv[index], scope, lambda words: split_program(words) is not None)
+
+
+def take_wrapper(draft: Draft, words: Sequence[str]) -> bool:
+    """Takes a mounted script that hands a model and flags on to `vllm serve`. False for any other."""
+    at = 0
+    if words and os.path.basename(words[0]) in SHELLS:
+        at = next((index for index, word in enumerate(words) if index and not word.startswith("-")), 0)
+    launcher = list(words[: at + 1])
+    given = list(words[at + 1 :])
+    text = draft.read(words[at]) if given else None
+    if text is None or given[0].startswith("-") or not (at or re.match(r"#!.*sh\b", text)):
+        return False
+    journeys = _journeys(draft, [text, words[at], *given], 0)
+    starts = [start for journey in journeys for start in journey.starts]
+    if not starts or any(_arguments_of(start)[: len(given)] != given for start in starts):
+        return False
+
+    def take(own: Draft, start: Start) -> None:
+        arguments = _arguments_of(start)
+        take_arguments(own, arguments)
+        if added := shlex.join(arguments[len(given) :]):
+            own.note(f"{words[at]} adds `{added[:80]}` itself, so the preset cannot change that")
+
+    take_ways(draft, journeys, take)
+    draft.section("launch")["entrypoint"] = launcher
+    return True
+
+
+def _arguments_of(start: Start) -> list[str]:
+    found = split_program(start.words)
+    return found[1] if found else []
 
 
 def take_entrypoint(draft: Draft, words: Sequence[str]) -> bool:

@@ -12,9 +12,21 @@ from ...presets.yamlfile import parse_yaml
 from .. import marks
 from .draft import Draft
 from .serve import split_program
+from .unfilled import MISSING_VALUE
 
 _PLAIN = (["vllm", "serve"], ["llama-server"])
-_ELSEWHERE = ("docker", "podman", "kubectl", "ssh", "srun", "tmux", "screen", "timeout", "ray")
+_ELSEWHERE = (
+    "docker",
+    "docker-compose",
+    "podman",
+    "kubectl",
+    "ssh",
+    "srun",
+    "tmux",
+    "screen",
+    "timeout",
+    "ray",
+)
 _MANY_WORDS = re.compile(r"\$\{\w*(ARGS|FLAGS|OPT|CMD|COMMAND|EXTRA)\w*(:-)?\}", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$\{(\w+)(:-)?\}")
 _LAST_WITH_OLD_O = (0, 11)  # up to here, -O3 sets the level of --compilation-config
@@ -59,7 +71,9 @@ def take_arguments(draft: Draft, given: Sequence[str]) -> None:
     model = flags.pop("model", None) or flags.pop("hf-repo", None) or flags.pop("-hf", None)
     if words and not (model and words[0].startswith("$")):
         model = words.pop(0)
-    if model:
+    if model is True:
+        draft.data["model"] = marks.unknown(MISSING_VALUE)
+    elif model:
         draft.data["model"] = str(model)
     for word in words:
         if reasons := marks.reasons(word):

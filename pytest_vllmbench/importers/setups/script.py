@@ -12,6 +12,7 @@ from .. import marks
 from ..shell.exploring import explore
 from ..shell.journey import Start
 from ..shell.scope import Scope
+from .compose_command import compose_command, take_compose_command
 from .docker_run import docker_run, take_docker_run
 from .draft import Draft
 from .program import set_launcher, take_program
@@ -82,6 +83,8 @@ def _take_start(draft: Draft, start: Start) -> None:
     draft.folder, draft.files = Path(start.folder), draft.files | start.files
     if (options := docker_run(start.words)) is not None:
         take_docker_run(draft, options, start.env)
+    elif command := compose_command(start.words):
+        take_compose_command(draft, command, start.env)
     else:
         _take_process(draft, start)
 
@@ -90,7 +93,7 @@ def follow_script(draft: Draft, text: str, scope: Scope, pasted: bool = False) -
     """Whether it starts a server."""
     tests: list[Callable[[Sequence[str]], bool]] = [
         _is_surely_a_server,
-        lambda words: docker_run(words) is not None,
+        lambda words: docker_run(words) is not None or compose_command(words) is not None,
     ]
     if not (journeys := next(filter(None, (explore(text, scope, test, pasted) for test in tests)), None)):
         return False

@@ -158,6 +158,8 @@ def follow(shell: Shell, given: list[str], own: dict[str, str], place: tuple[int
             if not re.search("conda|pyenv|mamba", reason):
                 shell.journey.puzzled(f"the script runs `eval` on {reason}")
         return _with(scope, own, lambda: shell.run_text(text))
+    if name == "shopt" and "nocasematch" in rest:
+        shell.journey.puzzled("the script has `shopt nocasematch`, which is not followed")
     if name in ("test", "["):
         return Test(scope, shell.expander, rest[: -1 if name == "[" else None]).outcome()
     if name in programs.KNOWN:

@@ -113,18 +113,15 @@ class Test:
             self._words.pop(0)
             found = self._expander.matches(given, written)
             return negated(found) if sign == "!=" else found
-        left, right = self._scope.known(given), self._scope.known(self._next())
-        if sign == "=~":
+        if isinstance(written, Word) and sign == "=~":
+            self._words.pop(0)
+            found = self._expander.searches(self._scope.known(given), written)
             self._scope.set("BASH_REMATCH", [marks.unknown("BASH_REMATCH")])
+            return found
+        left, right = self._scope.known(given), self._scope.known(self._next())
         if left is None or right is None:
             return None
         if sign in _NUMBERS:
             whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", side) for side in (left, right))
             return bool(_NUMBERS[sign](int(left), int(right))) if whole else None
-        if (
-            sign == "=~"
-            and isinstance(written, Word)
-            and re.fullmatch(r"[\w^$|.-]*|\^\([\w|]*\)\$|\^\[0-9\]\+\$", written.text)
-        ):
-            return bool(re.search(right, left))
         return (left == right) != (sign == "!=") if sign in ("=", "==", "!=") else None

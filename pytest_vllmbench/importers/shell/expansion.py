@@ -18,6 +18,7 @@ _SIMPLE = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])")
 _ANSI = re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL)
 _ANSI_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 _BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
+_NOT_AS_IN_PYTHON = re.compile(r"\\[\w<>]|\(\?|\[\[|\[[^\]]*(\\|\[)|[*+?}][+?]")
 
 
 class Piece(NamedTuple):
@@ -98,7 +99,7 @@ class Expander:
 
     def _substituted(self, text: str) -> str:
         if text.startswith("$(("):
-            found = self.number(text[3:-2])
+            found = self.number(text[3:-2], unset=None)
             return marks.unknown(text) if found is None else str(found)
         if text[0] in "<>":
             return marks.unknown(text)
@@ -109,16 +110,19 @@ class Expander:
             else output.rstrip("\n")
         )
 
-    def number(self, text: str) -> int | None:
+    def number(self, text: str, unset: str | None = "") -> int | None:
+        """Works out a sum. With `unset` None, one that rests on a variable with no value is unknown."""
         scope = self._scope
+
+        def known(given: str) -> str | None:
+            return scope.known(given) if unset == "" else marks.resolved(given, scope.outer, None) or None
+
         for name in re.findall(r"[A-Za-z_]\w*", text) if ASSIGNS.search(text) else ():
             scope.set(name, marks.unknown(f"(({text}))"))
-        plain = scope.known(_joined(self._pieces(text, True)))
-        return (
-            None
-            if plain is None
-            else calculate(plain, lambda name: scope.known(_first(scope.get(name)) or ""))
-        )
+        plain = known(_joined(self._pieces(text, True)))
+        if plain is None:
+            return None
+        return calculate(plain, lambda name: known(_first(scope.get(name)) or ""))
 
     def _parameter(self, body: str, quoted: bool) -> list[Piece]:
         scope, puzzle = self._scope, [Piece(marks.unknown(f"${{{body}}}"), quoted)]
@@ -130,6 +134,8 @@ class Expander:
         ):
             return puzzle
         value, spread = scope.get(name), index if index in ("@", "*") else name if name in "@*" else ""
+        if prefix == "#" and value is None and name.isidentifier() and name not in scope.variables:
+            return puzzle
         if isinstance(value, str) and index is not None:
             value = [value]
         if spread:
@@ -141,7 +147,7 @@ class Expander:
             value = value[place] if -len(value) <= place < len(value) else None
         if prefix == "#":
             items = [value or ""] if not isinstance(value, list) else value
-            known = [scope.known(item) for item in items]
+            known = [marks.resolved(item, scope.outer, None) for item in items]
             return puzzle if None in known else [Piece(str(len(known if spread else known[0] or "")), quoted)]
         if default := re.fullmatch(r"(:?)([-+=?])(.*)", rest, re.DOTALL):
             chosen = self._with_default(name, value, default, quoted)
@@ -270,6 +276,23 @@ class Expander:
         self._word = pattern
         known, matcher = self._scope.known(text), self._matcher(pattern.text)
         return True if pattern.text == "*" else None if known is None or matcher is None else matcher(known)
+
+    def searches(self, text: str | None, pattern: Word) -> bool | None:
+        """Answers `=~`. None where Python's regular expressions may mean something else than the shell's."""
+        expression = ""
+        unquoted = ""
+        for piece in self._start(pattern):
+            part = self._scope.known(piece.text or "")
+            if part is None:
+                return None
+            expression += re.escape(part) if piece.quoted else part
+            unquoted += "_" if piece.quoted else part
+        if text is None or _NOT_AS_IN_PYTHON.search(unquoted):
+            return None
+        try:
+            return bool(re.search(expression, text))
+        except re.error:
+            return None
 
     def fields(self, word: Word) -> list[str]:
         pieces, separators = self._start(word), self._separators
