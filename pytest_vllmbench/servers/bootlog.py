@@ -8,6 +8,7 @@ from ..presets.schema import compiled
 from ..redact import strip_colours
 
 LINE_LIMIT = 2000  # only this much of a line is searched for facts and causes
+QUOTE_LIMIT = 300  # three lines of a summary
 MOST_FRAME_LINES = 150
 WARNING_LIMIT = 160
 MOST_WARNINGS = 40
@@ -31,10 +32,23 @@ _CAUSES = [
                         r"|is not a local folder|failed to load model"),
     ("port in use", r"Address already in use"),
     ("disk full", r"No space left on device"),
+    ("NCCL timeout", r"Watchdog caught collective operation timeout|NCCL's watchdog got stuck"),
 ]  # fmt: skip
-_CONSEQUENCE = re.compile(
-    r"Engine core initialization failed|EngineDeadError|See root cause|KeyboardInterrupt"
-)
+_CONSEQUENCE = re.compile(r"Engine core initialization failed|EngineDeadError|root cause|KeyboardInterrupt")
+_FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+), in (?P<function>\S+)')
+_NATIVE_FRAME = re.compile(r"frame #\d+: |Exception raised from .* \(most recent call first\)")
+_PROCESS = re.compile(r"(\([^()]{1,60} pid=\d+\) ?)*(\[rank\d+\])?")
+_TORCH_PREFIX = re.compile(r"^(\[rank\d+\]: *)?(\[[EWF]\d{3,4} [^\]]{1,80}\] )?")
+# Each stage of a boot, with the lines that show that it has begun.
+_STAGES = [
+    ("reading the model's config", r"non-default args|Resolved architecture"),
+    ("starting the engine", r"Initializing a V\d LLM engine"),
+    ("loading the weights", r"Starting to load model|Loading \w+ checkpoint shards|load_tensors:"),
+    ("compiling and sizing the KV cache", r"Model loading took|Dynamo bytecode transform"),
+    ("warming up", r"KV cache size: |[Ww]arming up (the )?model"),
+    ("capturing graphs", r"Capturing CUDA graph"),
+    ("starting the API server", r"init engine \(.*\) took|Waiting for application startup"),
+]
 _ERROR = re.compile(r"^[\w.]{0,99}(Error|Exception)(: .|$)|died unexpectedly|Segmentation fault|: not found$")
 _FALLBACK = re.compile(
     r"[Ff]alling back|setting cudagraph_mode=|does not have native support for FP8|Overriding to"
@@ -101,13 +115,51 @@ def warnings(log: str) -> dict[str, str]:
     return dict(list(by_words.items())[:MOST_WARNINGS])
 
 
+def stage(log: str) -> str:
+    """Names the stage that a boot has reached, with its percentage if it shows one."""
+    for line in reversed(lines_of(log)):
+        for name, pattern in _STAGES:
+            if re.search(pattern, line):
+                done = re.search(r": +(\d{1,3}%)", line)
+                return f"{name} ({done[1]})" if done else name
+    return "starting up"
+
+
 def last_line(log: str) -> str:
     return next((line for line in reversed(lines_of(log[-8000:])) if line), "")[:160]
 
 
+def _by_process(log: str) -> list[tuple[str, str]]:
+    """Gives each line that is no native stack frame, after the name of the process that wrote it."""
+    lines = []
+    for written in re.split(r"[\r\n]+", strip_colours(log)):
+        process = _PROCESS.match(written)
+        text = _TORCH_PREFIX.sub("", _PREFIX.sub("", written[:LINE_LIMIT]).strip())
+        if process and text and not _NATIVE_FRAME.match(text):
+            lines.append((process[0], text))
+    return lines
+
+
+def _innermost_frame(earlier: Sequence[str]) -> str:
+    """Says where an error was raised, from the lines that its process wrote before it."""
+    for line in reversed(earlier[-MOST_FRAME_LINES:]):
+        if frame := _FRAME.match(line):
+            path = re.sub(r".*(site|dist)-packages/", "", frame["path"])
+            return f" ({path[-80:]}:{frame['line']}, in {frame['function'][:40]})"
+        if _ERROR.search(line):
+            break
+    return ""
+
+
 def last_error(log: str) -> str:
-    errors = [line for line in lines_of(log) if _ERROR.search(line) and not _CONSEQUENCE.search(line)]
-    return errors[-1][:500] if errors else ""
+    """Quotes the last error that does not merely follow from another, with its innermost frame."""
+    lines = _by_process(log)
+    while lines:
+        process, line = lines.pop()
+        if _ERROR.search(line) and not _CONSEQUENCE.search(line):
+            frame = _innermost_frame([text for writer, text in lines if writer == process])
+            return line[: QUOTE_LIMIT - len(frame)] + frame
+    return ""
 
 
 def first_traceback(log: str) -> str:
@@ -126,15 +178,17 @@ def first_traceback(log: str) -> str:
 
 def cause(log: str, guess: bool = True) -> str:
     """The cause of a failure, quoting its line. Without `guess`, only a known kind of cause."""
-    lines = [line for line in lines_of(log) if line]
+    lines = [line for _, line in _by_process(log)]
     for name, pattern in _CAUSES:
         if line := next(filter(re.compile(pattern).search, lines), None):
-            return f"{name}: {line[:500]}"
+            return f"{name}: {line[:QUOTE_LIMIT]}"
     if not guess:
         return ""
     if error := last_error(log):
         return error
-    return f"its log ends with: {' | '.join(lines[-3:])[-500:]}" if lines else "it wrote nothing to its log"
+    if not lines:
+        return "it wrote nothing to its log"
+    return f"its log ends with: {' | '.join(lines[-3:])[-QUOTE_LIMIT:]}"
 
 
 def matching(patterns: Sequence[str], lines: Iterable[str]) -> dict[str, str]:

@@ -187,7 +187,7 @@ class Connection:
                 raise ServerError(
                     self._explain(f"the server was not ready after {limit:g} s (timeouts.boot)", False)
                 )
-            heartbeat.beat(lambda: f"booting: {bootlog.last_line(self.read_log())}")
+            heartbeat.beat(lambda: f"booting: {bootlog.stage(self.read_log())}")
             time.sleep(min(0.5, 0.03 + heartbeat.elapsed / 50))
         if self.launched:
             self.launched.check_port()

@@ -15,6 +15,8 @@ from ..presets.releases import name_in
 from ..presets.schema import Launch
 from ..progress import Say
 from ..records.raw import digest
+from ..redact import scrub
+from .bootlog import QUOTE_LIMIT
 from .resolution import Build, is_pinned, local_contents, local_path, remote_requirements, resolve
 from .uv import Uv, UvFailed
 
@@ -134,6 +136,17 @@ def activated(environment: Path, env: Mapping[str, str]) -> dict[str, str]:
     return {**env, "VIRTUAL_ENV": str(environment), "PATH": path}
 
 
+def _explained(failure: ServerError, log: Path | None) -> str:
+    """Quotes why an install failed. With a log to hold the rest, the quote is short."""
+    if log is None or not isinstance(failure, UvFailed) or not failure.printed:
+        return str(failure)
+    printed = scrub(failure.printed, homes=False)
+    write_atomically(log, printed)
+    error = re.search(r"(?ms)^ *(?:×|error:) (.*)", printed)
+    words = re.sub("[│├╰─▶]", "", error[1] if error else str(failure)).split()
+    return f"{' '.join(words)[:QUOTE_LIMIT]}\nfull log: {log}"
+
+
 def ensure_environment(
     launch: Launch,
     say: Say,
@@ -141,8 +154,12 @@ def ensure_environment(
     env: Mapping[str, str] | None = None,
     warn: Say | None = None,
     hold: Callable[[Path], None] = lambda folder: None,
+    log: Path | None = None,
 ) -> Path:
-    """Gives the environment, which is built if it is not there. `hold` is called with the folder that has it."""
+    """Gives the environment, which is built if it is not there.
+
+    `hold` is called with the folder that has it. If the install fails, what it printed goes to `log`.
+    """
     uv = Uv(launch, root, say, env or {})
     try:
         builds = _current_builds(uv, warn or say)
@@ -153,7 +170,9 @@ def ensure_environment(
                 say(f"installing {' '.join(launch.requirements or ())} into {folder / 'env'}")
                 _install(uv, folder, builds)
     except ServerError as failure:
-        raise ServerError(f"launch.requirements could not be installed:\n{failure}") from None
+        raise ServerError(
+            f"launch.requirements could not be installed:\n{_explained(failure, log)}"
+        ) from None
     # A URL may hold a password, and offline only that of a file is of use.
     kept = [
         build if local_path(build.url, root) else msgspec.structs.replace(build, url="") for build in builds

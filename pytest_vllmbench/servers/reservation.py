@@ -110,6 +110,7 @@ class Reservation:
                 env=ownership.marked_env(self.watchdog.mark),
                 warn=resources.notes.append,
                 hold=lambda folder: resources.cleanup.enter_context(in_use(folder)),
+                log=resources.log.with_name(resources.log.name.replace("server", "install")),
             )
             self._env = activated(environment, self._env)
         self._was_free = _free_mib(self._choice)

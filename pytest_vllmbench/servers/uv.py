@@ -27,7 +27,12 @@ _NO_NETWORK = re.compile(
 class UvFailed(ServerError):
     """Its message is the end of what uv printed."""
 
-    found_nothing = False  # its sources answered, and have no such version
+    printed = ""  # all of it, up to a limit
+
+    @property
+    def found_nothing(self) -> bool:
+        """Tells whether its sources answered, and have no such version."""
+        return "No solution found" in self.printed
 
     @property
     def is_offline(self) -> bool:
@@ -105,7 +110,7 @@ class Uv:
                         heartbeat.beat(lambda: "installing: " + tail().rpartition("\n")[2].strip())
             if process.returncode:
                 failure = UvFailed(tail())
-                failure.found_nothing = b"No solution found" in os.pread(output.fileno(), MIB, 0)
+                failure.printed = os.pread(output.fileno(), 8 * MIB, 0).decode(errors="replace")
                 raise failure
 
     def run_with_sources(self, arguments: Sequence[str], patient: bool = True) -> None:
@@ -120,4 +125,5 @@ class Uv:
                 self.run([*arguments, *self.sources, "--extra-index-url", index], patient)
             except UvFailed as second:
                 first.args = (f"{first}\nwith {index}:\n{second}",)
+                first.printed += f"\nwith {index}:\n{second.printed}"
                 raise first from None

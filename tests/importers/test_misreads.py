@@ -261,7 +261,7 @@ def test_a_trace_that_a_spreadsheet_saved(tmp_path, header):
 
 def test_what_may_be_serial_dates_is_asked_about(tmp_path):
     (tmp_path / "t.csv").write_text("timestamp,prompt\n45246.5,a\n45246.500025,b\n")
-    with pytest.raises(InputError, match='serial dates.*unit="days"'):
+    with pytest.raises(InputError, match=r'serial dates.*unit="days"'):
         read_trace(tmp_path / "t.csv")
     assert read_trace(tmp_path / "t.csv", unit="days")[1].at == pytest.approx(2.16)
 

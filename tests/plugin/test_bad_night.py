@@ -53,6 +53,18 @@ def test_a_long_cause_is_quoted_once(project):
     assert ["absent-1" in case.message for case in project.latest.cases] == [True, False, False]
 
 
+def test_a_failed_install_points_to_its_own_log(project):
+    wheel = project.path / "torn-1-py3-none-any.whl"
+    wheel.write_text("not a wheel")
+    project.preset(launch={"requirements": [str(wheel)]})
+    project.run("-k", "speed")
+    *quoted, pointer = project.latest.cases[0].message.splitlines()
+    log = project.store.run_folder(project.store.load("latest").id) / "p" / "install.log"
+    assert pointer == f"full log: {log}"
+    assert "torn" in log.read_text()
+    assert (len(quoted), "torn" in quoted[1]) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"), [("die", "exited with status 1; device lost"), ("hang", "the server hangs")]
 )

@@ -1,11 +1,17 @@
 import io
 import random
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
-from support import shared
+from support import DATA, shared
 
+from pytest_vllmbench import Preset
+from pytest_vllmbench.errors import ServerError
+from pytest_vllmbench.progress import Heartbeat
 from pytest_vllmbench.redact import scrub
-from pytest_vllmbench.servers import bootlog
+from pytest_vllmbench.servers import bootlog, connection
+from pytest_vllmbench.servers.process import free_port
 from pytest_vllmbench.servers.watchdog import copy_log
 
 
@@ -69,6 +75,64 @@ def test_the_cause_is_not_the_last_error(line, kind):
     ).startswith(kind)
 
 
+def test_an_error_is_quoted_with_the_innermost_frame_of_its_own_process():
+    worker = "(Worker_TP0 pid=8) ERROR 01-01 00:00:00 [a.py:1] "
+    lines = [
+        f"{worker}Traceback (most recent call last):",
+        f'{worker}  File "/env/site-packages/vllm/v1/worker.py", line 3, in start',
+        f'{worker}  File "/env/site-packages/vllm/models/heron.py", line 41, in load_weights',
+        '(Worker_TP1 pid=9)   File "/env/site-packages/vllm/v1/worker.py", line 2, in other',
+        f"{worker}    layer = layers[7]",
+        f"{worker}IndexError: list index out of range",
+        "(EngineCore pid=7) Exception: WorkerProc initialization failed. See stack trace for root cause.",
+    ]
+    assert bootlog.cause("\n".join(lines)) == (
+        "IndexError: list index out of range (vllm/models/heron.py:41, in load_weights)"
+    )
+
+
+def test_an_error_takes_no_frame_from_an_earlier_one():
+    text = '[rank0]:   File "a.py", line 1, in f\n[rank0]: KeyError: 1\n'
+    assert bootlog.cause(text) == "KeyError: 1 (a.py:1, in f)"
+    assert bootlog.cause(f"{text}[rank0]: OSError: gone") == "OSError: gone"
+
+
+def test_a_crash_in_native_code_is_quoted_by_its_cause_and_not_by_its_frames():
+    text = (DATA / "more-inputs/nccl-hang.log").read_text()
+    cause = bootlog.cause(text)
+    assert cause.startswith("NCCL timeout: [Rank 1] Watchdog caught collective operation timeout")
+    assert cause.endswith("before timing out.")
+    frames = text[text.index("frame #0") :]
+    assert bootlog.cause(f"Fatal: no peer\n{frames}") == "its log ends with: Fatal: no peer"
+
+
+def test_the_stages_of_a_real_boot():
+    lines = log("boot-0.25.1-cudagraph-fallback").split("\n")
+    stages = [bootlog.stage("\n".join(lines[:count])) for count in range(len(lines))]
+    assert "loading the weights (47%)" in stages
+    assert list(dict.fromkeys(stage.partition(" (")[0] for stage in stages)) == [
+        "starting up",
+        "reading the model's config",
+        "starting the engine",
+        "loading the weights",
+        "compiling and sizing the KV cache",
+        "warming up",
+        "capturing graphs",
+        "starting the API server",
+    ]
+
+
+def test_progress_names_the_stage_and_not_the_last_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "Heartbeat", partial(Heartbeat, interval=0))
+    (tmp_path / "log").write_text("Starting to load model m...\nNo CUDA runtime is found\n")
+    endings = iter([None, "exited"])
+    server = SimpleNamespace(port=free_port(), ending=lambda: next(endings))
+    messages = []
+    with pytest.raises(ServerError, match="exited while booting"):
+        connection.Connection(Preset(), server, tmp_path / "log").wait_until_ready(messages.append)
+    assert [message.partition("] ")[2] for message in messages] == ["booting: loading the weights"]
+
+
 def test_fuzzed_logs_never_crash():
     rng = random.Random(6)
     parts = [
@@ -88,7 +152,7 @@ def test_fuzzed_logs_never_crash():
     for _ in range(2000):
         text = "".join(rng.choices(parts, k=rng.randint(0, 30)))
         assert all(0 <= value < float("inf") for value in bootlog.facts(text).values())
-        assert len(bootlog.cause(text)) <= 530
+        assert len(bootlog.cause(text)) <= 400
 
 
 def test_a_log_past_its_limit_keeps_its_start_and_its_end(tmp_path):
