@@ -13,8 +13,11 @@ MASK = "[redacted]"
 SHORTEST_SECRET = 6  # masking "1" everywhere would ruin the text and protect nothing
 
 _SECRET_NAME = re.compile(
-    r"(^|[-_.])(api[-_]?key|token|secret|password|passwd|(access|secret|private)[-_]key"
-    r"|credentials?|authorization|cookie)$",
+    r"(^|[-_.])(api[-_]?key|token|secret|(pg)?password|passwd|passphrase|credentials?|authorization|cookie"
+    r"|(access|secret|private|account|subscription|license|master|encryption)[-_]key"
+    r"|connection[-_]string|(github|gh)[-_]pat|otlp(_\w+)?_headers"
+    # One of several, or its id. A name that says where it is kept is no secret.
+    r"|(hf[-_]token|(api|access|secret)[-_]?key)[-_](?!path|file|dir|env|header|name)\w+)$",
     re.IGNORECASE,
 )
 # These count only where a preset or a request has them, since the shell's own are often harmless.
@@ -28,10 +31,11 @@ _PATTERNS = [
     ),
     (re.compile(r"((?:--api-key|--hf-token)[= ]|Bearer |(?:API_KEY|_TOKEN)=)[\w.~+/-]{6,}"), rf"\1{MASK}"),
     (re.compile(r"\b(hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{20,})"), MASK),
+    (re.compile(r"\bA[KS]IA[A-Z0-9]{16}\b"), MASK),
     (re.compile(r"([?&][\w-]{0,30}(?:key|token)=)[^&\s'\"$]+"), rf"\1{MASK}"),
     (re.compile(r"(://)[^/\s:@]{0,99}:[^/\s@]{1,999}@"), rf"\1{MASK}@"),
 ]
-_SIGNS = ("key", "token", "Bearer ", "sk-", "_", "://")  # each pattern above needs one
+_SIGNS = ("key", "token", "Bearer ", "sk-", "_", "://", "AKIA", "ASIA")  # each pattern above needs one
 _HOMES = re.compile(r"(?<![\w.])/(?:home|Users)/[\w.-]+")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -7,6 +7,7 @@ from support import said
 
 from pytest_vllmbench import Preset, redact
 from pytest_vllmbench.presets.secrets import remember_secrets
+from pytest_vllmbench.reports.upstream import serve_script
 
 SECRET = "plum-4f9c2e7ab1d04c55b6e8-quince-7731aa02-pear"
 SUITE = """
@@ -62,3 +63,35 @@ def test_what_shapes_the_answer_is_no_secret(monkeypatch):
     body = {"guided_json": schema, "reasoning_effort": "${EFFORT}", "user": "${TENANT}"}
     remember_secrets(Preset(client={"extra_body": body}))
     assert redact.scrub(f"string medium {SECRET}") == "string medium [redacted]"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AZURE_STORAGE_ACCOUNT_KEY",
+        "AZURE_STORAGE_CONNECTION_STRING",
+        "LANGFUSE_SECRET_KEY_2",
+        "HF_TOKEN_READ",
+        "PGPASSWORD",
+        "GITHUB_PAT",
+        "OTEL_EXPORTER_OTLP_HEADERS",
+    ],
+)
+def test_a_command_to_share_names_a_credential_and_does_not_hold_it(name):
+    script = serve_script(Preset(model="m", env={name: "only-for-me"}), boot=None)
+    assert f'{name}="${{{name}}}"' in script
+    assert "only-for-me" not in script
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["EOS_TOKEN_ID", "HF_TOKEN_PATH", "VLLM_TOKEN_BUDGET", "PER_TOKEN_8", "LMCACHE_CACHE_KEY", "FUSE_PASS"],
+)
+def test_a_setting_is_no_secret(name):
+    assert f"{name}=123456" in serve_script(Preset(model="m", env={name: "123456"}), boot=None)
+
+
+def test_an_aws_key_is_known_by_its_shape():
+    assert redact.scrub(f"denied for AKIA{'X' * 16}") == "denied for [redacted]"
