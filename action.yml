@@ -32,10 +32,11 @@ inputs:
     description: "Keep one comment on the pull request up to date. It needs `pull-requests: write`."
     default: "false"
   ignore:
-    description: Globs, one on each line. A pull request that changes only such files is not measured.
+    description: >-
+      Globs, one on each line. A pull request that changes only such files is not measured.
+      Markdown in the folder `tests` is measured in any case, unless it is a README, since it may be a prompt.
     default: |
-      *.md
-      docs/**/*.md
+      **/*.md
       docs/**/*.png
       LICENSE*
   install:
@@ -61,6 +62,8 @@ runs:
         MODE: ${{ inputs.mode }}
         BASELINES: ${{ inputs.baselines }}
         IGNORE: ${{ inputs.ignore }}
+        TESTS: ${{ inputs.tests }}
+        QUEUE_BASE: ${{ github.event.merge_group.base_sha }}
       run: |
         case "$MODE" in
           gate | record | accept) [ -n "$PRESET" ] || { echo "::error::the input 'preset' is missing"; exit 1; } ;;
@@ -68,7 +71,11 @@ runs:
           *) echo "::error::the input 'mode' must be gate, record, accept or changes"; exit 1 ;;
         esac
         relevant=true
-        if [ -n "${GITHUB_BASE_REF:-}" ] && [[ "$MODE" = gate || "$MODE" = changes ]]; then
+        base=
+        if [ -n "$QUEUE_BASE" ] && [[ "$MODE" = gate || "$MODE" = changes ]]; then
+          base=$QUEUE_BASE
+          git cat-file -e "$base" 2> /dev/null || git fetch --quiet --depth=1 origin "$base"
+        elif [ -n "${GITHUB_BASE_REF:-}" ] && [[ "$MODE" = gate || "$MODE" = changes ]]; then
           base=refs/remotes/origin/$GITHUB_BASE_REF
           git rev-parse --quiet --verify "$base" > /dev/null ||
             git fetch --quiet --depth=1 origin "refs/heads/$GITHUB_BASE_REF:$base"
@@ -82,12 +89,19 @@ runs:
               base=$(git merge-base HEAD "$base")
             fi
           fi
+        fi
+        if [ -n "$base" ]; then
           ignored=()
           while read -r pattern; do
             [ -z "$pattern" ] || ignored+=(":(top,glob,exclude)$pattern")
           done <<< "$IGNORE"
           changed=$(git diff --name-only "$base" HEAD -- :/ "${ignored[@]}")
           besides=$(git diff --name-only "$base" HEAD -- :/ "${ignored[@]}" ":(literal,exclude)$BASELINES")
+          if [ -d "$TESTS" ] && ! [ "$TESTS" -ef . ]; then
+            prompts=$(git diff --name-only "$base" HEAD -- ":(glob)${TESTS%/}/**/*.md" ":(glob,exclude)**/README.md")
+            changed+=$prompts
+            besides+=$prompts
+          fi
           if [ -z "$changed" ] && ! git diff --quiet "$base" HEAD; then
             relevant=false
             echo "Nothing was measured: this pull request changes only files that the input \`ignore\` matches." |
@@ -136,7 +150,20 @@ runs:
       env:
         PROGRAM: ${{ steps.install.outputs.program }}
         GITHUB_TOKEN: ${{ github.token }}
-      run: echo "login=$("$PROGRAM" labeller || true)" >> "$GITHUB_OUTPUT"
+        QUEUE_REF: ${{ github.event.merge_group.head_ref }}
+      run: |
+        # The merge queue's event has no labels, so its pull request is fetched to stand in for it.
+        if [[ "$QUEUE_REF" =~ /pr-([0-9]+)-[0-9a-f]+$ ]]; then
+          url=$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/pulls/${BASH_REMATCH[1]}
+          if pull=$(curl --silent --show-error --fail --retry 3 --header @- "$url" <<< "authorization: Bearer $GITHUB_TOKEN"); then
+            GITHUB_EVENT_PATH=$(mktemp "$RUNNER_TEMP/event.XXXXXX")
+            printf '{"pull_request": %s}' "$pull" > "$GITHUB_EVENT_PATH"
+            echo "event=$GITHUB_EVENT_PATH" >> "$GITHUB_OUTPUT"
+          else
+            echo "::warning::the labels were not read, so none counts; the job needs curl and \`pull-requests: read\`"
+          fi
+        fi
+        echo "login=$("$PROGRAM" labeller || true)" >> "$GITHUB_OUTPUT"
 
     - name: Measure
       if: ${{ steps.scope.outputs.measure == 'true' }}
@@ -147,6 +174,7 @@ runs:
         VLLMBENCH_IN_BASE: ${{ steps.scope.outputs.base }}
         VLLMBENCH_IN_ONLY_BASELINES: ${{ steps.scope.outputs.only-baselines }}
         VLLMBENCH_IN_LABELLER: ${{ steps.label.outputs.login }}
+        VLLMBENCH_IN_EVENT: ${{ steps.label.outputs.event }}
         VLLMBENCH_IN_PRESET: ${{ inputs.preset }}
         VLLMBENCH_IN_MODE: ${{ inputs.mode }}
         VLLMBENCH_IN_TESTS: ${{ inputs.tests }}
@@ -159,6 +187,7 @@ runs:
       run: |
         program=$VLLMBENCH_IN_PROGRAM preset=$VLLMBENCH_IN_PRESET baselines=$VLLMBENCH_IN_BASELINES
         options=(-o vllmbench_baselines="$baselines" -o vllmbench_results=.vllmbench)
+        [ -z "$VLLMBENCH_IN_EVENT" ] || export GITHUB_EVENT_PATH=$VLLMBENCH_IN_EVENT
         settings=()
         while read -r setting; do
           [ -z "$setting" ] || settings+=("$setting")

@@ -3,13 +3,15 @@ name: vllmbench
 on:
   pull_request:
     types: [opened, synchronize, reopened, labeled, unlabeled] # the label accept-baseline changes the verdict
+  merge_group:
 
 permissions:
   contents: read
 
 concurrency:
   group: vllmbench-${{ github.ref }}
-  cancel-in-progress: true
+  # The run of any other label waits its turn. It is not skipped, since a skipped check counts as passed.
+  cancel-in-progress: ${{ !github.event.label || github.event.label.name == 'accept-baseline' }}
 
 jobs:
   changes:
@@ -29,12 +31,14 @@ jobs:
   gate:
     needs: changes
     # A fork's code must not run on your own machine. Also require approval for outside contributors' runs.
-    if: needs.changes.outputs.relevant == 'true' && github.event.pull_request.head.repo.full_name == github.repository
+    if: >-
+      needs.changes.outputs.relevant == 'true' &&
+      (github.event_name == 'merge_group' || github.event.pull_request.head.repo.full_name == github.repository)
     runs-on: [self-hosted, linux]
     timeout-minutes: 180
     permissions:
       contents: read
-      pull-requests: write # only for `comment`
+      pull-requests: write # for `comment`; to read the labels, `read` is enough
     strategy:
       fail-fast: false
       max-parallel: 1 # jobs of other runs wait for the GPU's lock

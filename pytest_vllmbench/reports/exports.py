@@ -179,7 +179,8 @@ def benchy_table(run: RunResult) -> str:
             m for m in result.trusted() if "pp_tps" in m.metrics and "prompt_tokens" in m.params
         ):
             rows += _benchy_rows(result.identity.get("model", result.name), measurement)
-    return markdown.table(rows) + "\n"
+    # Programs read this table too, so it goes without the invisible spaces that defuse a mention.
+    return markdown.table(rows).replace("\u200b", "") + "\n"
 
 
 def _benchy_rows(model: str, measurement: Measurement) -> list[list[str]]:

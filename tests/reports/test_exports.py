@@ -115,7 +115,7 @@ def test_the_other_formats(store, cli):
     assert any(row["name"].endswith("decode_tps") and row["unit"] == "tok/s" for row in bigger)
     assert any(row["name"].endswith("ttft_ms") for row in smaller)
     assert not any(row["name"].endswith("ttft_ms") for row in bigger)
-    assert "| tg12 @\u200b d128 (c2) |" in cli("export", "--format=llama-benchy")[1]
+    assert "| tg12 @ d128 (c2) |" in cli("export", "--format=llama-benchy")[1]
 
 
 def test_text_stays_text_in_csv_and_markdown(store, cli):

@@ -22,6 +22,11 @@ EVENTS = [
     {"event": "labeled", "label": {"name": "accept-baseline"}, "actor": {"login": "last-adder"}},
     {"event": "labeled", "label": {"name": "speed"}, "actor": {"login": "other-adder"}},
 ]
+PULLS = {
+    "/repos/lab/tuning/pulls/7": {"number": 7, "labels": [{"name": "accept-baseline"}]},
+    "/repos/lab/tuning/pulls/8": {"number": 8, "labels": []},
+}
+GATE = yaml.safe_load((ROOT / "examples/workflows/gate.yml").read_text())
 
 
 def git(*args):
@@ -37,7 +42,8 @@ def github(cleanup):
         def do_GET(self):
             self.send_response(200 if self.headers["authorization"] == "Bearer job-token" else 401)
             self.end_headers()
-            self.wfile.write(json.dumps(EVENTS if "/issues/7/events" in self.path else comments).encode())
+            answer = PULLS.get(self.path, EVENTS if "/issues/7/events" in self.path else comments)
+            self.wfile.write(json.dumps(answer).encode())
 
         def do_POST(self):
             sent = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -74,14 +80,15 @@ def job(project, github, tmp_path):
         "PATH": f"{tmp_path / 'pipx'}:/usr/bin:/bin",  # as after pipx, there is no pytest
     }
 
-    def run(base="main", labels=(), token="job-token", **given):
+    def run(base="main", labels=(), token="job-token", queued=None, **given):
         event = {"pull_request": {"number": 7, "labels": [{"name": name} for name in labels]}}
-        files["GITHUB_EVENT_PATH"].write_text(json.dumps(event))
+        files["GITHUB_EVENT_PATH"].write_text(json.dumps({"merge_group": queued} if queued else event))
         files["GITHUB_STEP_SUMMARY"].write_text("")
         inputs = {name: spec.get("default") for name, spec in ACTION["inputs"].items()} | given
         context = run.context = {f"inputs.{name}": value for name, value in inputs.items()} | {
             "github.token": token
         }
+        context |= {f"github.event.merge_group.{key}": value for key, value in (queued or {}).items()}
         passed, output = True, ""
         for step in (step for step in ACTION["runs"]["steps"] if "run" in step):
             condition = step.get("if", "")
@@ -163,11 +170,48 @@ def test_one_pull_request_takes_a_change_from_red_to_green(project, branch, job,
 
 
 def test_a_change_of_docs_takes_no_gpu(project, branch):
-    write_files(project.path, {"README.md": "A typo."})
-    git("add", "README.md")
+    names = ["README.md", "notes/x.md", "suites/README.md"]
+    write_files(project.path, dict.fromkeys(names, "A typo."))
+    git("add", *names)
     git("commit", "-qm", "Mend a typo")
     passed, _, summary = branch()
     assert (passed, summary.startswith("Nothing was measured"), len(project.boots)) == (True, True, 1)
+
+
+def test_markdown_among_the_tests_may_be_a_prompt_and_is_measured(project, branch, job):
+    write_files(project.path, {"suites/prompts/long.md": "Sum this up."})
+    git("add", "suites/prompts")
+    git("commit", "-qm", "Change a prompt")
+    assert branch(mode="changes")[0]
+    assert job.context["steps.scope.outputs.relevant"] == "true"
+
+
+def test_the_merge_queue_judges_a_pull_request_as_its_own_run_did(project, branch):
+    def queued(number, **given):
+        base = subprocess.check_output(["git", "rev-parse", "main"], text=True).strip()
+        group = {"base_sha": base, "head_ref": f"refs/heads/gh-readonly-queue/main/pr-{number}-{base}"}
+        return branch(base="", queued=group, comment="true", **given)
+
+    write_files(project.path, {"notes/x.md": "A thought."})
+    git("add", "notes")
+    git("commit", "-qm", "Take a note")
+    assert queued(8)[2].startswith("Nothing was measured")
+    project.preset(gate={"tolerance": "99%"})
+    git("commit", "-qam", "Ask for less")
+    passed, _, summary = queued(8)
+    assert (passed, "needs the label accept-baseline" in summary) == (False, True)
+    passed, _, summary = queued(7)
+    assert (passed, "last-adder added it" in summary) == (True, True)
+    passed, output, _ = queued(7, token="has no rights")
+    assert (passed, "::warning::the labels" in output) == (False, True)
+
+
+def test_the_workflow_runs_in_the_merge_queue_and_only_our_label_cancels_it():
+    assert "merge_group" in GATE[True]  # YAML reads the key `on` so
+    assert "github.event_name == 'merge_group' ||" in GATE["jobs"]["gate"]["if"]
+    assert GATE["concurrency"]["cancel-in-progress"] == (
+        "${{ !github.event.label || github.event.label.name == 'accept-baseline' }}"
+    )
 
 
 def test_a_lower_baseline_alone_needs_the_label(project, branch):
@@ -263,7 +307,7 @@ def test_the_tests_own_requirements_are_installed_apart(project, job, tmp_path):
     ],
 )
 def test_the_required_check_always_reports(relevant, gate, status):
-    verdict = yaml.safe_load((ROOT / "examples/workflows/gate.yml").read_text())["jobs"]["verdict"]
+    verdict = GATE["jobs"]["verdict"]
     done = subprocess.run(
         ["bash", "-ec", verdict["steps"][0]["run"]], env=os.environ | {"RELEVANT": relevant, "GATE": gate}
     )
