@@ -60,7 +60,7 @@ def test_a_failed_install_points_to_its_own_log(project):
     project.run("-k", "speed")
     *quoted, pointer = project.latest.cases[0].message.splitlines()
     log = project.store.run_folder(project.store.load("latest").id) / "p" / "install.log"
-    assert pointer == f"full log: {log}"
+    assert pointer == f"full log: ~/{log.relative_to(project.path)}"
     assert "torn" in log.read_text()
     assert (len(quoted), "torn" in quoted[1]) == (2, True)
 
