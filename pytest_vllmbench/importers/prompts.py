@@ -97,7 +97,7 @@ def to_prompt(row: Any, where: str, folder: Path = Path(), also_known: Collectio
     length = pick(fields, *_LENGTH_KEYS)
     if length is not None and not (str(length).strip().removesuffix(".0").isdecimal() and float(length) > 0):
         raise InputError(f"{where}: output_tokens: {length!r} must be a whole number above 0")
-    label = str(pick(fields, *_LABEL_KEYS) or "")
+    label = str(pick(fields, *_LABEL_KEYS) or "").strip()
     if re.search(
         r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", label
     ):  # it names a metric, and XML cannot hold these

@@ -69,9 +69,16 @@ def _no_failures(succeeded: int, failed: int) -> None:
         )
 
 
+def _load_name(concurrency: float | None, rate: object, prompt_tokens: int) -> str:
+    return f"c={concurrency and int(concurrency)},rate={rate},in={prompt_tokens}"
+
+
 def _vllm_bench(data: dict[str, Any]) -> Imported:
-    _no_failures(data["completed"], data.get("failed") or data["num_prompts"] - data["completed"])
-    name = f"c={data.get('max_concurrency')},rate={data.get('request_rate')},in={data['total_input_tokens'] // data['completed']}"
+    completed = int(data["completed"])
+    _no_failures(completed, int(data.get("failed") or 0) or int(data["num_prompts"]) - completed)
+    name = _load_name(
+        data.get("max_concurrency"), data.get("request_rate"), int(data["total_input_tokens"]) // completed
+    )
     time = datetime.strptime(data["date"], "%Y%m%d-%H%M%S").replace(tzinfo=timezone.utc)
     return Imported(
         "vllm-bench",
@@ -104,9 +111,7 @@ def _console_run(before: str, table: str) -> Imported:
     load = _console_numbers(before) | found
     rate = load.get("request_rate_configured", load.get("traffic_request_rate", "inf"))
     concurrency = load.get("maximum_request_concurrency", load.get("max_request_concurrency"))
-    name = (
-        f"c={concurrency and int(concurrency)},rate={rate},in={int(found['total_input_tokens']) // succeeded}"
-    )
+    name = _load_name(concurrency, rate, int(found["total_input_tokens"]) // succeeded)
     figures = {
         _CONSOLE_NAMES.get(key, key): value for key, value in found.items() if not key.startswith("peak")
     }
@@ -129,7 +134,7 @@ def _console(text: str) -> Iterator[Imported]:
 
 
 def _cell_name(prompt: int, output: int, depth: int, concurrency: int, loading: bool) -> str:
-    return f"{'ctx ' if loading else ''}pp{prompt} tg{output} d{depth} c{concurrency}"
+    return f"{'ctx ' if loading else ''}pp{int(prompt)} tg{int(output)} d{int(depth)} c{int(concurrency)}"
 
 
 def _means(cell: Mapping[str, Any]) -> dict[str, Any]:

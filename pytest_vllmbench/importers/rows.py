@@ -27,6 +27,11 @@ _STRUCTURED = (
     "json_schema",
     "stop",
 )
+# A line that has one of these as a whole cell. Each file needs a column for its prompts or its times.
+_HEADER = re.compile(
+    r"(?i)(^|[^\w ])[ _-]*(prompt|text|question|instruction|input|content|turns|messages|conversations?|body"
+    r"|at|time[ _-]?stamp([ _-]?ms)?)[ _-]*([^\w ]|$)"
+)
 _WRAPPERS = ("prompts", "data", "requests", "checks", "rows", "items")
 
 
@@ -90,10 +95,21 @@ def _cell(column: str, text: str) -> Any:
     return text
 
 
+def _require_header_first(text: str, path: Path) -> None:
+    """Raises where a title or a fence stands above the names of the columns."""
+    lines = [
+        (number, line) for number, line in enumerate(text.split("\n", 20)[:20], 1) if line.strip(' ,;\t"')
+    ]
+    headers = [number for number, line in lines if _HEADER.search(line)]
+    if headers and headers[0] != lines[0][0]:
+        raise InputError(f"{path}:{headers[0]}: names the columns; delete the lines above it")
+
+
 def _csv_rows(text: str, path: Path) -> list[tuple[str, Any]]:
     """Its first line names the columns, and shows whether commas, semicolons or tabs part them."""
     if hint := re.match(r"sep=(.)\n", text):  # as Excel writes
         text = "\n" + text[hint.end() :]
+    _require_header_first(text, path)
     head = text.lstrip("\n").partition("\n")[0]
     csv.field_size_limit(ROWS_LIMIT)
     reader = csv.reader(
@@ -110,6 +126,8 @@ def _csv_rows(text: str, path: Path) -> list[tuple[str, Any]]:
         raise InputError(f"{path}:{reader.line_num}: is not valid CSV: {error}; check its quotes") from None
     for name in (name for name, count in Counter(map(str.strip, names)).items() if name and count > 1):
         raise InputError(f"{path}: the column '{name}' is there twice; keep one")
+    if lines and lines[-1][1][0].strip(" :").lower() in ("total", "totals"):
+        raise InputError(f"{path}:{lines[-1][0]}: is a row of totals; delete it")
     rows: list[tuple[str, Any]] = []
     for number, cells in lines:
         if any(cells[len(names) :]):

@@ -7,6 +7,7 @@ import pytest
 from support import DATA, write_files
 
 from pytest_vllmbench import InputError
+from pytest_vllmbench.importers.prompts import read_prompts
 from pytest_vllmbench.importers.results import read_results
 from pytest_vllmbench.importers.setups.detect import Given, import_file
 from pytest_vllmbench.importers.traces import read_trace
@@ -293,3 +294,36 @@ Mean TTFT (ms):          41.50
         "vllm-bench::c=None,rate=2.0,in=500",
         "vllm-bench::c=8,rate=inf,in=500",
     ]
+
+
+@pytest.mark.parametrize("spell", [float, str])
+def test_a_result_is_the_same_test_however_its_counts_are_spelled(tmp_path, spell):
+    row = json.loads((DATA / "inputs/bench-two-setups.json").read_text().splitlines()[0])
+    counts = {key: spell(value) for key, value in row.items() if type(value) is int}
+    (tmp_path / "r.json").write_text(json.dumps(row | counts))
+    assert list(figures_of(tmp_path / "r.json")) == ["vllm-bench::c=2,rate=inf,in=500"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Our prompts,\n\nprompt,class\nHello,chat", ":3: names the columns; delete the lines above it"),
+        ("Exported today\nprompt;class\nHello;chat", ":2: names the columns"),
+        ("```csv\nprompt,class\nHello,chat\n```", ":2: names the columns"),
+        ("prompt,max_tokens\nHello,4\nTotal,4", ":3: is a row of totals"),
+    ],
+)
+def test_what_a_spreadsheet_has_around_its_rows_is_named(tmp_path, text, message):
+    (tmp_path / "p.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_prompts(tmp_path / "p.csv")
+
+
+def test_a_space_after_a_class_makes_no_second_class(tmp_path):
+    (tmp_path / "p.csv").write_text("prompt,class\na,chat \nb,chat")
+    assert [prompt.label for prompt in read_prompts(tmp_path / "p.csv")] == ["chat", "chat"]
+
+
+def test_a_config_is_judged_in_any_spelling(imported):
+    preset = imported("model: m\nenforce-eager: 'true'\nmax_num_seqs: lots", "c.yaml")
+    assert preset["server"] == {"enforce-eager": True, "max-num-seqs": "<unknown>"}

@@ -114,6 +114,7 @@ def import_file(
             )
         else:
             take_script(draft, text, path, given.arguments, given.env)
+        mark_unfilled(draft)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -121,5 +122,4 @@ def import_file(
         raise InputError(
             f"{path}: is not laid out as its format requires ({error}); check it with the tool that reads it"
         ) from None
-    mark_unfilled(draft)
     return draft

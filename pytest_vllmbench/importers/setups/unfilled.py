@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ...presets.flags import as_text
+from ...presets.flags import as_text, normalise
 from ...presets.known_flags import type_of
 from ...presets.values import wanted_instead
 from ...presets.variables import map_strings
@@ -39,12 +39,15 @@ def mark_unfilled(draft: Draft) -> None:
         draft.data["model"] = marks.unknown(reason)
     for name in ("env", "launch"):
         section = draft.data.get(name)
-        for key, value in section.items() if isinstance(section, dict) else ():
+        if not isinstance(section, dict):
+            continue
+        for key, value in section.items():
             if isinstance(value, str) and _PLACEHOLDER.fullmatch(value.rpartition(":")[2]):
                 section[key] = marks.unknown(str(_placeholder(value)))
     server = draft.data.get("server")
     if not isinstance(server, dict) or draft.data.get("engine") not in (None, "vllm"):
         return
-    for flag, value in server.items():
+    flags = draft.data["server"] = normalise(server)
+    for flag, value in flags.items():
         if reason := _doubt(flag, value):
-            server[flag] = marks.unknown(reason)
+            flags[flag] = marks.unknown(reason)

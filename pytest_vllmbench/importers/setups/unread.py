@@ -36,7 +36,9 @@ _FORMATS = (
     Format("a justfile", "import what `just --dry-run RECIPE` prints", r"\.?justfile|.*\.just"),
     Format("Python", _OF_PROCESS, r".*\.py", r'#!.*python|import \w|from [\w.]+ import |"""'),
     Format("a Jupyter notebook", "import the command alone, from a file of its own", r".*\.ipynb"),
-    Format("a Windows script", "import the command alone, written as for bash", r".*\.(ps1|bat|cmd)"),
+    Format(
+        "a Windows script", "import the command alone, written as for bash", r".*\.(ps1|bat)", r"(?i)@echo "
+    ),
     Format("a Podman Quadlet", _OF_CONTAINER, r".*\.container", r"(\[\w+\]\n(\w+=.*\n)*)*\[Container\]"),
     Format("a supervisord config", _OF_PROCESS, r"supervisord\.conf", r"\[(program:|supervisord\])"),
     Format("a Terraform or Nomad file", _OF_CONTAINER, r".*\.(tf|hcl|nomad)"),
