@@ -1,6 +1,10 @@
 """The audit on scripted servers that are as noisy as healthy GPUs, with and without a fault in the batch.
 
 Each run has its own seed. An alarm is any ruling but `held`.
+
+The servers have the published gap between decode and prefill of bfloat16, hybrid models, gpt-oss, NVFP4,
+and caches in fp8 or TurboQuant. The manual's healthy runs are half with 64 rows and half with 256. The
+slight leak has a KL of 0.026.
 """
 
 import argparse

@@ -1,5 +1,14 @@
 """The audit on trial: planted faults and healthy servers on the real vLLM, and its cost on the scripted one.
 
+`planted` patches each fault into SmolLM2-135M in float32, with ngram speculation and a default presence
+penalty of 1.5, and gives the audit no baseline. `batch` repeats the faults of a batch in bfloat16 with 32
+rows. `lossy` plants a KV cache of 4 bits, alone and under other faults. `sampled` tries vLLM's CPU sampling
+bug with and without a patch.
+
+`healthy` runs float32 and bfloat16, each with no speculation, with ngram and with a draft model. Under
+speculation the path `sampled` is left out, for that bug. `price` compares with a baseline in float32. Its
+weights are rounded by our own script, and the damaged copy has the rows of one matrix shifted.
+
 usage: audit_trials.py planted|batch|lossy|healthy [NAME ...] | sampled | price | cost
 """
 

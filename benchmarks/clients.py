@@ -1,4 +1,13 @@
-"""Our load client beside its peers, in one run, against a server that knows the truth. Linux only."""
+"""Our load client beside its peers, in one run, against a server that knows the truth. Linux only.
+
+Install each peer in an environment of its own. `vllm-rs`, vLLM's Rust client, lies in its wheel.
+
+The server streams 50 tok/s to each of 256 streams, and a request has 64 tokens. The clients take turns. CPU
+is that of all a client's processes, from its first timed request until it exits, so parsing and reporting
+are in it. Memory is the peak of its largest process. Ours is a whole pytest run on an attached server,
+which checks each answer for a collapse and logs it. It starts later, since it first asks the server what it
+can do. Compare ratios within one run, and not figures between machines.
+"""
 
 import argparse
 import ctypes

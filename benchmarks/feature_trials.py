@@ -1,5 +1,9 @@
 """`features()` on the real vLLM: on healthy servers of several kinds, and with planted faults.
 
+The healthy servers are SmolLM2-135M with ngram speculation, that model with a LoRA and a tool parser, and
+SmolVLM-256M. None of them thinks. The faults ignore penalties, stop strings, `n`, a LoRA or aborts, or drop
+the schema of some requests in a batch.
+
 usage: feature_trials.py KIND [FAULT ...] | cost
 """
 

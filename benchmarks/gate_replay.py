@@ -1,8 +1,12 @@
 """The shipped gate rule on timings from real GPUs.
 
+Each night is compared with the five before it. The published nights have one round each,
+their code changed between them, and their engine is mostly not vLLM. No data has step times, so rates are
+judged whole. Which boots are comparable is model-labelled.
+
 usage: gate_replay.py TIMINGS.jsonl
 
-Each line has `relation` and `metrics`, which maps CELL/METRIC to the values of each boot's rounds, in order of time.
+Each line has `relation` and `metrics`, which maps TEST/METRIC to the values of each boot's rounds, in order of time.
 """
 
 import json

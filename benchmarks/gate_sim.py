@@ -1,6 +1,13 @@
 """False alarms and power of the shipped gate and A/B on simulated machines. Seeded.
 
 Only the measurements are made up. The rounds, the recording, the decision and the A/B are the product's own code.
+
+Each baseline has five boots, and each run is under CI. The server speculates, and its text is new in every
+run. simulated_machine.py has the noise of each machine, its stalled rounds and its bad boots.
+
+Besides plain slowdowns it tries four faults that an allowance could hide: steps that are twice as slow
+after two minutes of load, a quarter of the rounds twice as slow, batches that lose 15% outside their steps,
+and acceptance that is 16% lower when sampling. A short run can end before it meets one of the first two.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """What a verdict costs on a simulated 27B server, with the shipped suites of this commit and of the first release.
 
 The scripted server of tests/ answers at once, and says how long each chunk would have taken.
+
+It has 30 tok/s for each stream, 1,500 tok/s of prefill, 8 slots, a context of 40,960 tokens, a boot of 300
+s and a drift of 0.3%. It speculates, and does not think. The client's own real time is added. The first
+release has no audit and fewer tests.
 """
 
 import json

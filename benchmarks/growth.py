@@ -1,6 +1,9 @@
 """How time and memory grow: a soak at ten times its length, many tests, and many rows of prompts.
 
 Each figure is of a whole pytest run on the scripted server of tests/, which here never waits.
+
+Each size runs once, and memory is the peak of the pytest process. A soak's replies wait on disk, while
+tests and rows are kept in memory.
 """
 
 import json

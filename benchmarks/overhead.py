@@ -1,4 +1,8 @@
-"""What the rest costs: the unused plugin, the sensor sampler, and a report over a long history."""
+"""What the rest costs: the unused plugin, the sensor sampler, and a report over a long history.
+
+The plugin's cost is the median of 100 pairs of pytest runs, with and without it. The sampler reads only the
+host's sensors.
+"""
 
 import os
 import subprocess

@@ -2,6 +2,10 @@
 
 Each release records a boot, and then gates a second one against it.
 
+The model is SmolLM2-135M. Up to 0.26, PyPI's plain torch stands in for the CPU build. 0.14 and 0.17 refuse
+speculation on a CPU, and 0.20 is reported not to boot with it. Those three accept `bad_words` and ignore
+it. Under speculation, 0.26 and 0.29 refuse `logit_bias` and `min_p`.
+
 usage: releases.py [RELEASE ...]
 """
 

@@ -1,5 +1,8 @@
 """The shipped suites on each kind of real vLLM that runs on a CPU: a recorded boot, and then a gated one.
 
+It uses the small test sizes of `smollm2-cpu`. Its baselines have one boot, so on a noisy machine a timed
+test often ends as `inconclusive`.
+
 usage: server_kinds.py [base|embeddings|reranker|draft|attached|sampled ...]
 """
 

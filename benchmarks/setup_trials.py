@@ -1,5 +1,8 @@
 """Patches, an upgrade and the cost of an identity, on the real vLLM.
 
+`patches` runs A/Bs of a patch that sleeps in each step and of one that adds a comment, and checks that the
+unpatched server is as before. `upgrade` runs the commands of docs/how-to.md word for word.
+
 usage: setup_trials.py patches|identity [docker] | upgrade
 """
 

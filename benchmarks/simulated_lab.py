@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
-from simulated_machine import CELLS, Boot, Noise, Rounds, Setup
+from simulated_machine import TIMED_TESTS, Boot, Noise, Rounds, Setup
 
 from pytest_vllmbench.experiments.ab import Duel, Goal
 from pytest_vllmbench.experiments.outcome import Outcome
@@ -49,7 +49,7 @@ class Lab:
 
     rng: random.Random
     noise: Noise
-    tests: Sequence[str] = tuple(CELLS)
+    tests: Sequence[str] = tuple(TIMED_TESTS)
 
     def boot(self, setup: Setup) -> Boot:
         return Boot(self.rng, self.noise, setup)
@@ -58,7 +58,7 @@ class Lab:
         self, boot: Boot, name: str, reference: Reference | None, recording: bool = False, again: int = 0
     ) -> Case:
         rounds = Rounds(boot, name)
-        pace = Pace(PRESET, recording, brief=CELLS[name].brief, again=again)
+        pace = Pace(PRESET, recording, brief=TIMED_TESTS[name].brief, again=again)
         while True:
             rounds.play()
             if rounds.played >= pace.least(rounds.seconds / rounds.played):

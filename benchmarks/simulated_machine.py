@@ -42,7 +42,7 @@ MACHINES = {
 }
 
 
-class Cell(NamedTuple):
+class TimedTest(NamedTuple):
     """One timed test of suites/test_speed.py."""
 
     prompts: range
@@ -53,14 +53,14 @@ class Cell(NamedTuple):
     sampled: bool = False
 
 
-CELLS = {
-    "realistic": Cell(range(6), 1, 60),
-    "acceptance": Cell(range(48), 8, 900),
-    "sampled": Cell(range(100, 104), 4, 150, sampled=True),
-    "full": Cell(range(8), 8, 280),
-    "deep": Cell(range(200, 201), 1, 19_000, synthetic=True),
-    "throughput c=1": Cell(range(300, 301), 1, 1400, brief=False, synthetic=True),
-    "throughput c=4": Cell(range(300, 304), 4, 3400, brief=False, synthetic=True),
+TIMED_TESTS = {
+    "realistic": TimedTest(range(6), 1, 60),
+    "acceptance": TimedTest(range(48), 8, 900),
+    "sampled": TimedTest(range(100, 104), 4, 150, sampled=True),
+    "full": TimedTest(range(8), 8, 280),
+    "deep": TimedTest(range(200, 201), 1, 19_000, synthetic=True),
+    "throughput c=1": TimedTest(range(300, 301), 1, 1400, brief=False, synthetic=True),
+    "throughput c=4": TimedTest(range(300, 304), 4, 3400, brief=False, synthetic=True),
 }
 
 
@@ -117,17 +117,17 @@ class Rounds:
     def __init__(self, boot: Boot, name: str) -> None:
         self._boot = boot
         self._name = name
-        self._cell = CELLS[name]
+        self._test = TIMED_TESTS[name]
         self._step = STEP_MS * boot.level(boot.noise.step_boots)
-        self._first = self._cell.ttft_ms * boot.level(boot.noise.first_boots)
-        self._luck = [_luck(boot.setup.text, prompt) for prompt in self._cell.prompts]
+        self._first = self._test.ttft_ms * boot.level(boot.noise.first_boots)
+        self._luck = [_luck(boot.setup.text, prompt) for prompt in self._test.prompts]
         self._values: dict[str, list[float]] = {}
         self._per_step: list[list[float]] = []
         self.played = 0
         self.seconds = 0.0
 
     def play(self) -> None:
-        boot, cell = self._boot, self._cell
+        boot, test = self._boot, self._test
         rng, setup, slowness = boot.rng, boot.setup, boot.slowness()
         step = self._step * slowness * exp(rng.gauss(0, boot.noise.step_rounds))
         step *= 1 + setup.slower
@@ -135,13 +135,13 @@ class Rounds:
             step *= 2
         first = self._first * slowness * exp(rng.gauss(0, boot.noise.first_rounds))
         per_step = [TOKENS_PER_STEP * exp(luck) for luck in self._luck]
-        if cell.sampled:
+        if test.sampled:
             per_step = [
                 TOKENS_PER_STEP * setup.sampled_acceptance * exp(rng.gauss(0, LUCK)) for _ in per_step
             ]
-        waves = (per_step[at : at + cell.streams] for at in range(0, len(per_step), cell.streams))
+        waves = (per_step[at : at + test.streams] for at in range(0, len(per_step), test.streams))
         seconds = sum(first + TOKENS * step / min(wave) for wave in waves) / 1000
-        if cell.streams > 1:
+        if test.streams > 1:
             seconds *= 1 + setup.outside_steps
         mean = harmonic_mean(per_step)
         values = {"step_ms": step, "tokens_per_step": mean, "acceptance_length": mean}
@@ -160,14 +160,14 @@ class Rounds:
 
     @property
     def measurement(self) -> Measurement:
-        cell, text = self._cell, "" if self._cell.sampled else self._boot.setup.text
-        by_prompt = zip(cell.prompts, zip(*self._per_step, strict=True), strict=True)
+        test, text = self._test, "" if self._test.sampled else self._boot.setup.text
+        by_prompt = zip(test.prompts, zip(*self._per_step, strict=True), strict=True)
         return Measurement(
             f"t::{self._name}",
             "acceptance" if self._name == "acceptance" else "throughput",
-            synthetic=cell.synthetic,
-            params={"concurrency": cell.streams},
-            workload={"concurrency": cell.streams, "sampling": {"temperature": 0.7 if cell.sampled else 0}},
+            synthetic=test.synthetic,
+            params={"concurrency": test.streams},
+            workload={"concurrency": test.streams, "sampling": {"temperature": 0.7 if test.sampled else 0}},
             metrics={name: Summary(typical(rounds), list(rounds)) for name, rounds in self._values.items()},
             drafted={str(prompt): Drafted(fmean(own), text) for prompt, own in by_prompt},
         )

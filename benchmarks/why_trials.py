@@ -1,5 +1,8 @@
 """`vllmbench why` on faults that are planted in the real vLLM, and on one of its own.
 
+Each slowdown is hidden among three harmless changes, and the other faults have no baseline. Each `repro.py`
+must exit with 1 on the fault, and with 0 on the cured server.
+
 usage: why_trials.py slow [attention|sleep|steps ...] | wrong [lenient|cache ...] | sampling
 """
 

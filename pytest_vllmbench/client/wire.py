@@ -1,4 +1,8 @@
-"""One HTTP connection that does no more than stamp the time and keep the bytes."""
+"""One HTTP connection that does no more than stamp the time and keep the bytes.
+
+Requests are built and connections opened before the clock starts, and the bytes are parsed when the round
+has ended.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,10 @@
-"""Is B better than A? Boots in ABBA order until the answer is clear or the budget is spent."""
+"""Is B better than A? Boots in ABBA order until the answer is clear or the budget is spent.
+
+The bound is sequential (the normal mixture), so that looking several times raises no more false alarms. One
+boot of B can be oddly fast or slow, so a win or a regression needs at least two. A small loss in just one
+test must last for eight boots, since two of A say little about that test's drift. From eight boots on, a
+single boot that is far slower than the rest of its arm is set aside.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field

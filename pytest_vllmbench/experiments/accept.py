@@ -1,4 +1,10 @@
-"""Taking what changed in a run into the baseline."""
+"""Taking what changed in a run into the baseline.
+
+Only the bars that moved are moved, so that a small loss beside an accepted gain still counts against the
+old level. If the fresh boots are clearly better than the run, only they are recorded. If the run had
+another setup, each entry that passed becomes that setup's too, with no boot. If the log's line cannot be
+written, the baseline stays as it was.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,8 @@
-"""Finding what makes a good setup bad: the smallest set of settings, or the first of some versions."""
+"""Finding what makes a good setup bad: the smallest set of settings, or the first of some versions.
+
+A slowdown is judged by its share of the bad end's loss, and not by the gate's rule. Wrong answers and
+changed texts are judged by the gate's decision.
+"""
 
 import json
 from collections.abc import Sequence

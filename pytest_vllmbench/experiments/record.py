@@ -1,4 +1,8 @@
-"""The boots of a baseline: each is shown, and a disturbed one is taken again."""
+"""The boots of a baseline: each is shown, and a disturbed one is taken again.
+
+A boot is disturbed if one of its numbers is discarded, if its speed varies between rounds by more than both
+16% and the tolerance, or if one of its tests is clearly slower than in the other boots.
+"""
 
 from collections.abc import Callable, Sequence
 from math import expm1

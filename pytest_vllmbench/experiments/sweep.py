@@ -1,4 +1,8 @@
-"""Trying many values of some keys: screen each, drop clear losers, and confirm the best on fresh boots."""
+"""Trying many values of some keys: screen each, drop clear losers, and confirm the best on fresh boots.
+
+Points are compared by the A/B's estimate, so the luck of a text condemns none. They are not held to the
+gate's tolerance: a point is slower if an A/B's rule would call it so.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,9 @@
-"""Booting arms through the user's own suites, and keeping each finished boot so that none is repeated."""
+"""Booting arms through the user's own suites, and keeping each finished boot so that none is repeated.
+
+A finished boot is used again only if it has no discarded number, is under 24 hours old, and is of this
+machine and setup. At least one fresh boot is taken, and the kept ones are dropped if it shows that the
+server has changed.
+"""
 
 import ctypes
 import os

@@ -1,4 +1,8 @@
-"""From a failed run to the settings that cause it."""
+"""From a failed run to the settings that cause it.
+
+A boot is still slow if the gate would fail it and it keeps over 15% of the loss. A switch is no cure if the
+engine's log shows that it was ignored. If a fault needs two features, each cure is given.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

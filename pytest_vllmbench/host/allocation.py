@@ -1,4 +1,9 @@
-"""Which GPUs a preset gets. Preflight and the run both ask this."""
+"""Which GPUs a preset gets. Preflight and the run both ask this.
+
+Unless the preset states the memory that it needs, only the largest cards count, so that a small card never
+stands in for a large one that is busy. An integrated GPU is used only where there is no other. On unified
+memory, the host's available memory counts.
+"""
 
 import os
 from collections.abc import Collection, Sequence

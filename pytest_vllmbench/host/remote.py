@@ -1,4 +1,8 @@
-"""Our end of the agent on another host. Nothing is installed there: it needs only ssh and python3."""
+"""Our end of the agent on another host. Nothing is installed there: it needs only ssh and python3.
+
+Only the GPU's sensors are read there. A lock on that host lasts as long as the ssh connection. If ssh
+fails, the run goes on and says what it did not see.
+"""
 
 import json
 import os

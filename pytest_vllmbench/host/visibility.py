@@ -1,4 +1,8 @@
-"""The variables by which users say which GPUs a server may see."""
+"""The variables by which users say which GPUs a server may see.
+
+Each variable of a maker picks among the GPUs that the one before allows. A container is given its GPUs by
+UUID. A process gets numbers unless the user gave UUIDs, since many releases of vLLM die on a UUID.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""From a series of samples to the figures of one phase."""
+"""From a series of samples to the figures of one phase.
+
+Some drivers do not say how busy each process is. There the load of the whole GPU is read just after the
+test, so a neighbour that was busy only during the test is missed. Inside a container NVML's pids are the
+host's, so only a process that was on the GPU before the boot can be told from the server.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""An agent's session: many tools, and turns that each need the result of an earlier one."""
+"""An agent's session: many tools, and turns that each need the result of an earlier one.
+
+Each turn is sent streamed and whole on a warm cache, and a cold question follows. A turn that goes wrong is
+asked again cold. If two turns are right cold and wrong warm, the cache is at fault.
+"""
 
 import json
 import secrets

@@ -1,4 +1,11 @@
-"""Comparing what the server decoded with what its prefill says of the same tokens."""
+"""Comparing what the server decoded with what its prefill says of the same tokens.
+
+The noise of healthy GPUs is known only from other people's measurements. One healthy 4-bit mixture of
+experts differs from itself by a KL of 0.036, which is why a limit follows the server's own floor.
+
+With a lossy KV cache, prefill uses exact values and decoding reads the compressed ones. The gap that this
+explains is measured by rating single tokens once through the prefix cache and once cold.
+"""
 
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,4 +1,8 @@
-"""The ways through a server that the audit tries. Each runs other kernels, or other state."""
+"""The ways through a server that the audit tries. Each runs other kernels, or other state.
+
+Each request states all of its sampling, so that no default of the model or the server has a part in the
+result. One question of `alone` makes a drafter nearly right, which is where a lenient accept rule shows.
+"""
 
 import secrets
 from collections.abc import Sequence

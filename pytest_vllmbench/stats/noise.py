@@ -1,4 +1,11 @@
-"""What moves a number while nothing changed: drift between boots, and luck in the text."""
+"""What moves a number while nothing changed: drift between boots, and luck in the text.
+
+Drift is measured in three ways, and the largest counts: in this metric of the baseline, as the median of
+similar metrics there, and in similar metrics of the history. A larger assumed drift is averaged in.
+
+A greedy text has the same luck on every boot, so only more prompts can average it out. Sampled answers are
+new in every round, so more rounds can.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

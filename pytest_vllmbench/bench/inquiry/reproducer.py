@@ -1,4 +1,8 @@
-"""Making a script that shows a fault, running it, and shrinking its requests while it still does."""
+"""Making a script that shows a fault, running it, and shrinking its requests while it still does.
+
+Its requests are shrunk for up to a minute, unless they end the server. For a wrong answer it looks for that
+very answer.
+"""
 
 import os
 import re

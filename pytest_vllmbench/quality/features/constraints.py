@@ -1,6 +1,10 @@
 """Answers under a schema, a grammar or a forced call, with thinking on and off, alone and in a batch.
 
 Each constraint allows just two answers, so any model must give one of them.
+
+Twelve tries see a fault that strikes one request in three 99% of the time. Thoughts take long, so most are
+cut short by a budget. If the server has none, only schemas and forced calls are tried with thinking on. How
+a parser streams the calls that a model makes of its own accord is left to `tool_calls()`.
 """
 
 from collections.abc import Mapping
