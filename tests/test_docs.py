@@ -1,5 +1,6 @@
 """The docs' examples run, and their tables match the code."""
 
+import argparse
 import json
 import re
 import shlex
@@ -9,6 +10,7 @@ import pytest
 import yaml
 from support import DATA, ROOT, SPECULATION, run_line, said, write_files
 
+from pytest_vllmbench import Bench, plugin
 from pytest_vllmbench.cli import parser
 from pytest_vllmbench.experiments.ab import EXIT_CODES
 from pytest_vllmbench.presets.flags import flatten
@@ -16,8 +18,14 @@ from pytest_vllmbench.presets.schema import Preset
 from pytest_vllmbench.records.catalog import METRICS
 from pytest_vllmbench.records.findings import Code
 from pytest_vllmbench.records.verdicts import Verdict
+from pytest_vllmbench.stats.effect import Effect
+from pytest_vllmbench.stats.estimate import Estimate
+from pytest_vllmbench.stats.rule import Call, judge, race
+from pytest_vllmbench.stats.thresholds import MARGIN, Limits
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MANUAL = "\n".join(PAGES.values())
+ARROWS = {"higher": "↑", "lower": "↓", "": ""}
 
 LM_EVAL_ROW = {
     "doc_id": 0,
@@ -32,6 +40,64 @@ def blocks(language):
     return [
         block for page in PAGES.values() for block in re.findall(rf"(?ms)^```{language}\n(.*?)^```", page)
     ]
+
+
+def commands_of(found):
+    """Gives each command of a parser, such as `record` and `preset list`."""
+    for action in found._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for name, inner in action.choices.items():
+                yield name
+                yield from (f"{name} {rest}" for rest in commands_of(inner))
+
+
+def test_the_manual_has_at_most_20_000_words():
+    words = {name: len(page.split()) for name, page in PAGES.items()}
+    assert sum(words.values()) <= 20_000, words
+
+
+def test_the_manual_names_each_command_option_call_marker_and_hook(pytester):
+    usage = pytester.runpytest("--help").stdout.str()
+    markers = pytester.runpytest("--markers").stdout.str()
+    names = {
+        *(f"vllmbench {command}" for command in commands_of(parser())),
+        *re.findall(r"(?m)^  (--vllmbench-[\w-]+|vllmbench_\w+)", usage),
+        *re.findall(r"mark\.(vllm_\w+)", markers),
+        *(f"{name}(" for name in vars(Bench) if not name.startswith("_")),
+        *(name for name in vars(plugin.Hooks) if name.startswith("pytest_")),
+    }
+    assert names >= {"vllmbench preset list", "--vllmbench-strict", "vllmbench_results", "vllm_set"}
+    assert {name for name in names if name not in MANUAL} == set()
+
+
+@pytest.mark.parametrize(
+    "claim", ["the same decision", "functions of the raw", "recomputed", "only gathers evidence"]
+)
+def test_the_manual_makes_no_claim_that_proved_false(claim):
+    assert claim not in " ".join(MANUAL.split())
+
+
+def test_an_experiment_can_disagree_with_the_gate_as_the_manual_says():
+    effect = Effect(Estimate(loss=0.025, boot_error=0.001))
+    of_the_gate = judge(effect, Limits.of(0.03, 0.01, first_token=False)).call
+    assert (of_the_gate, race(effect, MARGIN)) == (Call.SAME, Call.WORSE)
+    assert "its verdict can differ from the gate's" in PAGES["experiments.md"]
+
+
+def test_a_stored_run_keeps_its_metrics_without_its_requests_as_the_manual_says(project, cli):
+    project.preset()
+    project.suite("def test_speed(vllm_bench):\n    vllm_bench.throughput(32, 8)\n")
+    project.run()
+    before = cli("export", "--format=csv")
+    (requests,) = project.path.glob(".vllmbench/runs/*/*/requests.jsonl.gz")
+    requests.unlink()
+    assert "decode_tps" in before[1]
+    assert cli("export", "--format=csv") == before
+    assert "Metrics are computed once" in PAGES["ci.md"]
+
+
+def test_cell_occurs_only_in_the_names_of_the_interface():
+    assert re.findall(r"(?i).*\bcells?\b.*", re.sub(r"`[^`\n]*`", "", MANUAL)) == []
 
 
 def test_the_python_examples_pass(project):
@@ -69,21 +135,19 @@ def test_the_yaml_examples_load_and_every_command_parses_and_the_offline_ones_ru
 
 def test_the_tables_match_the_code():
     for name, found in METRICS.items():
-        assert (
-            f"| `{name}` | {found.unit} | {found.better} | {found.formula} | {found.peers} |"
-            in PAGES["metrics.md"]
-        )
+        peers = f" ({found.peers})" if found.peers else ""
+        assert f"\n`{name}`{ARROWS[found.better]} | {found.formula}{peers}\n" in PAGES["metrics.md"]
     for code in set(Code) - {Code.NOT_MEASURED}:
         assert f"| `{code}` | {code.level} |" in PAGES["verdicts.md"]
     for verdict in set(Verdict) - {*EXIT_CODES, Verdict.IMPORTED, Verdict.REPORTED, Verdict.UNDECIDED}:
         assert f"| `{verdict}` |" in PAGES["verdicts.md"]
     for verdict, code in EXIT_CODES.items():
-        assert f"| `{verdict}` | {code} |" in PAGES["experiments.md"]
+        assert f"`{verdict}` | {code} |" in PAGES["experiments.md"]
 
 
 def test_every_preset_key_has_a_row_of_its_own_and_a_sentence_in_the_schema(cli):
     assert cli("schema", "keys")[1] == PAGES["keys.md"]
-    rows = re.findall(r"(?m)^\| `([\w.]+)` \|.*\| (.*) \|$", PAGES["keys.md"])
+    rows = re.findall(r"(?m)^`([\w.]+)(?:: .*?)?` \| (.*)$", PAGES["keys.md"])
     keys = [key for key, _ in rows]
     assert (set(flatten(Preset().model_dump())) - set(keys), len(keys)) == (set(), len(set(keys)))
     assert all(meaning.endswith(".") for _, meaning in rows)
@@ -107,8 +171,8 @@ def test_the_upgrade_notes_name_this_version_and_each_default_that_changed():
 def test_a_page_that_names_another_tool_says_what_it_is():
     names = re.compile("chat-c1|mjolnir|kbench|llama-benchy|guidellm|aiperf|sparkrun|Genesis")
     for name, page in PAGES.items():
-        if names.search(page) and name not in ("glossary.md", "keys.md"):
-            assert "glossary.md#other-tools" in page, name
+        if names.search(page) and name not in ("metrics.md", "keys.md"):
+            assert "metrics.md#other-tools" in page, name
 
 
 def test_the_architecture_page_names_each_part_of_the_package():

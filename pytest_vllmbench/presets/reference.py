@@ -16,8 +16,8 @@ else:
 
 _HEAD = """# The keys of a preset
 
-`vllmbench schema keys` writes this page from [the schema](preset.schema.json), from which an editor shows the same texts.
-[Presets](presets.md) explains how the keys are layered. A key may be written with dashes or with underscores."""
+Each key of a [preset](presets.md) is shown with its default, if it has one. `vllmbench schema keys` writes this page,
+and [the schema](preset.schema.json) gives an editor the same texts."""
 
 
 @cache
@@ -35,14 +35,20 @@ def _choices(key: dict[str, Any]) -> Iterator[str]:
         yield from option.get("items", option).get("enum", ())
 
 
+def _row(name: str, key: dict[str, Any]) -> str:
+    """Gives a key as it is written with its default, and its meaning."""
+    if key.get("default") not in (None, "", [], {}):
+        name += ": " + json.dumps(key["default"]).replace('"', "")
+    row = f"`{name}` | {key['description']}"
+    if choices := ", ".join(f"`{choice}`" for choice in _choices(key)):
+        row += f" Choices: {choices}."
+    return row
+
+
 def _sections(title: str, prefix: str, about: str, section: dict[str, Any]) -> Iterator[str]:
     keys = section["properties"]
-    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for name, key in ((name, key) for name, key in keys.items() if "$ref" not in key):
-        default = "" if key.get("default") in (None, "", [], {}) else f"`{json.dumps(key['default'])}`"
-        choices = ", ".join(f"`{choice}`" for choice in _choices(key))
-        listed = f" The choices are {choices}." if choices else ""
-        rows.append(f"| `{prefix}{name}` | {default.replace(chr(34), '')} | {key['description']}{listed} |")
+    rows = ["Key | Meaning", "---|---"]
+    rows += [_row(prefix + name, key) for name, key in keys.items() if "$ref" not in key]
     yield from filter(None, [f"## {title}", about, "\n".join(rows)])
     for name, key in ((name, key) for name, key in keys.items() if "$ref" in key):
         inner = described_schema()["$defs"][key["$ref"].rpartition("/")[2]]

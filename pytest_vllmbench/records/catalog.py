@@ -69,7 +69,7 @@ METRICS = {
     "acceptance_rate": _up("", "Accepted / drafted tokens", "vllm bench `spec_decode_acceptance_rate`, there in percent"),
     "acceptance_length": _up("tok/step", "1 + accepted tokens / drafts", "vllm bench `spec_decode_acceptance_length`"),
     "acceptance_at": _up("", "`acceptance_at.N`: tokens accepted at draft position N / drafts", "vllm bench `spec_decode_per_position_acceptance_rates`"),
-    "recall": _up("", "Share of needle cells in which every code was found"),
+    "recall": _up("", "Share of needle searches in which every code was found"),
     "canary_pass_rate": _up("", "Share of canaries answered correctly"),
     "tool_pass_rate": _up("", "Share of tool-call cases with the right names and valid arguments"),
     "structured_pass_rate": _up("", "Share of structured outputs that match their schema"),
