@@ -101,5 +101,7 @@ def test_after_back_a_picker_names_the_test_whose_data_it_shows(project):
         page.goto("about:blank")
         page.go_back()
         page.wait_for_timeout(300)  # the browser restores a form after the page has loaded
-        prompt = {"speed": "Tell a story.", "other": "Sing a song."}[requests.locator("select").first.input_value()]
+        prompt = {"speed": "Tell a story.", "other": "Sing a song."}[
+            requests.locator("select").first.input_value()
+        ]
         assert prompt in requests.locator("pre").inner_text()

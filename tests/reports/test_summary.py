@@ -81,7 +81,9 @@ def test_a_skip_is_folded_only_if_the_baseline_skipped_it_too():
     new_test = screen(gated(run(speed, SKIPPED), run(speed)))
     assert "Skipped: tools: the server makes no tool call" in new_test
     lost = gated(run(speed, SKIPPED), run(speed, case(key=SKIPPED.key)))
-    assert screen(lost)[1].startswith("Not checked: tools: it passed in the baseline") or lost.verdict == "pass"
+    assert (
+        screen(lost)[1].startswith("Not checked: tools: it passed in the baseline") or lost.verdict == "pass"
+    )
     assert not any(line.startswith("Same as") for line in screen(lost))
 
 
@@ -89,7 +91,10 @@ def test_a_warning_is_never_crowded_out_of_a_pass():
     identity = {f"server.flag-{at}": "x" * 60 for at in range(9)} | {"boot.kv_tokens": "100"}
     before = run(*speeds(), identity={"boot.kv_tokens": "1000"})
     result = gated(run(*speeds(), identity=identity, notes=["n " * 80] * 4), before)
-    assert (result.verdict, "Warning: KV capacity fell from 1,000 to 100 tokens") == ("pass", screen(result)[3])
+    assert (result.verdict, "Warning: KV capacity fell from 1,000 to 100 tokens") == (
+        "pass",
+        screen(result)[3],
+    )
 
 
 def test_a_doubt_shows_what_the_change_could_be():
@@ -203,5 +208,8 @@ def test_pytests_own_list_of_failures_stays_where_it_says_more_or_is_asked_for(p
 def test_of_several_presets_the_failure_comes_last(project):
     project.preset("a", expect={"decode_tps": "> 9000"})
     lines = ending(project.run("-k", "speed", presets=("a", "p")))
-    assert [line.partition(".")[0] for line in lines if line[:3] in ("a: ", "p: ")] == ["p: uncompared", "a: failed"]
+    assert [line.partition(".")[0] for line in lines if line[:3] in ("a: ", "p: ")] == [
+        "p: uncompared",
+        "a: failed",
+    ]
     assert lines[-1].endswith(" --preset a")
