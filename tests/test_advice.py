@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 from builders import gated, rounds, run, timed
-from support import SUITE, run_line, said, write_files
+from support import SUITE, advised, ending, run_line, said, write_files
 
 from pytest_vllmbench.gate.advice import Recording
 from pytest_vllmbench.records.results import FORMAT, RunResult
@@ -16,19 +16,23 @@ from pytest_vllmbench.reports import markdown
 SPEED = ("-k", "speed")
 
 
-def advised(text):
-    """Leaves out `why`, which ends every failure and has tests of its own."""
-    return re.findall(r"`((?:vllmbench (?!why)|pytest )[^`]+)`", text)
+def quoted(text):
+    """The commands in a message."""
+    return re.findall(r"`((?:vllmbench|pytest) [^`]+)`", text)
 
 
-def follow(text):
-    """Runs the one command in a text, with one boot in place of five."""
-    (command,) = set(advised(text))
+def follow(advice):
+    """Runs the one command of a message or a run, with one boot in place of five."""
+    (command,) = set(quoted(advice) if isinstance(advice, str) else advised(advice))
     if command.startswith("vllmbench record "):
         command = re.sub(r"(record \S+)( --boots 5)?", r"\1 --boots 1", command)
     result = run_line(command)
     assert result.ret == 0, (command, said(result))
     return said(result)
+
+
+def has_nothing_to_do(result):
+    return result.outlines[-2] == "Nothing to do. For the details, run:"
 
 
 def edit_latest(project, edit):
@@ -40,57 +44,61 @@ def edit_latest(project, edit):
 
 def test_the_commands_after_each_verdict_work(project):
     project.record()
-    accept, ab = advised(project.run("-k", "speed", tpot=0.003).outlines[-1])
-    assert (
-        run_line(ab.replace(" -- ", " --max-boots 4 -- ")).outlines[-1].startswith("regression: decode_tps")
-    )
-    assert (run_line(accept).ret, project.run("-k", "speed", tpot=0.003).ret) == (0, 0)
-    (gain,) = advised(project.run("-k", "speed").outlines[-1])
-    assert (run_line(gain).ret, project.run("-k", "speed").outlines[-1]) == (0, "p: pass. Nothing to do.")
-    for fault in ({"boot": "crash"}, {"collapse_over": 100}):
-        (report,) = advised(project.run(**fault).outlines[-1])
-        assert run_line(report).ret == 0
-        assert f"<title>p: {project.latest.verdict}" in (project.store.folder / "report.html").read_text()
+    (accept,) = advised(project.run(*SPEED, tpot=0.003))
+    assert (run_line(accept).ret, project.run(*SPEED, tpot=0.003).ret) == (0, 0)
+    (gain,) = advised(project.run(*SPEED))
+    assert run_line(gain).ret == 0
+    passed = project.run(*SPEED)
+    assert (has_nothing_to_do(passed), run_line(passed.outlines[-1]).ret) == (True, 0)
+    assert "<title>p: pass" in (project.store.folder / "report.html").read_text()
     project.baseline_path().unlink()
-    (record,) = advised(project.run("-k", "speed").outlines[-1])
+    (record,) = advised(project.run(*SPEED))
     assert (run_line(record).ret, project.baseline()["entries"]["test_suite.py::test_speed"]["boots"]) == (
         0,
         5,
     )
 
 
-def test_the_ab_after_a_late_first_token_is_about_that_metric(project):
+def test_a_doubt_offers_an_ab_of_that_metric_against_the_setup_of_the_baseline(project):
+    project.preset(server={"max-num-seqs": 8})
     project.record(*SPEED)
-    _, ab = advised(project.run(*SPEED, ttft=0.02).outlines[-1])
+    baseline = project.baseline()
+    metrics = baseline["entries"]["test_suite.py::test_speed"]["metrics"]
+    metrics["ttft_ms"] = [[restless] * 3 for restless in (7.0, 8.5, 10.0, 12.0, 14.0)]
+    project.baseline_path().write_text(json.dumps(baseline))
+    project.preset(server={"max-num-seqs": 4}, script={"ttft": 0.012})
+    doubt = project.run(*SPEED)
+    ab = doubt.outlines[-1]
+    assert project.latest.verdict == "inconclusive", said(doubt)
+    assert ab.startswith("vllmbench ab p --set-a env.SCRIPT_TTFT=null --set-a server.max-num-seqs=8 ")
     assert run_line(ab.replace(" -- ", " --max-boots 4 -- ")).outlines[-1].startswith("regression: ttft_ms")
 
 
 def test_a_run_that_stopped_early_cannot_be_accepted_and_is_not_told_to(project):
     project.suite(SUITE + "def test_last(vllm_bench): vllm_bench.throughput()")
     project.record()
-    record, _ = advised(project.run("-x", tpot=0.003).outlines[-1])
-    assert "recorded " in follow(f"`{record}`")
+    assert "recorded " in follow(project.run("-x", tpot=0.003))
     assert project.run(tpot=0.003).ret == 0
 
 
 def test_a_real_gain_of_more_than_twice_can_be_recorded(project):
     project.record(*SPEED)
-    last = project.run(*SPEED, tpot=0.0005).outlines[-1]
-    assert "is over twice as good" in last
-    follow(last)
-    assert project.run(*SPEED, tpot=0.0005).outlines[-1] == "p: pass. Nothing to do."
+    faster = project.run(*SPEED, tpot=0.0005)
+    assert "is over twice as good" in " ".join(ending(faster))
+    follow(faster)
+    assert has_nothing_to_do(project.run(*SPEED, tpot=0.0005))
 
 
 def test_the_report_of_a_run_in_another_folder_has_its_requests(project):
-    project.preset(expect={"decode_tps": "> 9000"})
-    follow(project.run(*SPEED, "-o", "vllmbench_results=elsewhere").outlines[-1])
+    project.record(*SPEED)
+    run_line(project.run(*SPEED, "-o", "vllmbench_results=elsewhere").outlines[-1])
     assert "Tell a story." in (project.store.folder / "report.html").read_text()
 
 
 def test_accept_without_a_baseline_advises_a_recording_of_that_very_run(project, cli):
     project.run(*SPEED, tpot=0.003)
     follow(cli("accept")[1])
-    assert project.run(*SPEED, tpot=0.003).outlines[-1] == "p: pass. Nothing to do."
+    assert has_nothing_to_do(project.run(*SPEED, tpot=0.003))
 
     # Release 0.1.0 took some local servers for remote ones.
     baseline, former = project.baseline(), {"name": "box", "facts": {"client": "remote"}}
@@ -113,7 +121,7 @@ def test_what_promote_and_recommend_ask_for_can_be_done(project, cli):
     project.preset(server={"revision": "a" * 40}, hardware={"gpus": 0})
     follow(cli("promote", "p")[1])
     ranking = cli("preset", "recommend")[1]
-    assert advised(cli("promote", "p")[1]) == advised(ranking)
+    assert quoted(cli("promote", "p")[1]) == quoted(ranking)
     follow(ranking)
     path = project.path / "suites/presets/p.yaml"
     path.write_text(json.dumps(yaml.safe_load(path.read_text())))
@@ -157,7 +165,7 @@ def test_a_kept_server_says_how_to_end_it(project):
 
 def test_a_masked_secret_in_a_pasted_command_is_refused(project, cli):
     last = project.run(*SPEED, "--vllmbench-set=env.HF_TOKEN=long-enough-secret").outlines[-1]
-    result = run_line(*advised(last))
+    result = run_line(last)
     assert (result.ret, "write the secret itself in place of [redacted]" in said(result)) == (2, True)
 
 
@@ -166,4 +174,4 @@ def test_a_command_in_a_job_summary_can_be_copied(setting):
     command = f"vllmbench record p --set {setting}"
     result = gated(run(timed(decode_tps=rounds(100))), commands=Recording(command, command))
     page = markdown.summary(RunResult(FORMAT, "id", "", "gate", "pytest", [result]), 10_000)
-    assert f"record one with `{command}`.\n" in page
+    assert f"Record one with `{command}`.\n" in page

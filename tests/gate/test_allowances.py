@@ -20,8 +20,8 @@ RESTLESS = [run(timed(step_ms=level)) for level in (85.0, 93.0, 100.0, 107.0, 11
 @pytest.mark.parametrize(
     ("level", "at_a_desk", "in_ci", "words"),
     [
-        (109.0, "inconclusive", "inconclusive", "moved by +9.0%, and noise leaves it in doubt"),
-        (120.0, "inconclusive", "failed", "moved by +20%, and nothing cleared that loss"),
+        (109.0, "inconclusive", "inconclusive", "To settle it"),
+        (120.0, "inconclusive", "failed", "A loss this large fails under CI"),
         (170.0, "regression", "regression", "accept the loss"),
     ],
 )
@@ -187,7 +187,7 @@ def test_extensions_do_not_lower_the_bar_of_a_large_set(record):
 
 def test_a_baseline_with_the_same_level_and_wilder_boots_is_blunter():
     steady, restless = Baseline.of(STEADY), Baseline.of(RESTLESS)
-    assert "step_ms sees a loss of" in next(bars.blunted(steady, restless, Preset().gate))
+    assert "step_ms catches a loss of" in next(bars.blunted(steady, restless, Preset().gate))
     assert not list(bars.blunted(restless, steady, Preset().gate))
 
 

@@ -20,8 +20,7 @@ OTHER = timed("t::other", ttft_ms=10.0)
 LOST = "in the baseline, and not measured"
 HALVED = "regression: decode_tps went from 100 to 50 (-50.0%; 95% interval -51.4% to -48.6%)"
 VARIED = "held outputs - [t::outputs stable_share] t::outputs: 1 of 3 answers are not gated, as they varied in the baseline"
-UNSURE = (
-    "decode_tps in t::speed moved by -3.5%, and noise leaves it in doubt: quiet the machine, or run an A/B."
+UNSURE = ("To settle it, quiet the machine, and run it again."
 )
 
 
@@ -69,26 +68,14 @@ def test_the_policy_comes_from_the_environment_and_the_option():
 @pytest.mark.parametrize(
     ("cause", "verdict", "advice"),
     [
-        (Cause.UNSTABLE, "unstable", "Fix the cause quoted for t::a, or look for it in the server's log."),
-        (
-            Cause.QUALITY,
-            "fast-but-invalid",
-            "Answers are wrong in t::a, so no speed here counts: fix the cause named above.",
-        ),
-        (Cause.REGRESSION, "regression", "Undo the change, or accept the loss in t::a with `RECORD`."),
-        (
-            Cause.CHANGED,
-            "changed-output",
-            "Read the diff of t::a, and if the new text is right, accept it with `RECORD`.",
-        ),
-        (Cause.THRESHOLD, "failed", "t::a missed a threshold: fix the setup, or change the threshold."),
-        (Cause.INVALID, "failed", "Remove the cause named for t::a, and run again."),
-        (
-            Cause.BASELINE,
-            "failed",
-            "t::a could not be compared: see why above, or record a baseline with `RECORD`.",
-        ),
-        (Cause.OTHER, "failed", "See the failure of t::a above."),
+        (Cause.UNSTABLE, "unstable", "Fix the error that is quoted, or undo the change."),
+        (Cause.QUALITY, "fast-but-invalid", "Do not serve with this setup until it is fixed."),
+        (Cause.REGRESSION, "regression", "Undo the change, or accept the loss with `RECORD`."),
+        (Cause.CHANGED, "changed-output", "If the new text is right, accept it with `RECORD`."),
+        (Cause.THRESHOLD, "failed", "Fix the setup, or change the threshold."),
+        (Cause.INVALID, "failed", "Remove the cause that is named, and run again."),
+        (Cause.BASELINE, "failed", "If that is meant, record a baseline with `RECORD`."),
+        (Cause.OTHER, "failed", "Fix what failed."),
     ],
 )
 def test_the_worst_cause_gives_the_verdict_and_the_advice(cause, verdict, advice):
@@ -110,16 +97,16 @@ def test_the_other_advice():
         UNSURE,
         UNSURE,
     )
-    assert advice(run(OTHER)) == "Nothing was compared with a baseline; record one with `RECORD`."
+    assert advice(run(OTHER)) == "Record one with `RECORD`."
     assert (
         advice(run(case(key="t::speed")))
-        == "t::speed was not checked: bring it back, or drop its entry with `PRUNE`."
+        == "Bring back what was not checked, or drop it from the baseline with `PRUNE`."
     )
-    assert advice(run(FAST, errors=["no"])) == "Fix the cause above."
-    assert advice(run(FAST), log={"require": "x"}) == "Fix the cause above."
-    assert advice(run(FAST, servers=[Boot(lost="x")])).startswith("Fix the cause quoted for the run, or")
+    assert advice(run(FAST, errors=["no"])) == "Fix what failed."
+    assert advice(run(FAST), log={"require": "x"}) == "Fix what failed."
+    assert advice(run(FAST, servers=[Boot(lost="x")])).startswith("Fix the error that is quoted")
     assert advice(run(SLOW), commands=Recording("", "", True)).endswith(
-        "t::speed in the preset that gate.reference names."
+        "accept the loss in the preset that gate.reference names."
     )
 
 
@@ -166,8 +153,8 @@ def test_the_run_itself():
 def test_findings_fail_or_void_whatever_the_test_did():
     result = gated(run(VOID), run(FAST))
     assert told(result) == [
-        "unchecked validity invalid [t::speed ] its numbers are void: foreign_traffic: why",
-        "unchecked validity invalid [t::speed ] its numbers are void: throttled: why",
+        "unchecked validity invalid [t::speed ] its numbers were discarded: foreign_traffic: why",
+        "unchecked validity invalid [t::speed ] its numbers were discarded: throttled: why",
     ]
     assert (result.cases[0].measurements[0].uncompared, result.cases[0].measurements[0].comparisons) == (
         "void",
@@ -332,8 +319,8 @@ def test_changed_text_under_each_policy():
         run(texts("one two nine", "b", "e", partings={"one two three one two nine": Parting(0.1, 0.3)})),
     )
     diff = (
-        "the output changed for 'prompt 0': first differs at token 3 (id 5 -> 4), after \"one two\"\n"
-        '  - " three"\n  + " nine"\n  a near tie: the tokens are 0.10 nat apart'
+        "the output changed for 1 prompt(s)\n  'prompt 0' differs at token 3 (a near tie)\n"
+        '    was: "one two three"\n    now: "one two nine"'
     )
     failing, warning, off = (
         gated(now, recorded, gate={"outputs": policy}) for policy in ("fail", "warn", "off")
@@ -356,18 +343,18 @@ def test_changed_text_under_each_policy():
 @pytest.mark.parametrize(
     ("old", "new", "where"),
     [
-        ("añb", "añé", 'character 3, after ""\n  - "añb"\n  + "añé"'),
-        ("ab", "ab c", 'character 3, after ""\n  - "ab"\n  + "ab c"'),
+        ("añb", "añé", 'character 3\n    was: "añb"\n    now: "añé"'),
+        ("ab", "ab c", 'character 3\n    was: "ab"\n    now: "ab c"'),
         (
             "x" * 60 + "a" * 50,
             "x" * 60 + "b" * 50,
-            f'character 61, after "{"x" * 40}"\n  - "{"a" * 40}"\n  + "{"b" * 40}"',
+            f'character 61\n    was: "...{"x" * 36}{"a" * 36}..."\n    now: "...{"x" * 36}{"b" * 36}..."',
         ),
-        (" ab", " ac", 'character 3, after ""\n  - " ab"\n  + " ac"'),
+        (" ab", " ac", 'character 3\n    was: " ab"\n    now: " ac"'),
     ],
 )
 def test_a_diff_shows_whole_words_where_it_can(old, new, where):
-    assert told(gated(run(texts(new)), run(texts(old))))[0].endswith(f"first differs at {where}")
+    assert told(gated(run(texts(new)), run(texts(old))))[0].endswith(f"differs at {where}")
 
 
 def test_text_that_wavers():
@@ -415,7 +402,7 @@ def test_thresholds():
     assert lines(run(SLOW, timed("t::b", decode_tps=70.0)), **{"decode_tps @ t::b": ">= 60"}) == []
     assert lines(run(graded("10")), check_pass_rate="> 0.9")[0].startswith("broken threshold quality")
     assert lines(run(VOID), decode_tps=">= 60") == [
-        f"unchecked threshold invalid [t::speed decode_tps] {expects}, but that number is void (foreign_traffic, throttled)"
+        f"unchecked threshold invalid [t::speed decode_tps] {expects}, but that number was discarded (foreign_traffic, throttled)"
     ]
     assert lines(run(timed(output_tps=90.0)), run(FAST), decode_tps=">= 60") == [
         "unchecked threshold baseline [t::speed decode_tps] decode_tps is no longer measured, and the preset expects >= 60"

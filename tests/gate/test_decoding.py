@@ -209,6 +209,7 @@ def test_the_settings_that_bring_a_baseline_back(old, new, settings):
 
 
 def test_a_slowdown_with_no_change_of_setup_may_be_the_machine():
-    assert "the machine may have moved" in judged(step=55).advice
+    assert "Likely cause: the machine" in summary_text(judged(step=55))
     assert COMMANDS.record in judged(step=55).advice
-    assert "the machine may have moved" not in judged(gain=-0.1).advice
+    assert "heat" not in judged(gain=-0.1).advice
+    assert "the machine" not in summary_text(judged(gain=-0.1))

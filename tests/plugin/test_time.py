@@ -39,7 +39,7 @@ def test_a_stall_on_every_twentieth_step_fails_although_the_text_changed(project
     project.record()
     assert (project.run(text="other").ret, project.latest.verdict) == (0, "pass")
     project.run(text="other", stall_every=20).stdout.fnmatch_lines(
-        ["likely cause: *(steps *% slower, acceptance unchanged)*"]
+        ["In speed: *steps *% slower, acceptance unchanged*"]
     )
 
 
@@ -73,13 +73,13 @@ def test_the_summary_says_what_was_not_covered(project):
     project.preset(server={"max-num-seqs": 64}, workload=BY_LIMITS)
     project.run().stdout.fnmatch_lines(
         [
-            "not covered: speed with sampling; with more than 1 of its 64 streams; past 3? of its 4,096 tokens of context"
+            "Not timed: sampling; more than 1 of its 64 streams; more than 3? of its 4,096 tokens of context"
         ]
     )
     project.suite(
         "def test_all(vllm_bench):\n    for case in 'sampled', 'full', 'deep':\n        vllm_bench.cover(case)"
     )
-    assert "not covered" not in said(project.run())
+    assert "Not timed" not in said(project.run())
 
 
 def test_acceptance_takes_48_prompts_in_batches(bench):
@@ -117,38 +117,55 @@ def test_ci_confirms_a_regression_on_a_fresh_boot_unless_the_preset_says_no(proj
     assert (project.run("--vllmbench-set=gate.confirm=false", tpot=0.003).ret, project.latest.boots) == (1, 1)
 
 
-def test_a_regression_offers_an_ab_against_the_setup_of_the_baseline(project):
-    project.suite(ONE)
-    project.preset(server={"max-num-seqs": 8})
-    project.record()
-    project.preset(server={"max-num-seqs": 4}, script={"tpot": 0.003})
-    command = project.run().outlines[-1].split("`")[3]
-    assert command == "vllmbench ab p --set-a env.SCRIPT_TPOT=null --set-a server.max-num-seqs=8"
-    assert (
-        project.cli(*command.split()[1:], "--max-boots=4").outlines[-1].startswith("regression: decode_tps")
-    )
-
-
-def test_a_plan_is_a_labelled_guess_until_there_is_a_baseline(project, cli):
+def test_a_plan_is_a_labelled_guess_until_something_has_timed_the_tests(project, cli):
     project.suite(
         "def test_speed(vllm_bench):\n    vllm_bench.throughput(1500, 300)\n"
         "def test_hidden(vllm_bench):\n    size = 64\n    vllm_bench.throughput(size)\n"
     )
     project.cli("plan", "p").stdout.fnmatch_lines(
         [
-            "(boot) *5 min  guess",
-            "speed *4,500 *900 *33 s  guess",
-            "hidden *not known",
-            "A guess is for a 27B*",
-            "record: *5 boots, in 29 min",
+            "(boot) *3 min  a guess",
+            "speed *15 s  a guess",
+            "hidden *15 s  a guess",
+            "What nothing has timed yet gets a guess*",
+            "record: *5 boots, in 18 min",
         ]
     )
     assert not project.boots
+    project.run()
+    assert re.search(r"speed +[\d,]+ +[\d,]+ +\d+ s  an earlier run", cli("plan", "p")[1])
     result = project.cli("record", "p", "--boots=1")
     assert said(result).index("this should take 1 boot") < said(result).index("boot 1 of up to")
     status, output = cli("plan", "p")
     assert (status, "guess" in output) == (0, False)
-    assert re.search(r"speed +4,500 +900 +\d+ s  baseline", output)
+    assert re.search(r"speed +4,500 +900 +\d+ s  the baseline", output)
+
+
+def test_a_plan_goes_by_the_baseline_of_the_most_alike_preset_of_the_same_model(project, cli):
+    project.suite(ONE)
+    project.preset("far", server={"max-num-seqs": 2, "enforce-eager": True})
+    for name in ("far", "p"):
+        project.run("--vllmbench-update", presets=[name])
+    project.preset("new", server={"max-model-len": 2048})
+    project.preset("other", model="large")
+    assert re.search(r"speed .* the baseline of p\n", cli("plan", "new")[1])
+    assert re.search(r"speed .* a guess\n", cli("plan", "other")[1])
+    search = said(project.cli("bisect", "new", "--over", "max-num-seqs=1,2,4,8", "--dry-run"))
+    assert ("the baseline of p" in search, "guess" in search) == (True, False), search
+
+
+@pytest.mark.parametrize("length", ["25", "seconds"])
+def test_a_soak_that_cannot_fit_is_left_out_however_its_length_is_written(project, length):
+    project.suite(f"def test_long(vllm_bench):\n    seconds = 25\n    vllm_bench.soak({length})\n" + ONE)
+    project.run("--vllmbench-budget=15s")
+    assert [case.outcome for case in project.latest.cases] == ["skipped", "passed"]
+
+
+def test_a_test_that_nothing_has_timed_is_not_free(project):
+    project.suite("def test_new(vllm_bench):\n    vllm_bench.throughput()")
+    project.preset(workload={"output_tokens": 2000})
+    assert (project.run("--vllmbench-budget=20s", tpot=0.02).ret, project.latest.cases[0].outcome) == (0, "skipped")
+    assert max(request["body"]["max_tokens"] for request in project.requests) < 100
 
 
 def test_a_budget_leaves_out_what_does_not_fit_and_that_is_unchecked(project, monkeypatch):
@@ -156,7 +173,7 @@ def test_a_budget_leaves_out_what_does_not_fit_and_that_is_unchecked(project, mo
     project.suite("def test_long(vllm_bench):\n    vllm_bench.soak(600)\n" + ONE)
     project.preset(gate={"validity": {"client_behind": "mark"}})
     result = project.run("--vllmbench-budget=1m")
-    result.stdout.fnmatch_lines(["not checked: long: the budget of 60 s had no time for it"])
+    result.stdout.fnmatch_lines(["Not checked: long: the budget of 60 s had no time for it"])
     assert (result.ret, [case.outcome for case in project.latest.cases]) == (0, ["skipped", "passed"])
     project.suite(
         "def test_long(vllm_bench):\n    vllm_bench.soak(600)\ndef test_audit(vllm_bench):\n    vllm_bench.audit(['alone'])"
@@ -207,5 +224,5 @@ def test_a_busy_host_is_named_and_takes_the_blame(project, background):
     result = project.run()
     assert result.ret == 1
     result.stdout.fnmatch_lines(
-        ["mark: speed: busy_host: other work took*(pid *", "p: failed. The host was busy during*"]
+        ["p: failed. *", "Note: speed: busy_host: other work took*(pid *", "The host was busy: *"]
     )

@@ -121,7 +121,7 @@ def test_the_other_formats(store, cli):
 def test_text_stays_text_in_csv_and_markdown(store, cli):
     run = store.load("latest")
     force_setattr(first_speed(run), "key", "=cmd|' /C calc'!A0")
-    reason = "```\n# title\n::error::x"
+    reason = "it broke\n```\n# title\n::error::x"
     run.presets[0].rulings.append(Ruling(Check.TEST, Status.BROKEN, "<b>@all", reason=reason, fails=True))
     store.save(run)
     assert "'=cmd|' /C calc'!A0" in {
@@ -144,7 +144,7 @@ def test_compare_works_on_stored_runs(project, cli):
     status, output = cli("compare", "previous", third)
     assert (
         status,
-        "worse than the baseline:" in output,
+        "1 of 1 test got worse" in output,
         "SCRIPT_TPOT: 0.002 -> 0.003" in output,
     ) == (1, True, True)
 

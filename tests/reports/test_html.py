@@ -20,7 +20,7 @@ def test_the_report_works_offline_in_the_dark_on_a_phone_and_text_stays_text(sto
         store.folder / "report.html", color_scheme="dark", viewport={"width": 390, "height": 800}
     ) as page:
         assert page.locator("h1").first.inner_text().startswith("regression")
-        assert page.locator("ins").first.inner_text().startswith("</script><img")
+        assert page.locator("ins").first.inner_text().startswith(" </script><img")
         assert page.locator("main img, main a:not(nav a)").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 21, 26)"

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 from browser import opened
@@ -58,10 +59,10 @@ def test_a_regression_at_a_desk_by_keyboard_and_on_a_phone_in_light_and_dark(pro
     path = report(project)
     with opened(path, permissions=["clipboard-read", "clipboard-write"], **DESK) as page:
         head = page.locator("header")
-        assert all(f"speed[{streams}]" in head.locator("table").inner_text() for streams in (1, 2, 3))
-        assert "%" in head.locator("tbody tr").first.inner_text()
-        assert "skipped: tools: the server makes no tool call" in head.inner_text()
-        assert head.locator("tbody tr").first.bounding_box()["y"] < 300
+        assert all(f"speed[{streams}]" in head.locator(".worse").inner_text() for streams in (1, 2, 3))
+        assert "%" in head.locator(".worse li").first.inner_text()
+        assert "Skipped: tools: the server makes no tool call" in head.locator("details").text_content()
+        assert head.locator(".worse li").first.bounding_box()["y"] < 300
         assert "← worse" in page.locator("[data-charts=changes]").text_content()
         assert {"Steps and acceptance", "Gain and price"} <= set(page.locator("nav a").all_inner_texts())
 
@@ -80,7 +81,7 @@ def test_a_regression_at_a_desk_by_keyboard_and_on_a_phone_in_light_and_dark(pro
         page.keyboard.press("Tab")
         page.keyboard.press("Enter")
         page.get_by_text("Copied").wait_for()
-        assert page.evaluate("navigator.clipboard.readText()").startswith("vllmbench accept 2")
+        assert page.evaluate("navigator.clipboard.readText()").startswith("vllmbench why .vllmbench/runs/2")
         page.locator("nav a", has_text="Requests").focus()
         for key in ("Enter", "Tab", "ArrowUp", "Tab", "Home"):
             page.keyboard.press(key)
@@ -124,7 +125,11 @@ def test_an_experiment_ends_with_a_table_and_has_a_report_of_its_own(project, co
     with opened(project.store.folder / "report.html", **PHONE) as page:
         assert page.locator("h1").inner_text().startswith("win")
         assert page.locator(".js-plotly-plot").last.evaluate("c => c.data.map(t => t.x.length)") == [2, 2]
-        assert line.replace(" ", "") in page.locator(".copyable pre").inner_text().replace(" ", "")
+        for_an_issue, repeat = page.locator(".copyable pre").all_inner_texts()
+        assert line.replace(" ", "") in for_an_issue.replace(" ", "")
+        assert repeat == f"vllmbench {command} --max-boots=4 -- -k speed"
+        circumstances = page.locator("main > p").first.inner_text()
+        assert re.search(r"\d{4}-\d\d-\d\d .* UTC · on box · 1 test \(.*-k speed\)", circumstances)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 

@@ -45,7 +45,7 @@ def test_a_regression_has_the_verdict_a_row_for_each_test_the_cause_and_one_comm
         "  1     ttft_ms         49.7 ms     99.8 ms  +101.1%  also decode_tps",
         "  0     decode_tps  100.1 tok/s  80.1 tok/s   -20.0%",
         "Likely cause: the one change to the setup, version: 1 -> 2",
-        "Same as in the baseline: 1 skipped test.",
+        "Same as in the baseline: 1 skipped test, 2 untimed workloads.",
         "Undo the change, or accept the loss with `RECORD`. To find the cause, run:",
         "vllmbench why .vllmbench/runs/id",
     ]
@@ -68,7 +68,9 @@ def test_however_much_there_is_to_say_it_fits_and_counts_the_rest(decode, most):
 def test_only_what_every_boot_of_the_baseline_had_is_folded():
     old, new = (noted(Code.FALLBACK, line) for line in ("no Triton", "no FlashInfer"))
     plain = timed(old.key, decode_tps=rounds(100))
-    assert "Same as in the baseline: 1 note." in screen(gated(run(old), run(old), run(old)))
+    folded = screen(gated(run(old), run(old), run(old)))
+    assert "Same as in the baseline: 1 note, 2 untimed workloads." in folded
+    assert "no Triton" not in " ".join(folded)
     for now, before in ((new, [old, old]), (old, [plain, old]), (old, [old, plain])):
         lines = screen(gated(run(now), *map(run, before)))
         assert f"Note: log: fallback: {now.findings[0].message}" in lines
@@ -80,11 +82,10 @@ def test_a_skip_is_folded_only_if_the_baseline_skipped_it_too():
     speed = case(*speeds(count=1), cost=Cost(1.0))
     new_test = screen(gated(run(speed, SKIPPED), run(speed)))
     assert "Skipped: tools: the server makes no tool call" in new_test
-    lost = gated(run(speed, SKIPPED), run(speed, case(key=SKIPPED.key)))
-    assert (
-        screen(lost)[1].startswith("Not checked: tools: it passed in the baseline") or lost.verdict == "pass"
-    )
-    assert not any(line.startswith("Same as") for line in screen(lost))
+    skipped_now = run(speed, SKIPPED, missing={SKIPPED.key: "it was skipped"})
+    lost = gated(skipped_now, run(speed, case(key=SKIPPED.key)))
+    assert (lost.verdict, screen(lost)[1].startswith("Not checked: tools: ")) == ("unchecked", True)
+    assert "skipped test" not in " ".join(screen(lost))
 
 
 def test_a_warning_is_never_crowded_out_of_a_pass():
@@ -125,7 +126,7 @@ def test_every_changed_answer_is_shown_in_words():
         f"  'prompt {at}' differs at token 14" for at in range(4)
     ]
     assert lines[3:5] == [
-        '    was: "...1 is that the sea is full of salt and fish"'.replace("1 is", "0 is"),
+        '    was: "...0 is that the sea is full of salt and fish"',
         '    now: "...0 is that the sea is full of sand dunes and fish"',
     ]
 
@@ -191,7 +192,7 @@ def test_the_shipped_suites_at_a_hundred_columns(project, monkeypatch):
         "Likely cause",
     ]
     assert "the one change to the setup, env.SCRIPT_BOOT: unset -> crash" in said(crashed)
-    assert (said(crashed).count("test_"), "checked" in said(crashed)) == (1, False)
+    assert not re.search("::test_|checked", said(crashed))
 
 
 def test_pytests_own_list_of_failures_stays_where_it_says_more_or_is_asked_for(project):

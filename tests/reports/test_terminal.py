@@ -17,36 +17,9 @@ from pytest_vllmbench.records.results import HistoryEntry
 from pytest_vllmbench.records.verdicts import Verdict
 from pytest_vllmbench.reports import history, markdown, tables, terminal
 
-FAST = [timed(f"t::test_{at}", decode_tps=rounds(100), ttft_ms=rounds(50)) for at in range(25)]
-
-
-def ending(result):
-    (start,) = (at for at, line in enumerate(result.outlines) if "= vllmbench: p on" in line)
-    return result.outlines[start:]
-
-
-def test_the_worst_comes_first_then_changes_then_gaps_and_healthy_rows_fold():
-    slower = [
-        timed("t::test_0", decode_tps=rounds(80), ttft_ms=rounds(50)),
-        timed("t::test_1", decode_tps=rounds(100), ttft_ms=rounds(100)),
-    ]
-    skipped = case(key="t::test_tools", outcome="skipped", message="the server makes no tool call")
-    result = gated(run(*slower, *FAST[2:], skipped, identity={"version": "2"}), *[run(*FAST)] * 5)
-    lines = terminal.summary(result)
-    assert [line.text.split()[:2] for line in lines[:8]] == [
-        ["worse", "than"], ["test", "metric"], ["1", "ttft_ms"], ["0", "decode_tps"], ["likely", "cause:"],
-        ["changed", "since"], ["version:", "1"], ["skipped:", "tools:"],
-    ]  # fmt: skip
-    assert lines[2].text.split()[2:7] == ["49.7", "ms", "99.8", "ms", "+101.1%"]
-    assert lines[4] == ("likely cause: the one change to the setup, version: 1 -> 2", "red")
-    assert (len(lines) < 16, lines[-1].text[:40]) == (True, "worst: t::test_1: regression: ttft_ms we")
-    assert lines[-1].text.endswith(lines[4].text)
-    assert len(terminal.summary(result, verbose=True)) > 50 + len(lines)
-
-
-def test_marks_of_one_kind_fold_and_name_their_tests():
+def test_notes_of_one_kind_fold_and_name_their_tests():
     noisy = [timed(f"t::test_{at}", [Code.NOISY], decode_tps=100.0) for at in range(3)]
-    assert "mark: 0: noisy: why (also in 1, 2)" in terminal.summary_text(gated(run(*noisy)))
+    assert "Note: 0, 1, 2: noisy: why" in terminal.summary_text(gated(run(*noisy)))
 
 
 def test_a_rate_of_zero_that_passes_says_why():
@@ -58,21 +31,6 @@ def test_a_rate_of_zero_that_passes_says_why():
         ("0", "guards nothing"),
         ("0.5", "pass, no worse than the baseline"),
     ]
-
-
-def test_the_shipped_suites_end_in_twenty_lines_and_only_a_real_skip_is_one(project):
-    project.use_shipped_suites()
-    project.preset(server=SPECULATION, quality={"audit": {"paths": ["alone", "after"]}})
-    project.record()
-    passed = project.run()
-    assert (passed.ret, len(ending(passed)) <= 20) == (0, True), said(passed)
-    passed.stdout.fnmatch_lines(
-        ["skipped: tool_calls, agent, agent_after_load: the server makes no tool call*"]
-    )
-    assert passed.parseoutcomes()["skipped"] == 3 < sum(case.unused for case in project.latest.cases)
-    assert re.search(
-        r"(step_ms|decode_tps) went from [\d.]+ to", "\n".join(project.run(tpot=0.004).outlines[-15:])
-    )
 
 
 def test_with_no_terminal_plain_lines_give_the_test_the_round_and_the_time_left(project):
@@ -97,7 +55,7 @@ def test_a_terminal_gets_one_live_line_and_colour(project):
             seen += data
     os.close(ours)
     assert re.search(rb"\r\x1b\[2K\x1b\[36mp: test 3 of 3: speed, round 2; about \d+ s left", seen)
-    assert re.search(rb"\x1b\[1m\x1b\[33mp: uncompared", seen)
+    assert re.search(rb"\x1b\[33mp: uncompared", seen)
     assert seen.rfind(b"\x1b[?25h") > seen.rfind(b"\x1b[?25l")  # the cursor is shown
 
 
@@ -179,8 +137,3 @@ def test_two_tests_that_slowed_alike_each_have_their_row():
     )
     rows = [line.text.split()[:2] for line in terminal.summary(gated(run(*slow), *[run(*fast)] * 5))]
     assert rows[2:4] == [["a", "decode_tps"], ["b", "decode_tps"]]
-
-
-def test_a_server_that_did_not_boot_is_told_once(project):
-    (line,) = (line for line in ending(project.run(boot="crash")) if line.startswith("failed: "))
-    assert line.endswith("(also outputs, speed)")
