@@ -266,6 +266,11 @@ def ending(result):
     return result.outlines[start:]
 
 
+def summed_up(result):
+    """Our summary as one line, wherever it was wrapped."""
+    return " ".join(" ".join(ending(result)[1:]).split())
+
+
 def advised(result):
     """The commands that a summary offers, but for `why` and `report`, which have tests of their own."""
     *lines, last = ending(result)

@@ -30,7 +30,8 @@ def _number(value: Any, where: str) -> float:
     return float(value)
 
 
-def _rate(value: float, count: int, whole: float = 1.0) -> Summary:
+def rate_of(value: float, count: int, whole: float = 1.0) -> Summary:
+    """Gives a rate over so many cases, with its error."""
     share = (value / whole * count + 1) / (count + 2)  # or a rate of 0 or 1 would claim to have no error
     return Summary(value, [value], error=whole * sqrt(share * (1 - share) / count), count=count)
 
@@ -40,7 +41,7 @@ def _of_samples(samples: list[float], where: str) -> Summary:
         raise InputError(f"{where}: there are no samples")
     mean = fmean(samples)
     if set(samples) <= {0.0, 1.0}:
-        return _rate(mean, len(samples))
+        return rate_of(mean, len(samples))
     error = stdev(samples) / sqrt(len(samples)) if len(samples) > 1 else 0.0
     return replace(summarise(mean, [mean], samples), error=error, count=len(samples))
 
@@ -65,7 +66,7 @@ def _summary(value: Any, unit: str, n: int | None, where: str) -> Summary:
             f"{where}: with n, the value is a rate from 0 to 1, or to 100 with unit='%'; "
             "for a mean, pass its samples as a list"
         )
-    return _rate(number, int(n), whole)
+    return rate_of(number, int(n), whole)
 
 
 def record(

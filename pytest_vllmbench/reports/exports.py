@@ -120,8 +120,8 @@ def push(run: RunResult, gateway: str) -> None:
             raise InputError(f"{gateway}: the push failed: {error}; check the address") from None
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+def inert(value: object) -> object:
+    """Quotes text that starts like a formula, which a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
 
 
@@ -153,7 +153,7 @@ def as_csv(run: RunResult) -> str:
         where = [run.id, run.time, result.name, result.machine.name, measurement.key]
         writer.writerow(
             map(
-                _cell,
+                inert,
                 [*where, metric, s.value, measurement.unit(metric), s.sd, s.p50, s.p95, s.p99, *compared],
             )
         )

@@ -119,7 +119,7 @@ def _section(
     }
 
 
-def _page(template: str, **values: Any) -> str:
+def filled(template: str, **values: Any) -> str:
     from plotly.offline import get_plotlyjs
 
     templates = Environment(
@@ -138,7 +138,7 @@ def _page(template: str, **values: Any) -> str:
 def render(
     run: RunResult, store: Store, history: Sequence[HistoryEntry], experiments: Sequence[Experiment]
 ) -> str:
-    return _page(
+    return filled(
         "run.html",
         run=run,
         sections=[_section(result, run, store, history) for result in run.presets],
@@ -177,7 +177,7 @@ def render_experiment(page: ExperimentPage) -> str:
     circumstances = _circumstances(page)
     setups = [configured(boot.identity) for boot in page.first_boots if boot.identity]
     undecided = page.verdict in (Verdict.NO_WIN, Verdict.INCONCLUSIVE)
-    return _page(
+    return filled(
         "experiment.html",
         page=page,
         circumstances=circumstances,

@@ -20,8 +20,7 @@ OTHER = timed("t::other", ttft_ms=10.0)
 LOST = "in the baseline, and not measured"
 HALVED = "regression: decode_tps went from 100 to 50 (-50.0%; 95% interval -51.4% to -48.6%)"
 VARIED = "held outputs - [t::outputs stable_share] t::outputs: 1 of 3 answers are not gated, as they varied in the baseline"
-UNSURE = ("To settle it, quiet the machine, and run it again."
-)
+UNSURE = "To settle it, quiet the machine, and run it again."
 
 
 def failed(cause, key="t::test", **fields):

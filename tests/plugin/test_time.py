@@ -72,9 +72,7 @@ def test_the_summary_says_what_was_not_covered(project):
     project.suite(ONE)
     project.preset(server={"max-num-seqs": 64}, workload=BY_LIMITS)
     project.run().stdout.fnmatch_lines(
-        [
-            "Not timed: sampling; more than 1 of its 64 streams; more than 3? of its 4,096 tokens of context"
-        ]
+        ["Not timed: sampling; more than 1 of its 64 streams; more than 3? of its 4,096 tokens of context"]
     )
     project.suite(
         "def test_all(vllm_bench):\n    for case in 'sampled', 'full', 'deep':\n        vllm_bench.cover(case)"
@@ -164,7 +162,10 @@ def test_a_soak_that_cannot_fit_is_left_out_however_its_length_is_written(projec
 def test_a_test_that_nothing_has_timed_is_not_free(project):
     project.suite("def test_new(vllm_bench):\n    vllm_bench.throughput()")
     project.preset(workload={"output_tokens": 2000})
-    assert (project.run("--vllmbench-budget=20s", tpot=0.02).ret, project.latest.cases[0].outcome) == (0, "skipped")
+    assert (project.run("--vllmbench-budget=20s", tpot=0.02).ret, project.latest.cases[0].outcome) == (
+        0,
+        "skipped",
+    )
     assert max(request["body"]["max_tokens"] for request in project.requests) < 100
 
 

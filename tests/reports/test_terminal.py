@@ -7,15 +7,16 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from builders import case, gated, graded, rounds, run, timed
+from builders import gated, graded, rounds, run, timed
 from msgspec.structs import replace
-from support import SPECULATION, SUITE, said, write_files
+from support import SUITE, said, write_files
 
 from pytest_vllmbench.experiments.sweep import beats
 from pytest_vllmbench.records.findings import Code
 from pytest_vllmbench.records.results import HistoryEntry
 from pytest_vllmbench.records.verdicts import Verdict
 from pytest_vllmbench.reports import history, markdown, tables, terminal
+
 
 def test_notes_of_one_kind_fold_and_name_their_tests():
     noisy = [timed(f"t::test_{at}", [Code.NOISY], decode_tps=100.0) for at in range(3)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import floor, log10, sqrt
 from statistics import fmean
 
-from ...bench.own import _rate
+from ...bench.own import rate_of
 from ...gate.baseline import Entry
 from ...gate.metrics import Scale, all_items
 from ...presets.schema import Gate
@@ -61,7 +61,7 @@ def _number(value: float, decimals: int) -> str:
 
 def _around_share(share: float, cases: int) -> tuple[float, float]:
     """Gives the interval of a share. Every boot answers the same cases, so more boots do not narrow it."""
-    reach = Estimate(0.0, sample_error=_rate(share, cases).error).reach(INTERVAL_TAIL)
+    reach = Estimate(0.0, sample_error=rate_of(share, cases).error).reach(INTERVAL_TAIL)
     middle = (share * cases + 1) / (cases + 2)  # the share that this error is of
     return max(0.0, middle - reach), min(1.0, middle + reach)
 

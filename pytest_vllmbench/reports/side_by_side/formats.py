@@ -7,8 +7,8 @@ from functools import partial
 
 from ...redact import printable, scrub, scrub_data
 from .. import markdown
-from ..exports import _cell
-from ..html import _page
+from ..exports import inert
+from ..html import filled
 from .columns import DISCARDED, Column
 from .curves import curves
 from .table import MISSING, Row, Table, Value
@@ -121,7 +121,7 @@ def _csv_line(table: Table, row: Row, at: int) -> Iterator[object]:
     ):
         if isinstance(item, str):
             item = printable(scrub(item))
-        yield _cell(item)
+        yield inert(item)
 
 
 def as_csv(table: Table) -> str:
@@ -145,7 +145,7 @@ def _name_of_line(table: Table, at: int, keys: set[str]) -> str:
 
 
 def as_page(table: Table) -> str:
-    return _page(
+    return filled(
         "table.html",
         titles=list(map(scrub, table.titles)),
         rows=list(_lines(table)),
