@@ -6,6 +6,8 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
 
+import msgspec
+
 from ..presets.schema import Gate
 from ..records import catalog
 from ..records.identity import Identity
@@ -45,6 +47,14 @@ def _comparison(level: float, scale: Scale, shown: Estimate, found: Judgement, *
         gain=found.call is Call.BETTER,
         of_limit=found.of_limit,
         **more,
+    )
+
+
+def _as_share_of_baseline(found: Comparison, unit: float) -> Comparison:
+    """Restates a change that was measured in units, so that a fall to 0 is -100% whatever the outliers."""
+    factor = unit / abs(found.baseline)
+    return msgspec.structs.replace(
+        found, change=found.change * factor, low=found.low * factor, high=found.high * factor
     )
 
 
@@ -236,4 +246,5 @@ class Pairing:
             of_limit = max(spread.of_limit, found.of_limit)
             found = replace(spread, of_limit=of_limit, detectable=found.detectable)
             decided_by = ""
-        return _comparison(level, scale, shown, found, note=note, decided_by=decided_by, erratic=erratic)
+        said = _comparison(level, scale, shown, found, note=note, decided_by=decided_by, erratic=erratic)
+        return _as_share_of_baseline(said, scale.unit) if scale.unit and level else said

@@ -344,6 +344,8 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     @property
     def is_fault(self) -> bool:
         """Whether it is a failure that a server's setup could explain."""
+        if self.cause is Cause.OTHER and not self.key:  # such as a full disk, or a misspelt name
+            return False
         is_broken = self.status is Status.BROKEN and self.cause not in (Cause.BASELINE, Cause.NONE)
         return is_broken or self.is_uncleared
 

@@ -63,6 +63,11 @@ def _share(result: PresetResult, rulings: Sequence[Ruling]) -> str:
     return f"{len(tests)} of {count(len(ran | tests), 'test')}" if tests else ""
 
 
+def _is_only_the_drafter(result: PresetResult) -> bool:
+    wrong = [ruling for ruling in result.decision.failures if ruling.cause is Cause.QUALITY]
+    return all(_reason(result, ruling).startswith(Code.DEAD_DRAFTER) for ruling in wrong)
+
+
 def _after_a_failure(result: PresetResult) -> str:
     failures = result.decision.failures
     if not failures:  # an older result, which kept no rulings
@@ -73,6 +78,8 @@ def _after_a_failure(result: PresetResult) -> str:
         return "The server did not start, so nothing was tested."
     if result.verdict is Verdict.UNSTABLE:
         return "The server stopped working, so not everything was tested."
+    if result.verdict is Verdict.FAST_BUT_INVALID and _is_only_the_drafter(result):
+        return "The drafter does not work, so the server's speed does not count."
     if result.verdict is Verdict.FAST_BUT_INVALID:
         return f"The server's answers are wrong in {share or 'this run'}, so its speed does not count."
     if result.verdict is Verdict.REGRESSION:
@@ -81,7 +88,7 @@ def _after_a_failure(result: PresetResult) -> str:
         return "Some answers have new text, which may be right or wrong."
     if worst.status is Status.BROKEN:
         broken = [ruling for ruling in failures if ruling.status is Status.BROKEN]
-        return f"{_share(result, broken) or 'The run'} failed."
+        return f"{_share(result, broken) or 'Something other than a benchmark'} failed."
     if any(ruling.status is Status.UNSURE for ruling in failures):
         share = _share(result, result.decision.doubts)
         return f"{share or 'The server'} may have got worse, and in a strict or CI run that doubt fails."
@@ -164,6 +171,8 @@ def _reason(result: PresetResult, ruling: Ruling) -> str:
     prefixes = ("fast-but-invalid: ", "regression: ", "unstable: ", "not cleared: ", "not compared: ")
     for prefix in (*prefixes, f"{result.name} cannot be used: ", f"{short(ruling.key)}: "):
         reason = reason.removeprefix(prefix)
+    if reason.startswith("AssertionError: "):  # it has a message, which says more than pytest's working
+        return reason.removeprefix("AssertionError: ").partition("\nassert ")[0]
     return reason
 
 
@@ -175,6 +184,8 @@ def _untold(result: PresetResult) -> list[Ruling]:
     unchecked = [ruling for ruling in decision.that_are(Status.UNCHECKED) if ruling.test not in failed_tests]
     if result.verdict in (Verdict.UNSTABLE, Verdict.INTERRUPTED):
         unchecked = []
+        died_in = {ruling.test for ruling in broken if ruling.cause is Cause.UNSTABLE}
+        broken = [r for r in broken if r.cause is not Cause.INVALID or r.test not in died_in]
     elif not result.baseline_boots and result.verdict is not Verdict.FAILED:
         unchecked = [ruling for ruling in unchecked if ruling.check is not Check.BASELINE]
     rulings = [*broken, *(ruling for ruling in decision.doubts if ruling.reason), *unchecked]

@@ -16,7 +16,7 @@ def levels(run):
         ({"fault": "429"}, "failed_request.*HTTP 429"),
         ({"fault": "short"}, "short_output: 12 of 24 tokens"),
         ({"fault": "restart", "fault_after": 3}, "restart: the server's counters fell"),
-        ({"collapse_over": 50}, "collapsed: .*speed and acceptance are void"),
+        ({"collapse_over": 50}, "collapsed: .*speed and acceptance were discarded"),
     ],
     ids=["error", "cut", "429", "short", "restart", "collapse"],
 )

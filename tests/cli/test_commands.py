@@ -134,5 +134,5 @@ def test_bad_input_is_one_line_with_status_2(project, cli, args):
 
 def test_the_commands_are_pinned():
     assert " ".join(parser()._subparsers._group_actions[0].choices) == (
-        "init pytest preset preflight up down record ab sweep bisect plan why profile accept log promote report export comment compare history import labeller schema clean"
+        "init pytest preset preflight up down record ab sweep bisect plan why profile accept log promote report export comment compare history import labeller schema table clean"
     )

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import SUITE, said
+from support import SUITE, said, summed_up
 
 from pytest_vllmbench.experiments.ab import EXIT_CODES
 from pytest_vllmbench.reports.history import without_trials
@@ -62,8 +62,8 @@ def test_a_loss_in_one_test_takes_two_more_boots_and_is_not_taken_twice(project,
 
 
 def test_a_clear_gain_asks_to_be_kept(project, recorded, cli):
-    assert project.run(tpot=0.00198).outlines[-1] == "p: pass. Nothing to do."
-    assert "accept it to keep it, with `vllmbench accept " in project.run(tpot=0.0016).outlines[-1]
+    assert "Nothing to do." in summed_up(project.run(tpot=0.00198))
+    assert project.run(tpot=0.0016).outlines[-1].startswith("vllmbench accept ")
     assert "with 4 new boot(s)" in cli("accept", "--dry-run")[1]
     assert cli("accept", "--boots", "0")[0] == 0
     assert (replaced(project, recorded), project.run().ret) == ({SPEED: 1, OTHER: 1}, 1)
@@ -80,7 +80,7 @@ def test_a_loss_that_a_fresh_boot_does_not_show_stays_out(project, recorded):
 
 def test_what_is_not_that_run_or_not_a_mere_change_is_refused(project, recorded, cli, monkeypatch):
     before = project.baseline_path().read_text()
-    assert "accept" not in project.run(tpot=0.001, wrong="needle").outlines[-1]
+    assert "vllmbench accept" not in summed_up(project.run(tpot=0.001, wrong="needle"))
     assert "only new text, a loss or a gain can be accepted" in cli("accept")[1]
     project.run(text="other")
     monkeypatch.setenv("VLLMBENCH_MACHINE", "laptop")

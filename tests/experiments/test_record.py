@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 from support import SUITE, eventually, said, write_files
@@ -112,7 +113,7 @@ def test_each_boot_is_shown_a_disturbed_one_is_taken_again_and_it_ends_with_what
         [500, 500],
         3,
     )
-    result.stdout.fnmatch_lines(["What the gate will see*", "| speed | decode_tps * 2 |*% |", "recorded *"])
+    result.stdout.fnmatch_lines(["What the gate will catch*", "| speed | decode_tps * 2 |*% |", "recorded *"])
 
 
 def test_a_machine_that_is_always_noisy_costs_two_spare_boots_and_is_said_to_be(project):
@@ -185,5 +186,6 @@ def test_later_boots_tell_the_time_left_by_what_the_first_took(project):
     )
     project.preset(script={"tpot": 0.0001})
     _, first, second = said(project.cli("record", "p", "--boots=2")).split(" of up to 2: ")
-    assert "min left" in first  # the guess is for a large model
-    assert ("speed, round" in second, "min left" in second.partition("\n")[2]) == (True, False)
+    guess, measured = (re.findall(r"speed, round .*; about (\d+) s left", boot) for boot in (first, second))
+    assert ("speed, round" in second, int(guess[0]) > 10) == (True, True)
+    assert all(int(left) < 5 for left in measured)

@@ -94,7 +94,7 @@ def test_compare_gives_the_gates_decision(project, cli, monkeypatch):
         gated = project.run(*args, **script).ret, project.latest.verdict
         compared = cli("compare", first, "latest")
         assert compared[0] == status, compared[1]
-        assert (gated, f"p: {verdict}\n" in compared[1]) == ((status, verdict), True), compared[1]
+        assert (gated, f"p: {verdict}. " in compared[1]) == ((status, verdict), True), compared[1]
     monkeypatch.setenv("CI", "true")
     assert cli("compare", first, "latest")[0] == 1
 

@@ -149,5 +149,5 @@ def test_no_damaged_run_of_pytest_passes(project, cli, monkeypatch):
         result, now = project.run(tpot=0.0018), project.latest
         assert (result.ret, now.verdict == "pass") == (int(bool(harms)), not harms), (harms, said(result))
         status, output = cli("compare", first.id, "latest")
-        assert (status, f"p: {now.verdict}\n" in output) == (result.ret, True), (harms, output)
+        assert (status, f"p: {now.verdict}. " in output) == (result.ret, True), (harms, output)
         assert ab(first.presets[0], now, preset).verdict == IN_AN_AB.get(now.verdict, now.verdict), harms

@@ -82,7 +82,7 @@ def test_a_void_number_is_left_out_and_its_old_entry_stays(record):
     record(run(FAST, OTHER))
     baseline, notes = record(run(VOID, OTHER), prune=True)
     assert (notes[0], baseline.entries["t::speed"].values("decode_tps")) == (
-        "t::speed is void, so it was left out",
+        "t::speed was left out, since its numbers were discarded",
         [[100] * 5],
     )
 

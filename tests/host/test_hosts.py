@@ -125,10 +125,10 @@ def test_an_idle_neighbour_marks_and_a_busy_one_voids(project, host, cli, backgr
         (host.nvml / "0" / "activity").unlink()
     assert f"576 MiB in use, 1% busy; it runs {name}" in cli("preflight", "p")[1]
     project.record("-k", "speed")
-    slow = project.run("-k", "speed", tpot=0.004)
+    slow = project.run("-v", "-k", "speed", tpot=0.004)
     assert (slow.ret, f"gpu_neighbour: also on the GPU, and idle: {name}" in said(slow)) == (1, True)
     host.set(0, **{"activity": f"{desktop.pid} 60"} if told == "by process" else {"busy": 60})
-    assert f"void: gpu_shared: others used 60% of the GPU: {name}" in said(project.run("-k", "speed"))
+    assert f"discarded: gpu_shared: others used 60% of the GPU: {name}" in said(project.run("-k", "speed"))
 
 
 def test_the_servers_own_work_is_no_neighbours(project, host):

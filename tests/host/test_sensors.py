@@ -167,4 +167,4 @@ def test_sensor_figures_are_metrics_like_any_other(project, tmp_path):
     } == project.latest.telemetry.keys()
     assert project.latest.telemetry["boot"]["power_w"] == pytest.approx(200)
     write_files(tmp_path, {CARD + "gt/gt0/throttle_reason_thermal": 1})
-    assert "test_speed: its numbers are void: throttled" in said(project.run("-k", "speed"))
+    assert "speed: its numbers were discarded: throttled" in said(project.run("-k", "speed"))

@@ -2,7 +2,7 @@
 
 import pytest
 from standins.hosts import RTX_3090
-from support import SPECULATION, WORST_GPU, deviation_for, said
+from support import SPECULATION, WORST_GPU, deviation_for, said, summed_up
 
 AUDIT = "def test_audit(vllm_bench):\n    vllm_bench.audit()\n"
 DRIFT = "def test_drift(vllm_bench):\n    vllm_bench.drift()\n"
@@ -201,7 +201,11 @@ def test_a_cache_that_is_lossy_by_design_has_a_price(audited):
     compressed(audited, gate={"max_kl": 0.15})
     result = audited.run()
     assert result.ret == 0
-    result.stdout.fnmatch_lines(["price: a KL of 0.* (decoding from a KV cache in turboquant_3bit_nc; 99th*"])
+    result.stdout.fnmatch_lines(
+        [
+            "The model's predictions moved by a KL of 0.* (decoding from a KV cache in turboquant_3bit_nc; 99th*"
+        ]
+    )
     assert audited.run(state_fault="cached", damage=2).ret == 1
     assert wrong_paths(audited) == ["cache"]
 
@@ -211,7 +215,7 @@ def test_a_price_excuses_no_gap_that_the_cache_does_not_explain(audited):
     in_decoding = {"cache_gap": deviation_for(0.003), "gap": deviation_for(0.1)}
     assert (audited.run(**in_decoding).ret, "alone" in wrong_paths(audited)) == (1, True)
     assert audited.run("--vllmbench-set=server.kv-cache-dtype=auto").ret == 1
-    assert "cannot be told from a fault on every path" in said(audited.run(cache="off", **in_decoding))
+    assert "cannot be told from a fault" in summed_up(audited.run(cache="off", **in_decoding))
 
 
 def test_a_priced_cache_may_be_new_to_the_baseline_and_only_then_excuses_new_text(audited):
@@ -268,7 +272,7 @@ def test_a_cheap_cache_excuses_no_answer_that_its_price_cannot_explain(audited):
 def test_logprobs_that_are_all_zero_are_a_lost_feature(audited):
     audited.preset(quality={"audit": QUICK})
     audited.record()
-    assert "regression: the server lost its logprobs" in said(audited.run(zero_logprobs=True))
+    assert "Failed: the server lost its logprobs" in said(audited.run(zero_logprobs=True))
     lose = "    open('live.json', 'w').write('{\"zero_logprobs\": true}')\n"
     audited.suite(AUDIT.replace("    vllm", f"    vllm_bench.audit(['alone'])\n{lose}    vllm"))
     result = audited.run()

@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from support import SUITE, USERS_ENV, eventually, said, signal_each
+from support import SUITE, USERS_ENV, eventually, said, signal_each, summed_up
 
 from pytest_vllmbench.gate.baseline import read_baseline
 from pytest_vllmbench.host.locks import lease
@@ -73,7 +73,8 @@ def test_a_lost_server_is_unstable_later_tests_fail_fast_and_other_presets_go_on
     project.preset("q")
     result = project.run(presets=["p", "q"])
     result.assert_outcomes(passed=4, failed=1, errors=1)
-    result.stdout.fnmatch_lines([f"unstable: *{cause}*"])
+    result.stdout.fnmatch_lines(["p: unstable. *", f"Failed: outputs: *{cause}*"])
+    assert summed_up(result).count("Failed:") == 1
     lost, other = project.store.load("latest").presets
     assert (lost.verdict, lost.cases[0].outcome, other.verdict, project.survivors) == (
         "unstable",

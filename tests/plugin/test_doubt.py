@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import SPECULATION, said, write_files
+from support import SPECULATION, said, summed_up, write_files
 
 SPEED = 'def test_speed(vllm_bench):\n    vllm_bench.throughput(prompts=["Tell a story."])\n'
 NEEDLE = "def test_needle(vllm_bench):\n    vllm_bench.needle(512)\n"
@@ -45,7 +45,7 @@ def test_a_loss_that_comes_with_use_is_not_cleared_by_a_rested_boot(after_a_load
     result.assert_outcomes(passed=1, failed=1)
     assert (after_a_load.latest.verdict, after_a_load.latest.boots) == ("regression", 2)
     assert "the loss comes with use" in said(result)
-    assert "The server gets slower with use" in result.outlines[-1]
+    assert "The server gets slower with use" in summed_up(result)
 
 
 def test_a_bad_boot_is_cleared_by_another_under_the_same_load(after_a_load):
@@ -91,7 +91,7 @@ def test_a_check_that_guards_nothing_says_so_until_it_is_waived_or_mended(projec
     project.live(wrong="needle")
     project.record()
     result = project.run()
-    assert (result.ret, "guards nothing" in result.outlines[-1]) == (1, True)
+    assert (result.ret, "guards nothing" in summed_up(result)) == (1, True)
     waived = project.run("--vllmbench-set=gate.waive=[needle,recall_at_1]")
     assert (waived.ret, "guards nothing" in said(waived)) == (0, True)
     project.live()
@@ -141,12 +141,12 @@ def test_gains_in_the_history_teach_no_drift(recorded):
 def test_a_quarter_of_rounds_twice_as_slow_is_a_regression(recorded, in_ci):
     result = recorded.run("-k", "speed", slow_steps_every=4)
     assert (result.ret, "its rounds differ by" in said(result)) == (1, True)
-    assert "what stalls the server" in result.outlines[-1]
+    assert "what stalls the server" in summed_up(result)
 
 
 def test_accepting_a_gain_moves_no_other_bar(recorded):
     result = recorded.run(ttft=0.008, tpot=0.002 * 1.027)
-    assert (result.ret, "ttft_ms is 20% better" in result.outlines[-1]) == (0, True)
+    assert (result.ret, "Gain: ttft_ms -20." in summed_up(result)) == (0, True)
     assert recorded.cli("accept", "--boots=2").ret == 0
     assert recorded.run(ttft=0.0064, tpot=0.002 * 1.027**2).ret == 1
     compared = recorded.latest.cases[-1].measurements[0].comparisons
@@ -188,7 +188,7 @@ def test_acceptance_that_falls_only_when_sampling_is_drawn_to_the_end(project, b
     rounds = project.latest.cases[0].measurements[0].metrics["step_ms"].rounds
     assert project.latest.verdict == verdict
     assert len(rounds) == 15 or verdict == "regression"
-    assert ("acceptance down" in said(result), "quiet" in result.outlines[-1]) == (True, False)
+    assert ("fewer tokens in a step" in summed_up(result), "quiet" in summed_up(result)) == (True, False)
 
 
 OWN = """
@@ -208,7 +208,7 @@ def test_own_numbers_are_tested_exactly_and_one_with_no_direction_warns(project)
     write_files(project.path, {"worse": ""})
     result = project.run()
     assert {ruling.metric for ruling in project.latest.decision.failures} == {"accuracy", "errors", "latency"}
-    assert "warning: hallucination_rate has no `better`, so higher is taken to be better" in said(result)
+    assert "Warning: hallucination_rate has no `better`, so higher is taken to be better" in said(result)
 
 
 def test_no_command_takes_an_unlucky_text_for_a_regression(project):
@@ -236,7 +236,7 @@ def test_the_prompts_of_quality_may_be_a_file_with_turns_and_images(project):
 
 def test_the_summary_announces_just_the_gains_that_accept_takes(recorded, cli):
     for tpot, is_gain in ((0.00195, False), (0.0018, True)):
-        announced = "\ngain: " in said(recorded.run("-k", "speed", tpot=tpot))
+        announced = "\nGain: " in said(recorded.run("-k", "speed", tpot=tpot))
         assert (announced, KEY in cli("accept", "--dry-run")[1]) == (is_gain, is_gain)
 
 

@@ -36,7 +36,7 @@ def test_own_numbers_get_a_baseline_thresholds_history_and_reports(project, cli)
         result = project.run("--junitxml=junit.xml")
         assert project.latest.verdict == verdict, said(result)
     result.stdout.fnmatch_lines(
-        ["gsm8k is 0.4, and the preset expects >= 0.5", "regression: gsm8k went from 0.83 to 0.4 *"]
+        ["* gsm8k * 0.83 * 0.4 * -51.8%", "Failed: *gsm8k is 0.4, and the preset expects >= 0.5"]
     )
     assert 'name="gsm8k" value="0.4"' in (project.path / "junit.xml").read_text()
     assert "gsm8k" in cli("history")[1]
@@ -176,7 +176,9 @@ def test_a_conftest_changes_the_preset_checks_each_reply_and_receives_the_decisi
     assert project.run(workers, tpot=0.003).ret == cli("compare", "previous", "latest")[0] == 0
     monkeypatch.setenv("BANNED", "river")
     result = project.run(workers)
-    result.stdout.fnmatch_lines(["fast-but-invalid: rejected_reply: a banned word; the reply began*"])
+    result.stdout.fnmatch_lines(
+        ["p: fast-but-invalid. *", "Failed: outputs: rejected_reply: a banned word; the reply began*"]
+    )
     assert project.latest.decision.wrong_answers
     decisions = list(map(json.loads, (project.path / "decisions").read_text().splitlines()))
     assert decisions == [["p", "recorded", 0], ["p", "pass", 0], ["p", "fast-but-invalid", 1]]

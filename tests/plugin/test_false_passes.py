@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support import SPECULATION, SUITE, said, write_files
+from support import SPECULATION, SUITE, said, summed_up, write_files
 
 SPEED = "def test_speed(vllm_bench):\n    vllm_bench.throughput(prompts=['Tell a story.'])\n"
 
@@ -32,7 +32,7 @@ def test_a_percentile_is_gated_and_sees_a_tail_that_the_median_hides(project, ga
     project.preset(gate=gate)
     project.record()
     assert (project.run().ret, project.latest.verdict) == (0, "pass")
-    project.run(slow_every=8).stdout.fnmatch_lines(["regression: ttft_ms.p95 went from 10.* to *"])
+    project.run(slow_every=8).stdout.fnmatch_lines(["p: regression. *", "  speed *ttft_ms.p95 * 10*ms *"])
     assert project.latest.verdict == "regression"
 
 
@@ -58,7 +58,7 @@ def test_a_gated_name_that_matches_nothing_is_an_error(project, gate):
 def test_a_recorded_test_that_no_longer_fits_the_context_is_unchecked(project, unchecked):
     project.record()
     output = unchecked("--vllmbench-set=server.max-model-len=512")
-    assert "not checked: test_suite.py::test_needle: in the baseline, and not measured" in output
+    assert "Not checked: needle: in the baseline, and not measured" in output
     assert "the server's limit is 512" in output
 
 
@@ -70,7 +70,7 @@ def test_a_lost_drafter_and_tool_parser_are_named(project, unchecked):
     assert "the baseline has acceptance_length, and this run does not" in unchecked()
     project.preset(server=SPECULATION)
     result = project.run()
-    assert (result.ret, "regression: the server lost its tool calls" in said(result)) == (1, True)
+    assert (result.ret, "Failed: the server lost its tool calls" in said(result)) == (1, True)
 
 
 def test_a_feature_that_the_server_never_had_is_no_obligation(project, monkeypatch):
@@ -87,7 +87,9 @@ def test_a_test_of_asserts_alone_that_now_skips_is_unchecked(project, unchecked)
         "    if 'env.SCRIPT_TEXT' in vllm_server.identity:\n        pytest.skip('no such route')"
     )
     project.record()
-    assert "test_own: it passed in the baseline, and did not run now: no such route" in unchecked(text="x")
+    assert "Not checked: own: it passed in the baseline, and did not run now: no such route" in unchecked(
+        text="x"
+    )
 
 
 @pytest.mark.parametrize("call", ["consistency('cached')", "shared_prefix(256, 2)"])
@@ -123,7 +125,7 @@ def test_a_recorded_test_that_is_gone_is_unchecked(project, unchecked, files, wh
     project.record()
     write_files(project.path, files)
     output = unchecked()
-    assert "not checked: test_more.py::test_speed" in output
+    assert "Not checked: speed" in output
     assert why in output
 
 
@@ -133,8 +135,8 @@ def test_addopts_do_not_narrow_the_scope_even_beside_the_users_own_selection(pro
     ini = project.path / "pytest.ini"
     ini.write_text(ini.read_text().rstrip() + " -m 'not vllm_quality'\n")
     output = unchecked(workers, "-k", "not needle")
-    assert "not checked: test_suite.py::test_outputs" in output
-    assert "not checked: test_suite.py::test_needle" not in output
+    assert "Not checked: outputs" in output
+    assert "needle: in the baseline" not in output
 
 
 def test_a_run_in_which_every_test_skips_fails_in_ci(project, monkeypatch):
@@ -143,7 +145,7 @@ def test_a_run_in_which_every_test_skips_fails_in_ci(project, monkeypatch):
     assert (project.run().ret, project.latest.verdict) == (0, "skipped")
     monkeypatch.setenv("CI", "true")
     result = project.run()
-    assert (result.ret, "not checked: test_suite.py::test_speed" in said(result)) == (1, True)
+    assert (result.ret, "Not checked: needle, outputs, speed" in said(result)) == (1, True)
 
 
 SHARD = """
@@ -176,7 +178,7 @@ def test_the_users_own_selection_narrows_the_scope_and_the_summary_says_so(proje
     monkeypatch.setenv("CI", "true")
     result = project.pytester.runpytest_subprocess(*args.split(), "--preset=p", "--vllmbench-strict")
     assert (result.ret, project.latest.verdict) == ((5, "skipped") if args.endswith("4") else (0, "pass"))
-    assert f"scope: only the tests that you selected ({args.split()[0]}" in said(result)
+    assert f"Not checked: all but the tests that you selected ({args.split()[0]}" in said(result)
 
 
 ADAPTER = """
@@ -199,7 +201,7 @@ def test_a_suspects_further_rounds_play_inside_the_call(project):
     )
     project.record()
     (project.path / "slow").touch()
-    project.run().stdout.fnmatch_lines(["regression: decode_tps went from * (-33.*%;*"])
+    project.run().stdout.fnmatch_lines(["p: regression. *", "  speed *decode_tps * -33.?% *"])
     lines = project.store.requests(project.store.load("latest").id, "p")
     keys = [line["key"] for line in lines if line.get("phase", "").startswith("round")]
     assert keys == ["test_suite.py::test_speed"] * 15 + ["test_suite.py::test_speed#2"] * 3
@@ -250,8 +252,7 @@ def test_a_placeholder_key_rewrites_no_name_or_status(project, monkeypatch, key)
     project.preset("ollama-box")
     project.record(presets=["ollama-box"])
     result = project.run(presets=["ollama-box"], tpot=0.004)
-    assert result.outlines[-1].startswith("ollama-box: regression. Undo the change")
-    assert "`vllmbench ab ollama-box " in result.outlines[-1]
+    result.stdout.fnmatch_lines(["ollama-box: regression. 1 of 3 tests *", "  speed *decode_tps *"])
 
 
 def test_a_preset_that_a_conftest_overrides_under_another_name_is_gated(project):
@@ -271,7 +272,7 @@ def test_a_threshold_on_a_void_number_is_unchecked_with_the_cause(project, unche
     project.preset(expect={"decode_tps": ">= 90"})
     project.record()
     output = unchecked(fault="foreign", tpot=0.04)
-    assert "the preset expects >= 90, but that number is void (foreign_traffic)" in output
+    assert "the preset expects >= 90, but that number was discarded (foreign_traffic)" in output
 
 
 def test_log_rules_hold_for_each_boot_with_no_test_of_the_log(project):
@@ -288,7 +289,7 @@ def test_log_rules_on_an_attached_server_are_unchecked(project, serve, unchecked
     url = serve(command="far", exact=True)
     project.preset(launch={"url": url}, log={"forbid": ["Falling back"]})
     project.record()
-    assert "not checked: log.forbid: 'Falling back'" in unchecked()
+    assert "Not checked: log.forbid: 'Falling back'" in unchecked()
 
 
 def test_a_round_of_zero_in_the_baseline_leaves_its_metric_gated(project):
@@ -301,7 +302,9 @@ def test_a_round_of_zero_in_the_baseline_leaves_its_metric_gated(project):
     baseline["entries"]["test_suite.py::test_load"]["metrics"]["goodput_rps"][0][0] = 0
     project.baseline_path().write_text(json.dumps(baseline))
     assert project.run().ret == 0
-    project.run(ttft=0.02).stdout.fnmatch_lines(["regression: goodput_rps went from * to 0 *"])
+    project.run(ttft=0.02).stdout.fnmatch_lines(
+        ["p: regression. *", "  load *goodput_rps * 0 req/s *-100.0%"]
+    )
 
 
 CATCHING = "def test_speed(vllm_bench):\n    try:\n        vllm_bench.throughput()\n    except Exception:\n        {}"
@@ -393,13 +396,13 @@ def test_a_failure_outside_the_server_tests_is_in_the_verdict(project):
     project.record()
     project.suite("def test_plain():\n    assert 0", "test_plain.py")
     result = project.run()
-    assert (result.ret, result.outlines[-1][:10]) == (1, "p: failed.")
+    assert (result.ret, summed_up(result)[:10]) == (1, "p: failed.")
 
 
 def test_a_result_that_cannot_be_written_is_in_the_verdict(project):
     project.record()
     result = project.run("--vllmbench-json=pytest.ini/out.json")
-    assert (result.ret, result.outlines[-1][:10], project.latest.verdict) == (1, "p: failed.", "failed")
+    assert (result.ret, summed_up(result)[:10], project.latest.verdict) == (1, "p: failed.", "failed")
 
 
 @pytest.mark.parametrize(
@@ -444,7 +447,7 @@ def test_a_test_of_asserts_alone_whose_file_is_skipped_is_unchecked(project, unc
     project.suite("def test_route(vllm_server): pass", "test_more.py")
     project.record()
     project.suite("import pytest\npytest.importorskip('absent')", "test_more.py")
-    assert "not checked: test_more.py::test_route" in unchecked()
+    assert "Not checked: route" in unchecked()
 
 
 def test_a_plugins_rerun_is_the_confirming_one(project):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support import DATA, SPECULATION, WORST_GPU, said, write_files
+from support import DATA, SPECULATION, WORST_GPU, said, summed_up, write_files
 
 from pytest_vllmbench.quality.features.asker import Answer
 from pytest_vllmbench.quality.features.constraints import FORCED_CALL
@@ -120,7 +120,7 @@ def test_the_shipped_test_fails_with_no_baseline_and_a_waiver_covers_only_its_ow
     result = project.run("-k", "test_features", ignores="seed")
     assert (result.ret, "the feature 'seed' is waived" in said(result)) == (0, True)
     result = project.run("-k", "test_features", ignores="echo,seed")
-    assert (result.ret, "The feature 'echo' is broken: fix it" in said(result)) == (1, True)
+    assert (result.ret, "Fix the feature, or add 'echo' to gate.waive" in said(result)) == (1, True)
 
 
 def test_an_abort_that_wedges_the_engine_is_named(project):
@@ -138,7 +138,7 @@ def test_a_feature_that_the_baseline_had_may_not_go_or_go_unseen(project):
     project.preset(server=FULL, script=ABLE)
     project.record()
     assert (project.run().ret, project.latest.verdict) == (0, "pass")
-    result = project.run("--vllmbench-set=server.lora-modules=null", refuses="messages")
+    result = project.run("-v", "--vllmbench-set=server.lora-modules=null", refuses="messages")
     assert project.latest.verdict == "regression"
     assert all(
         f"the server lost the feature '{name}'" in said(result) for name in ("/v1/messages", "lora poet")
@@ -163,17 +163,17 @@ def test_kv_capacity_may_not_fall_with_the_same_flags(project):
         True,
     )
     result = project.run("-k", "speed", "--vllmbench-set=server.max-num-seqs=32", kv_tokens=18_000)
-    assert (result.ret, "Nothing failed, but KV capacity fell" in said(result)) == (0, True)
+    assert (result.ret, "Warning: KV capacity fell" in said(result)) == (0, True)
 
 
-def test_a_large_move_in_compile_time_or_memory_is_named_in_the_last_line(project):
+def test_a_large_move_in_compile_time_or_memory_is_a_warning(project):
     project.suite("def test_boot(vllm_bench):\n    vllm_bench.boot_log()\n", "test_boot.py")
     project.record("-k", "speed or boot", compile_s=60)
     assert "Nothing to do" in said(project.run("-k", "speed or boot", compile_s=70))
     result = project.run("-k", "speed or boot", compile_s=84, ballast_mib=300)
     assert result.ret == 0
     result.stdout.fnmatch_lines(
-        ["p: pass. Nothing failed, but compiling went from 60 to 84 s and the server's RAM went*"]
+        ["Warning: compiling went from 60 to 84 s", "Warning: the server's RAM went*", "Find out what *"]
     )
 
 
@@ -193,7 +193,9 @@ def test_a_drafter_that_dies_is_called_that_with_when(project, after, words):
     project.suite("\n".join(tests))
     project.preset(server=SPECULATION)
     result = project.run(drafter_dies_after=after)
-    assert (result.ret, words in said(result), "Answers are wrong" in said(result)) == (1, True, not after)
+    told = summed_up(result)
+    assert (result.ret, words in told, "The drafter does not work" in told) == (1, True, not after)
+    assert "answers are wrong" not in told
 
 
 def test_copied_suites_are_told_of_a_new_test_and_get_it_in_a_file_of_its_own(project, cli):

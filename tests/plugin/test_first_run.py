@@ -1,7 +1,7 @@
 """Each kind of healthy server records and passes with the shipped suites as they are, and fails with a fault."""
 
 import pytest
-from support import SPECULATION, said
+from support import SPECULATION, said, summed_up
 
 PARSERS = {"enable-auto-tool-choice": True, "reasoning-parser": "qwen3", "max-model-len": 16384}
 THINKER = {"thinking": "reasoning", "thinking_tokens": 300}
@@ -77,7 +77,8 @@ def test_a_weak_model_s_miss_is_recorded_and_a_stated_floor_still_fails(shipped)
         shipped.preset(script={"wrong": "needle"}, quality={"min_recall": 1})  # which is its default too
         result = shipped.run("-k", "needle", *more)
         assert shipped.latest.verdict == "fast-but-invalid"
-        assert "fix the cause named above" in result.outlines[-1]
+        assert "Failed: needle[length=1024]: 1024 tokens at 50%: missed" in summed_up(result)
+        assert "where 0.0 =" not in summed_up(result)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_a_lost_feature_is_a_regression(project, script, change, lost):
     project.live(**change)
     result = project.run("-k", "speed")
     assert (result.ret, project.latest.verdict) == (1, "regression"), said(result)
-    assert f"regression: the server lost {lost}" in said(result)
+    assert f"Failed: the server lost {lost}" in said(result)
 
 
 def test_a_feature_that_not_every_boot_showed_is_not_required(project):

@@ -30,11 +30,11 @@ def test_the_shipped_suites_record_and_pass(project):
     result.stdout.fnmatch_lines(["*needs 8280 tokens of context, and the server's limit is 4096*"])
     result.stdout.fnmatch_lines(
         [
-            "test *metric *value *spread *baseline *change *sees *verdict",
+            "test *metric *value *spread *baseline *change *catches *verdict",
             "*decode_tps *[45][09]?* tok/s *±0.?% * [+-]0.?% *pass",
         ]
     )
-    assert result.outlines[-1] == "p: pass. Nothing to do."
+    assert result.outlines[-2].startswith("Nothing to do.")
     assert (len(project.boots), project.survivors) == (2, [])
 
     run = json.loads((project.path / "out.json").read_text())
@@ -52,7 +52,7 @@ def test_a_regression_fails_the_test_itself_with_old_new_and_the_change(project)
     result = project.run(tpot=0.008)
     result.assert_outcomes(passed=2, failed=1, errors=0)
     result.stdout.fnmatch_lines(
-        ["regression: decode_tps went from * to * (-7[45].?%; 95% interval*", "*SCRIPT_TPOT: unset -> 0.008"]
+        ["  speed  decode_tps * tok/s * tok/s  -7[45].?% *", "*SCRIPT_TPOT: unset -> 0.008"]
     )
     speed = project.latest.cases[-1].measurements[0].metrics["decode_tps"]
     assert (project.latest.verdict, len(speed.rounds)) == ("regression", 3)  # a suspect gets more rounds
@@ -75,11 +75,11 @@ def test_a_changed_output_fails_with_a_diff_under_the_presets_policy(project):
     result = project.run(text="other")
     result.assert_outcomes(passed=2, failed=1)
     result.stdout.fnmatch_lines(
-        ["the output changed for*first differs at token 1*", '  - " *', '  + " *', "  a real change*"]
+        ["*the output changed for 4 *", "*differs at token 1 (a real change)", '    was: " *', '    now: " *']
     )
     assert project.latest.verdict == "changed-output"
     warned = project.run("--vllmbench-set=gate.outputs=warn", text="other")
-    assert (warned.ret, "warning: the output changed" in said(warned)) == (0, True)
+    assert (warned.ret, "Warning: the output changed" in said(warned)) == (0, True)
     ignored = project.run("--vllmbench-set=gate.outputs=off", text="other")
     assert (ignored.ret, "output changed" in said(ignored)) == (0, False)
 
@@ -88,7 +88,7 @@ def test_text_that_was_never_stable_is_told_from_changed_text(project):
     project.preset(script={"text": "boot"}, gate={"outputs": "fail"})
     assert "4 of 4 prompts are never stable" in said(project.cli("record", "p", "--boots", "2"))
     result = project.run()
-    result.stdout.fnmatch_lines(["none of the 4 prompts has stable output*"])
+    result.stdout.fnmatch_lines(["Failed: outputs: none of the 4 prompts has stable output*"])
     assert (result.ret, "output changed" in said(result)) == (1, False)
     assert "none of the 4 prompts" in said(project.run("--vllmbench-update", text="request"))
 
@@ -98,8 +98,8 @@ def test_a_faster_server_that_collapses_is_invalid_and_is_never_recorded(project
     before, broken = project.baseline(), {"tpot": 0.002 / 1.12, "collapse_over": 1000}
     for mode in ([], ["--vllmbench-update"]):
         result = project.run(*mode, "-v", **broken)
-        result.stdout.fnmatch_lines(["fast-but-invalid: collapsed: 1024 tokens at 50%: 'B!!!!*"])
-        result.stdout.fnmatch_lines(["*decode_tps *5[56]?* tok/s * void"])
+        result.stdout.fnmatch_lines(["Failed: needle: collapsed: 1024 tokens at 50%: 'B!!!!*"])
+        result.stdout.fnmatch_lines(["*decode_tps *5[56]?* tok/s * discarded"])
         assert (result.ret, project.latest.verdict) == (1, "fast-but-invalid")
         assert project.latest.cases[-1].measurements[0].metrics["decode_tps"].value == pytest.approx(
             560, rel=0.02
@@ -124,7 +124,7 @@ def test_the_drift_score_gates_when_hashes_cannot(project):
     assert project.run(text="other", lossy=0.02).ret == 0
     assert 0.002 < project.latest.cases[0].measurements[0].metrics["logprob_change"].value < 0.03
     project.run(lossy=1.5).stdout.fnmatch_lines(
-        ["*drift: top1_agreement is 0.*", "drift: logprob_change is *"]
+        ["*drift: top1_agreement is 0.*", "*drift: logprob_change is *"]
     )
 
 
@@ -132,9 +132,8 @@ def test_a_run_that_compared_nothing_says_so_and_fails_in_ci(project, monkeypatc
     result = project.run()
     result.stdout.fnmatch_lines(
         [
-            "not checked: no baseline for 3*",
-            "comparisons: 0 made*3 absent*",
-            "*`vllmbench record p --boots 5`.",
+            "p: uncompared. 3 tests passed, but nothing was compared with a baseline.",
+            "vllmbench record p --boots 5",
         ]
     )
     assert (result.ret, project.latest.verdict) == (0, "uncompared")
@@ -190,11 +189,11 @@ def test_confirm_needs_the_regression_on_a_fresh_boot(project):
 def test_a_changed_workload_or_machine_is_refused(project):
     project.record()
     project.run("--vllmbench-set=workload.output_tokens=9").stdout.fnmatch_lines(
-        ["not compared: the workload changed (output_tokens: 24 -> 9)*"]
+        ["Failed: *: the workload changed (output_tokens: 24 -> 9)*"]
     )
     project.move_baseline_to_an_h100()
     project.run().stdout.fnmatch_lines(
-        ["not compared: the baseline is from another machine (gpu: H100 -> unset)*"]
+        ["Failed: *: the baseline is from another machine (gpu: H100 -> unset)*"]
     )
 
 
@@ -202,9 +201,7 @@ def test_a_preset_can_use_anothers_baseline_and_kv_capacity_is_shown(project):
     project.record()
     project.preset("q", script={"log": "GPU KV cache size: 99,999 tokens"}, gate={"reference": "p"})
     result = project.run(presets=["q"])
-    result.stdout.fnmatch_lines(
-        ["changed since the baseline:", "  boot.kv_tokens: 23296 -> 99999", "q: pass.*"]
-    )
+    result.stdout.fnmatch_lines(["q: pass.*", "Changed since the baseline: *boot.kv_tokens: 23296 -> 99999"])
 
 
 def test_speculation_is_held_against_a_reference_without_it(project):
@@ -218,10 +215,10 @@ def test_thresholds(project):
     project.preset(expect={"decode_tps": ">= 600", "ttft_ms.p95 @ test_speed": "< 11"})
     result = project.run()
     result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["decode_tps is [45][09]?*, and the preset expects >= 600"])
+    result.stdout.fnmatch_lines(["Failed: speed: decode_tps is [45][09]?*, and the preset expects >= 600"])
     project.preset(expect={"acceptance_rate": ">= 0.5"})
     result = project.run()
-    assert (result.ret, "error: expect: nothing measured acceptance_rate" in said(result)) == (1, True)
+    assert (result.ret, "expect: nothing measured acceptance_rate" in said(result)) == (1, True)
 
 
 def test_a_marker_sets_the_tolerance_and_strict_fails_a_void_number(project):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from xml.etree import ElementTree
 
 import pytest
-from support import said, write_files
+from support import said, summed_up, write_files
 
 from pytest_vllmbench.client.control import Control
 from pytest_vllmbench.errors import NotApplicable, ServerError
@@ -92,6 +92,7 @@ def test_a_folder_that_cannot_be_written_to_is_refused_before_a_boot(project, cl
 def test_a_full_disk_never_ends_in_pass(project):
     project.record("-k", "speed")
     result = project.run("-k", "speed", "--junitxml=/dev/full")
-    assert (result.ret, result.outlines[-1].split(".")[0]) == (1, "p: failed")
+    assert (result.ret, summed_up(result).split(".")[0]) == (1, "p: failed")
+    assert "vllmbench why" not in summed_up(result)  # no setting of the server explains it
     assert "No space left on device" in said(result)
     assert "Traceback" not in said(result)

@@ -101,7 +101,7 @@ def test_in_a_container_a_fault_planted_in_its_decode_path_is_caught_with_no_bas
         "suites/", "--preset=examples/lost-writes.yaml", "-k", "test_audit", *changes, timeout=900
     )
     result.stdout.fnmatch_lines(
-        ["fast-but-invalid: audit: wrong alone: its KL from*", "  first bad token*>>>*<<<*"]
+        ["lost-writes: fast-but-invalid. *", "Failed: audit: *", "  first bad token*>>>*<<<*"]
     )
     assert result.ret == 1
 

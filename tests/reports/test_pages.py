@@ -64,7 +64,7 @@ def test_a_regression_at_a_desk_by_keyboard_and_on_a_phone_in_light_and_dark(pro
         assert "Skipped: tools: the server makes no tool call" in head.locator("details").text_content()
         assert head.locator(".worse li").first.bounding_box()["y"] < 300
         assert "← worse" in page.locator("[data-charts=changes]").text_content()
-        assert {"Steps and acceptance", "Gain and price"} <= set(page.locator("nav a").all_inner_texts())
+        assert {"Steps and acceptance", "Price"} <= set(page.locator("nav a").all_inner_texts())
 
         history = page.locator("[data-picker=histories]")
         assert "(this run): from" in history.inner_text()

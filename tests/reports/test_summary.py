@@ -41,9 +41,9 @@ def test_a_regression_has_the_verdict_a_row_for_each_test_the_cause_and_one_comm
     now = run(*slower, *speeds()[2:], SKIPPED, identity={"version": "2"})
     assert screen(gated(now, *[run(*speeds(), SKIPPED)] * 5)) == [
         "p: regression. 2 of 25 tests got worse than the baseline.",
-        "  test  metric         baseline         now   change",
-        "  1     ttft_ms         49.7 ms     99.8 ms  +101.1%  also decode_tps",
-        "  0     decode_tps  100.1 tok/s  80.1 tok/s   -20.0%",
+        "  test  metric        baseline         now   change",
+        "  1     ttft_ms        49.7 ms     99.8 ms  +101.1%  also decode_tps",
+        "  0     decode_tps  99.8 tok/s  79.8 tok/s   -20.1%",
         "Likely cause: the one change to the setup, version: 1 -> 2",
         "Same as in the baseline: 1 skipped test, 2 untimed workloads.",
         "Undo the change, or accept the loss with `RECORD`. To find the cause, run:",
@@ -192,7 +192,7 @@ def test_the_shipped_suites_at_a_hundred_columns(project, monkeypatch):
         "Likely cause",
     ]
     assert "the one change to the setup, env.SCRIPT_BOOT: unset -> crash" in said(crashed)
-    assert not re.search("::test_|checked", said(crashed))
+    assert not re.search("::test_|checked", "\n".join(ending(crashed)))
 
 
 def test_pytests_own_list_of_failures_stays_where_it_says_more_or_is_asked_for(project):

@@ -129,4 +129,4 @@ def test_where_ssh_does_not_answer_the_run_says_what_it_did_not_see(project, ser
     project.preset(launch={"url": serve(command="far", exact=True)}, host="spark")
     result = project.run("-k", "speed")
     assert result.ret == 0
-    result.stdout.fnmatch_lines(["note: its flags and its GPU were not seen: `ssh *Connection refused*"])
+    result.stdout.fnmatch_lines(["Note: its flags and its GPU were not seen: `ssh *Connection refused*"])

@@ -33,7 +33,7 @@ def test_a_server_that_is_not_here_gets_none_of_this_hosts_sensors(project, serv
     project.preset(launch={"url": serve(FLAGS, command="far", exact=True)}, server=FLAGS)
     result = project.run()
     result.stdout.fnmatch_lines(
-        ["note: declared, and not visible on the attached server: *gpu-memory-utilization*"]
+        ["Note: declared, and not visible on the attached server: *gpu-memory-utilization*"]
     )
     assert (result.ret, project.latest.telemetry, project.latest.machine.facts["client"]) == (0, {}, "remote")
     assert not any("_mib" in name for m in project.latest.measurements() for name in m.metrics)

@@ -70,7 +70,7 @@ def test_both_nodes_are_started_sensed_identified_and_stopped(project, second, c
     assert (project.run("-k", "speed").ret, project.latest.changes) == (0, [])
     assert (project.run("-k", "speed", tpot=0.004).ret, project.latest.verdict) == (1, "regression")
     second.set(0, reasons=0x40)
-    assert "void: throttled" in said(project.run("-k", "speed"))
+    assert "discarded: throttled" in said(project.run("-k", "speed"))
 
 
 def test_a_worker_that_does_not_boot_is_unstable_with_its_own_cause(project, second):

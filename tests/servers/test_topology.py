@@ -94,7 +94,7 @@ def test_without_metrics_urls_it_says_what_it_did_not_see(project, routed, mode,
     result = project.run(*TIMED)
     assert result.ret == 0, said(result)
     result.stdout.fnmatch_lines(
-        [f"note: the server is a router, and *{seen}*launch.metrics_urls: ?*{first}/metrics*"]
+        [f"Note: the server is a router, and *{seen}*launch.metrics_urls: ?*{first}/metrics*"]
     )
     assert findings(project) - {"cache_unknown"} == {"idle_unknown", "steps_unknown"}
 

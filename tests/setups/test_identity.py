@@ -4,7 +4,7 @@ import json
 
 import pytest
 from standins.engines import boxed_launch
-from support import shared, write_files
+from support import shared, summed_up, write_files
 
 from pytest_vllmbench.servers import bootlog
 
@@ -42,7 +42,7 @@ def test_what_an_upgrade_changed_is_named_with_what_matters_first(lab, pypi):
         "package.aiohttp: 1.0 -> 1.1",
         "package.vllm: 1.0 -> 1.1",
     ]
-    result.stdout.fnmatch_lines(["  package.torch: 2.11.0 -> 2.13.0"])
+    assert "package.torch: 2.11.0 -> 2.13.0" in summed_up(result)
     assert (lab.run().ret, lab.latest.changes, lab.latest.unseen) == (0, [], [])
 
 
@@ -98,7 +98,7 @@ def test_an_attached_server_keeps_its_own_switches_and_says_what_was_not_seen(la
     result = lab.run()
     kept = {name for name in own if f"live.env.{name}" in lab.latest.identity}
     assert (own.keys() - kept, lab.latest.identity["package.pytest"]) == ({"OLDPWD"}, pytest.__version__)
-    result.stdout.fnmatch_lines(["not compared: the server's logged config, which could not be seen"])
+    result.stdout.fnmatch_lines(["Not compared: the server's logged config, which could not be seen"])
 
 
 @pytest.mark.parametrize("kind", ["docker", "podman"])
@@ -121,8 +121,8 @@ def test_an_old_baseline_shows_no_false_difference_and_no_false_sameness(lab):
     lab.live(tpot=0.004)
     result = lab.run()
     assert (lab.latest.verdict, lab.latest.changes) == ("regression", [])
-    result.stdout.fnmatch_lines(["not compared: the server's packages, *, which the baseline lacks"])
-    assert lab.latest.advice.startswith("Nothing that could be compared in the setup differs")
+    result.stdout.fnmatch_lines(["Not compared: the server's packages, *, which the baseline lacks"])
+    assert "the setup is the baseline's, as far as it could be compared" in summed_up(result)
 
 
 def test_the_config_is_read_without_what_varies_from_boot_to_boot():

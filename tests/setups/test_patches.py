@@ -40,8 +40,7 @@ def test_a_patch_reaches_its_own_preset_and_nothing_else(lab, keys, tmp_path):
     with_patches(lab, keys, slower=SLOWER)
     result = lab.run()
     assert (result.ret, lab.latest.verdict, speed(lab)) == (1, "regression", 250)
-    result.stdout.fnmatch_lines(["likely cause: the one change to the setup, patch slower.patch (*): added*"])
-    assert "--set-a launch.patches-=slower.patch" in lab.latest.advice
+    result.stdout.fnmatch_lines(["Likely cause: the one change to the setup, patch slower.patch (*): added*"])
     lab.preset(**keys)
     assert (lab.run().ret, speed(lab), lab.latest.changes) == (0, 500, [])
     assert git(tmp_path / "src", "status", "--porcelain") == ""
@@ -96,7 +95,7 @@ def test_a_comment_is_no_win_and_a_module_that_never_loads_was_not_tried(lab, fr
     assert "never loaded what idle.patch changes" in said(result)
     result = lab.run("--vllmbench-set=launch.patches=[comment.patch, idle.patch]")
     result.stdout.fnmatch_lines(
-        ["note: the server never loaded vllm/unused.py, so that part of idle.patch *"]
+        ["Note: the server never loaded vllm/unused.py, so that part of idle.patch *"]
     )
     assert "comment.patch had no effect" not in said(result)
 

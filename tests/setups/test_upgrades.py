@@ -87,9 +87,7 @@ def test_one_run_and_one_accept_upgrade_every_preset_that_still_fits(lab, pypi):
     assert lab.run("--vllmbench-update", presets=["plain,flagged,patched"]).ret == 0
     write_files(lab.path, {"suites/presets/release/ours.yaml": "launch: {requirements: [vllm==0.32.0]}"})
     result = lab.run(presets=["all"])
-    result.stdout.fnmatch_lines(
-        ["flagged: unstable.*", "patched: unstable.*", "plain: pass.*"], consecutive=True
-    )
+    result.stdout.fnmatch_lines(["plain: pass.*", "flagged: unstable.*", "patched: unstable.*"])
     for news in (
         "server.swap-space: was removed",
         "bad flag: error: unrecognized",

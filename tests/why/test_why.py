@@ -6,7 +6,7 @@ import sys
 from itertools import combinations
 
 import pytest
-from support import ROOT, SPECULATION, eventually, said, write_files
+from support import ROOT, SPECULATION, eventually, said, summed_up, write_files
 
 from pytest_vllmbench.experiments import suspects
 from pytest_vllmbench.experiments.search import NotFound, Search
@@ -62,9 +62,9 @@ def test_a_slowdown_among_harmless_changes_gets_its_setting_and_its_place(projec
         script=script, env=sections["env"], server={"max-num-batched-tokens": 512} | sections["server"]
     )
     failed = project.run()
-    assert failed.outlines[-1].split("`")[-2].startswith("vllmbench why ")
-    assert " times as long" in next(line for line in failed.outlines if line.startswith("likely cause"))
-    result, _, boots = why(project, failed.outlines[-1].split("`")[-2].split()[2])
+    assert failed.outlines[-1].startswith("vllmbench why ")
+    assert " times as long" in summed_up(failed)
+    result, _, boots = why(project, failed.outlines[-1].split()[2])
     result.stdout.fnmatch_lines(
         ["time: * took *", "plan: try each change in turn *", "cure: * goes from *", f"cause: {cause}"]
     )

@@ -87,8 +87,8 @@ class DecodesAsItPrefills(Obligation):
             over = "gate.max_kl" if preset.gate.max_kl else "what passes unless gate.max_kl accepts more"
             yield self.broken(Cause.QUALITY, f"audit: {price} is over {over} ({limit:g})", key, price=price)
         elif firsts[0].cache_gap is None and price.kl > WARNING:
-            unsure = "no prompt hit its prefix cache, so that cannot be told from a fault on every path"
-            yield self.held(key, "audit_kl", f"audit: {price}; {unsure}", price=price)
+            unsure = "no prompt hit the prefix cache, so its lossy KV cache cannot be told from a fault"
+            yield self.held(key, "audit_kl", f"audit: {unsure}", price=price)
         elif len(firsts) > 2:
             yield self.held(key, "audit_kl", price=price)
 
