@@ -25,7 +25,7 @@ _FINE = {
     Verdict.SKIPPED: "Read the reasons for the skips.",
     Verdict.MEASURED: "Nothing was compared or recorded.",
     Verdict.RECORDED: "Commit the baseline.",
-    Verdict.UNCOMPARED: "Record one with `{record}`.",
+    Verdict.UNCOMPARED: "Record a baseline with `{record}`.",
 }
 
 
