@@ -174,4 +174,4 @@ def test_a_command_in_a_job_summary_can_be_copied(setting):
     command = f"vllmbench record p --set {setting}"
     result = gated(run(timed(decode_tps=rounds(100))), commands=Recording(command, command))
     page = markdown.summary(RunResult(FORMAT, "id", "", "gate", "pytest", [result]), 10_000)
-    assert f"Record one with `{command}`.\n" in page
+    assert f"Record a baseline with `{command}`.\n" in page

@@ -96,7 +96,7 @@ def test_the_other_advice():
         UNSURE,
         UNSURE,
     )
-    assert advice(run(OTHER)) == "Record one with `RECORD`."
+    assert advice(run(OTHER)) == "Record a baseline with `RECORD`."
     assert (
         advice(run(case(key="t::speed")))
         == "Bring back what was not checked, or drop it from the baseline with `PRUNE`."
