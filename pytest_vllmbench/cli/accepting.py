@@ -9,10 +9,6 @@ from ..reports import terminal
 from .common import Arguments, Commands, add_set, command, find_project, say, warn
 
 
-def _show(boot: PresetResult) -> None:
-    say(terminal.summary_text(boot) + "\n")
-
-
 def _accept_preset(project: Project, run: RunResult, result: PresetResult, arguments: Arguments) -> None:
     adoption = Adoption(project, run, result, arguments.set)
     if not (adoption.keys or adoption.setups):
@@ -24,7 +20,11 @@ def _accept_preset(project: Project, run: RunResult, result: PresetResult, argum
     taken = [*adoption.keys, *(["its setup"] if adoption.setups else [])]
     say(f"{result.name}: from run {run.id}, with {count} new boot(s): {', '.join(taken)}")
     if not arguments.dry_run:
-        say("\n".join(adoption.carry_out(count, arguments.pytest_args, arguments.note, warn, _show)))
+        summaries = terminal.BootSummaries()
+        done = adoption.carry_out(
+            count, arguments.pytest_args, arguments.note, warn, lambda boot: say(summaries.text(boot))
+        )
+        say("\n".join(done))
 
 
 def accept(arguments: Arguments) -> int:

@@ -179,8 +179,10 @@ def record(arguments: Arguments) -> int:
     ):
         return 0
 
+    summaries = terminal.BootSummaries()
+
     def review(result: PresetResult) -> None:
-        say(terminal.summary_text(result) + "\n")
+        say(summaries.text(result))
         old = of_machine(recorded, result.machine)
         recording.rehearse(
             project.baselines, old, result, preset, extend=arguments.extend, prune=arguments.prune

@@ -114,7 +114,7 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
         return "The server gets slower with use: look for a leak or a cache that fills up."
     is_slowdown = ruling.cause is Cause.REGRESSION and ruling.check is Check.METRIC
     if is_slowdown and may_be_the_machine and known.same_setup:
-        return f"Look for heat, a power limit or other load, or accept the loss {accept}."
+        return f"Run it again, look for heat or other load, or accept the loss {accept}."
     return _AFTER.get(ruling.cause, "Fix what failed.").format(accept=accept, record=commands.record)
 
 

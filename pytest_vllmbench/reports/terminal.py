@@ -174,9 +174,16 @@ def _every_number(result: PresetResult) -> Iterable[str]:
 
 
 def summary(
-    result: PresetResult, verbose: bool = False, width: int = WIDTH, step: NextStep | None = None
+    result: PresetResult,
+    verbose: bool = False,
+    width: int = WIDTH,
+    step: NextStep | None = None,
+    told: Sequence[Remark] = (),
 ) -> list[Line]:
-    """Lays out a preset's summary. With `verbose` nothing is left out, and every number comes first."""
+    """Lays out a preset's summary, without the remarks in `told`.
+
+    With `verbose` nothing is cut short, and every number comes first.
+    """
     verdict = result.verdict
     is_whole = verbose or verdict in (Verdict.RECORDED, Verdict.MEASURED)
     screen = _Screen(result, width, is_whole)
@@ -188,7 +195,7 @@ def summary(
     room = ceil((PASS_LINES if verdict is Verdict.PASS else MOST_LINES) * max(1, WIDTH / width))
     room = ENDLESS if is_whole else room - len(start) - len(end)
 
-    found = remarks(result)
+    found = [remark for remark in remarks(result) if remark not in told]
     least_remarks = len(screen.remarks(found, 0)) if not is_whole else 0
     explanation = screen.explanation(min(MOST_CHANGE_LINES, room - least_remarks))
     findings = screen.findings(room - least_remarks - len(explanation))
@@ -201,3 +208,15 @@ def summary(
 
 def summary_text(result: PresetResult, verbose: bool = False) -> str:
     return "\n".join(line.text for line in summary(result, verbose))
+
+
+class BootSummaries:
+    """Summarises one boot after another, without the remarks that an earlier boot has had."""
+
+    def __init__(self) -> None:
+        self._told: list[Remark] = []
+
+    def text(self, boot: PresetResult) -> str:
+        lines = summary(boot, told=self._told)
+        self._told += remarks(boot)
+        return "".join(f"{line.text}\n" for line in lines)
