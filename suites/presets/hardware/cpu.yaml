@@ -21,3 +21,4 @@ env:
 gate:  # shared CPUs are noisy; GPU presets keep the tight defaults
   tolerance: 0.35
   drift: 0.08
+  confirm: true  # a neighbour can slow them by half for some seconds
