@@ -89,19 +89,19 @@ def test_in_a_container_a_fault_planted_in_its_decode_path_is_caught_with_no_bas
     if os.geteuid() == 0:  # only root can start a dockerd
         use_engine("docker")
     cli("init")
-    for name in ("examples/lost-writes.yaml", "examples/lost-writes.txt"):  # as the README runs it
+    for name in ("examples/lenient-drafts.yaml", "examples/lenient-drafts.txt"):  # as the README runs it
         write_files(pytester.path, {name: (ROOT / name).read_text()})
     settings = [
         *(in_docker(pytester) if os.geteuid() == 0 else ()),
         f"env.PYTHONPATH={ROOT / 'benchmarks' / 'planted'}",
-        f"env.PLANTED_FAULT={pytester.path / 'examples' / 'lost-writes.txt'}",
+        f"env.PLANTED_FAULT={pytester.path / 'examples' / 'lenient-drafts.txt'}",
     ]
     changes = [f"--vllmbench-set={setting}" for setting in settings]
     result = pytester.runpytest_subprocess(
-        "suites/", "--preset=examples/lost-writes.yaml", "-k", "test_audit", *changes, timeout=900
+        "suites/", "--preset=examples/lenient-drafts.yaml", "-k", "test_audit", *changes, timeout=900
     )
     result.stdout.fnmatch_lines(
-        ["lost-writes: fast-but-invalid. *", "Failed: audit: *", "  first bad token*>>>*<<<*"]
+        ["lenient-drafts: fast-but-invalid. *", "Failed: audit: *", "  first bad token*>>>*<<<*"]
     )
     assert result.ret == 1
 
