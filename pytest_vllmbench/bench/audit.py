@@ -51,12 +51,12 @@ def audit(call: Call, paths: Sequence[str] | None = None, **overrides: Unpack[Ov
             measurement.not_covered[path] = (
                 f"only {tries[0].tokens} token(s) could be rated; quality.score_limit can allow more"
             )
-    for path, reason in measurement.not_covered.items():
-        measurement.note(Code.NOT_COVERED, f"the audit's path '{path}': {reason}")
+    reasons = dict.fromkeys(measurement.not_covered.values())
+    for reason in reasons:
+        untried = ", ".join(f"'{path}'" for path, why in measurement.not_covered.items() if why == reason)
+        measurement.note(Code.NOT_COVERED, f"did not try {untried}: {reason}")
     if not measurement.paths:
-        raise NotApplicable(
-            "; ".join(dict.fromkeys(measurement.not_covered.values())) or "no path was asked for"
-        )
+        raise NotApplicable("; ".join(reasons) or "no path was asked for")
     figures = {
         metric_of(p): t[-1].surprise if t[-1].kl is None else t[-1].kl for p, t in measurement.paths.items()
     }
@@ -69,7 +69,7 @@ def audit(call: Call, paths: Sequence[str] | None = None, **overrides: Unpack[Ov
 def _require_safe(call: Call, path: str) -> None:
     chosen = call.quality.audit.paths
     if chosen is not None and path not in chosen:
-        raise NotApplicable("quality.audit.paths leaves it out")
+        raise NotApplicable("left out by quality.audit.paths")
     if path == "sampled" and chosen is None and dies_when_sampling(call.deployment):
         raise NotApplicable(f"{known_bugs.CPU_SAMPLING}; quality.audit.paths can ask for it")
 

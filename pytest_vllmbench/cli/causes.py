@@ -18,6 +18,7 @@ from ..records.verdicts import Verdict
 from ..redact import pastable, scrub
 from ..reports import html, profiles, upstream
 from ..reports.timing import time_went
+from ..reports.words import count
 from .profiling import tables_text
 
 
@@ -70,7 +71,10 @@ def _reproducer_line(inquest: Inquest, finding: Finding) -> tuple[bool, str]:
     cured = {cure.boot.inquiry.status for cure in finding.cures if not cure.boot.inquiry.reproducer}
     if 1 in cured:
         return False, "there is no repro.py, since the one that was made also fails a healthy server"
-    line = f"repro.py sends {reproducer.requests} of the {reproducer.shrunk_from} request(s), and exits with 1 on the fault"
+    sent = count(reproducer.requests, "request")
+    if reproducer.shrunk_from > reproducer.requests:
+        sent += f" of the test's {reproducer.shrunk_from}"
+    line = f"repro.py sends {sent}, and exits with 1 on the fault"
     line += "; it exits with 0 on the cured server" if 0 in cured else "; it has not run on a healthy server"
     return True, line + ("; it may hold your own prompts" if reproducer.has_own_prompts else "")
 

@@ -11,10 +11,10 @@ from .attempts import COMES_WITH_USE, ONE_BOOT_ONLY
 from .comparison import IMPLAUSIBLE_GAIN
 
 _AFTER = {
-    Cause.UNSTABLE: "Fix the error that is quoted, or undo the change.",
+    Cause.UNSTABLE: "Fix that error, or undo the change.",
     Cause.QUALITY: "Undo the change or fix it: wrong answers cannot be accepted.",
     Cause.REGRESSION: "Undo the change, or accept the loss {accept}.",
-    Cause.CHANGED: "If the new text is right, accept it {accept}.",
+    Cause.CHANGED: "The report has the whole answers. If they are right, accept them {accept}.",
     Cause.THRESHOLD: "Fix the setup, or change the threshold.",
     Cause.INVALID: "Remove the cause that is named, and run again.",
     Cause.BASELINE: "If that is meant, record a baseline with `{record}`.",
@@ -66,7 +66,7 @@ def _more_evidence(ruling: Ruling, commands: Recording, known: Circumstances) ->
     if not catalog.is_timing(ruling.metric):
         return "give it more items"
     if known.restoring and commands.ab:
-        return f"boot the old and the new setup in turn with `{commands.ab(known.restoring, ruling.metric)}`"
+        return f"test the old setup against the new with `{commands.ab(known.restoring, ruling.metric)}`"
     return f"quiet the machine, and run it again{again}"
 
 
@@ -75,15 +75,15 @@ def _after_a_doubt(ruling: Ruling, accept: str, commands: Recording, known: Circ
     if not ruling.is_uncleared:
         return settle
     if ruling.cause is Cause.QUALITY:
-        return f"A loss this large fails under CI: undo the change. {settle}"
-    return f"A loss this large fails under CI, unless you accept it {accept}. {settle}"
+        return f"In a CI job, a doubt this large fails the run. {settle}"
+    return f"In a CI job, a doubt this large fails the run until you accept it {accept}. {settle}"
 
 
 def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     if ruling.check is Check.FEATURE and ruling.cause is Cause.QUALITY:
         return f"Fix the feature, or add '{ruling.metric}' to gate.waive if no client uses it."
     if ruling.cause is Cause.QUALITY and not known.has_baseline:  # so we know of no change to undo
-        return "Do not serve with this setup until it is fixed."
+        return "No baseline shows what changed. Do not serve with this setup."
     if ruling.check is Check.BUDGET:
         return "To check the rest, give the run more time."
     if ruling.comparison and ruling.comparison.note == IMPLAUSIBLE_GAIN and not commands.borrowed:

@@ -119,17 +119,19 @@ def excess_in_words(found: PathTry, limit: float) -> str:
     row = found.worst_row
     if row and (found.kl or 0) <= limit:
         return (
-            f"row {row.number} has a KL of {row.kl:.2g} from its own prefill, and the others {row.others:.2g}"
+            f"decode and prefill disagree in row {row.number} (KL {row.kl:.2g}; other rows {row.others:.2g})"
         )
-    return f"its KL from its own prefill is {found.kl:.2g}, over the limit of {limit:.2g}"
+    return f"decode and prefill disagree on the same text (KL {found.kl:.2g}; limit {limit:.2g})"
 
 
 def fault_of(tries: Sequence[PathTry], limit: float) -> tuple[str, PathTry] | None:
     """Says what is wrong, with the try that shows it."""
     for found in tries:
         if found.forbidden:
-            rule = "outside top-k" if found.temperature else "not the best one"
-            return f"{found.forbidden} token(s) were {rule} by the server's own logprobs", found
+            rule = (
+                "outside the server's own top-k" if found.temperature else "not the server's own top choice"
+            )
+            return f"{found.forbidden} token(s) were {rule}", found
     last = tries[-1]
     if last.temperature and abs(last.surprise) > CERTAIN:
         asked, seen = last.temperature

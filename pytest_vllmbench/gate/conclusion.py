@@ -94,9 +94,9 @@ def _annotated(
 def _notes(result: PresetResult, preset: Preset, scope: Scope, decision: Decision) -> Iterator[str]:
     """What the user might take for checked, and was no obligation."""
     ruled = {ruling.metric for ruling in decision.rulings if ruling.check is Check.THRESHOLD}
-    for wanted in parse_expectations(preset.expect) if scope.narrowed else ():
-        if wanted.metric not in ruled:
-            yield f"expect: {wanted.name} is measured by none of the selected tests"
+    unmeasured = [wanted.name for wanted in parse_expectations(preset.expect) if wanted.metric not in ruled]
+    if scope.narrowed and unmeasured:
+        yield f"no selected test checks the threshold on {' or '.join(unmeasured)}"
     measured = {metric for found in result.measurements() for metric in found.metrics}
     for name in [*(preset.gate.metrics or ()), *preset.gate.tolerances] if measured else ():
         if name in catalog.METRICS and name not in measured and not scope.narrowed:

@@ -100,7 +100,7 @@ class Paths:
             floor = 0.0  # two scorings may come from two replicas, so their gap may be the very fault
         return summed_up(self._session, label, texts, places, max(floor, self._scorer.floor), by_row=by_row)
 
-    def alone(self, again: bool, label: str = "alone") -> PathTry:
+    def alone(self, again: bool, label: str = "for a lone request") -> PathTry:
         texts = self._on_each_replica(self._questions[:2], self._sizes.tokens)
         self._first_token = (texts[0].reply.first_token or 0) - texts[0].reply.sent
         return self._against_prefill(label, texts, again)

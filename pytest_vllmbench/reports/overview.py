@@ -79,13 +79,13 @@ def _after_a_failure(result: PresetResult) -> str:
     if result.verdict is Verdict.UNSTABLE:
         return "The server stopped working, so not everything was tested."
     if result.verdict is Verdict.FAST_BUT_INVALID and _is_only_the_drafter(result):
-        return "The drafter does not work, so the server's speed does not count."
+        return "The drafter does not work, so no speed counts."
     if result.verdict is Verdict.FAST_BUT_INVALID:
-        return f"The server's answers are wrong in {share or 'this run'}, so its speed does not count."
+        return f"Answers are wrong in {share or 'this run'}, so no speed counts."
     if result.verdict is Verdict.REGRESSION:
-        return f"{share or 'The server'} got worse than the baseline."
+        return f"{share or 'The server'} got worse than the baseline, so the run fails."
     if result.verdict is Verdict.CHANGED_OUTPUT:
-        return "Some answers have new text, which may be right or wrong."
+        return "Some answers have new text, which fails the run until you accept it."
     if worst.status is Status.BROKEN:
         broken = [ruling for ruling in failures if ruling.status is Status.BROKEN]
         return f"{_share(result, broken) or 'Something other than a benchmark'} failed."
@@ -106,7 +106,7 @@ def headline(result: PresetResult) -> str:
         return _after_a_failure(result)
     if verdict is Verdict.INCONCLUSIVE:
         share = _share(result, result.decision.doubts)
-        return f"{share or 'The server'} may have got worse, or it may be noise. The run does not fail."
+        return f"{share or 'The server'} may have got worse, or it may be noise. This run does not fail."
     if verdict is Verdict.UNCHECKED:
         return "Nothing failed, but not everything was checked."
     if verdict is Verdict.UNCOMPARED:
@@ -114,7 +114,7 @@ def headline(result: PresetResult) -> str:
     if verdict is Verdict.SKIPPED:
         return "Every test was skipped, so nothing is known about this server."
     if verdict is Verdict.PASS and result.baseline_boots:
-        return f"{passed}, and none got worse than the baseline."
+        return f"{passed}, within tolerance of the baseline."
     return f"{passed}."
 
 
@@ -143,7 +143,7 @@ def _row(measurement: Measurement, rulings: Sequence[Ruling]) -> list[str]:
     elif worst.status is Status.UNSURE:
         remark = f"could be {percent(found.low)} to {percent(found.high)}"
     else:
-        remark = f"also {', '.join(others)}" if others else ""
+        remark = f"also worse: {', '.join(others)}" if others else ""
     values = [figure(measurement, worst.metric, value) for value in (found.baseline, now.value)]
     return [short(worst.key), worst.metric, *values, change_in_words(found), remark]
 
@@ -262,7 +262,9 @@ def explanation(result: PresetResult) -> Explanation:
         return Explanation("Likely cause: one of these changes since the baseline:", listed, timing)
     others = [line for change, line in zip(result.changes, listed, strict=True) if change != suspects[0]]
     lead = f"Likely cause: the one change to the setup, {suspects[0]}"
-    return Explanation(f"{lead}. Also different:" if others else lead, others, timing)
+    if others:
+        lead += ". Also different:" if any(map(may_be_a_cause, others)) else ". Perhaps as a result:"
+    return Explanation(lead, others, timing)
 
 
 def next_step(result: PresetResult, folder: str, among_others: bool = False) -> NextStep:
@@ -270,7 +272,9 @@ def next_step(result: PresetResult, folder: str, among_others: bool = False) -> 
     advice = result.advice
     if result.verdict.fails and result.servers and any(r.fails and r.is_fault for r in result.rulings):
         which = ["--preset", result.name] if among_others else []
-        return NextStep(advice, "To find the cause, run:", pastable(["vllmbench", "why", folder, *which]))
+        has_a_suspect = sum(map(may_be_a_cause, result.changes)) == 1
+        lead = f"To {'confirm' if has_a_suspect else 'find'} the cause, run:"
+        return NextStep(advice, lead, pastable(["vllmbench", "why", folder, *which]))
     if last := _LAST_COMMAND.fullmatch(advice):
         return NextStep("", f"{last[1]}:", last[2])
     return NextStep(advice, "For the details, run:", pastable(["vllmbench", "report", folder]))

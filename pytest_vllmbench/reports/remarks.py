@@ -20,6 +20,7 @@ _ALLOWANCES = {
     "luck": "put down to luck in the new text",
     "history": "decided by the drift that earlier runs showed",
 }
+_SCALE = "For scale, 8-bit weights cost about 0.001."
 _LIMITS = ("server.max-num-seqs:", "server.max-model-len:", "context_limit:")
 
 
@@ -46,7 +47,7 @@ def _trade(result: PresetResult) -> Iterator[Remark]:
         gain = f"{best.metric} {change_in_words(best.comparison)} in {short(best.key)}{parts}{more}"
         yield Remark(f"Gain: {gain}, {price_in_words(price)}", is_urgent=True)
     elif price and price.kl > ROUNDING and not decision.wrong_answers:
-        yield Remark(f"The model's predictions moved by {price}", is_urgent=True)
+        yield Remark(f"The model's predictions moved by {price}. {_SCALE}", is_urgent=True)
 
 
 def _warnings(result: PresetResult) -> Iterator[Remark]:
@@ -93,16 +94,18 @@ def _skips(result: PresetResult) -> Iterator[Remark]:
 
 def _notes_on_numbers(result: PresetResult) -> Iterator[Remark]:
     """Gives each kind of note once, with its tests. A busy host comes first, since it may explain a loss."""
-    alike = defaultdict[tuple[Code, bool], list[tuple[str, Finding]]](list)
+    alike = defaultdict[tuple[str, bool], list[tuple[str, Finding]]](list)
     for measurement in sorted(result.measurements(), key=lambda found: not found.has(Code.BUSY_HOST)):
         key = measurement.key
         for finding in measurement.findings:
             if finding.level is Level.MARK:
-                alike[finding.code, f"{key}: {finding.gist}" in result.usual].append((key, finding))
-    for (code, is_usual), notes in alike.items():
-        messages = {finding.gist: finding.message for _, finding in reversed(notes)}
-        text = f"Note: {named(key for key, _ in notes)}: {code}: {'; '.join(reversed(messages.values()))}"
-        yield Remark(text, is_usual=is_usual)
+                alike[finding.gist, f"{key}: {finding.gist}" in result.usual].append((key, finding))
+    for (_, is_usual), notes in alike.items():
+        first = notes[0][1]
+        same = [key for key, finding in notes if finding == first]
+        similar = [key for key, _ in notes if key not in same]
+        others = f" (and similar in {named(similar)})" if similar else ""
+        yield Remark(f"Note: {named(same)}: {first}{others}", is_usual=is_usual)
 
 
 def _unstable_texts(result: PresetResult) -> Iterator[Remark]:
@@ -120,7 +123,7 @@ def _gaps(result: PresetResult) -> Iterator[Remark]:
         is_usual = bool(result.baseline_boots) and not (has_grown or result.unmatched)
         yield Remark(f"Not timed: {'; '.join(gaps)}", False, is_usual, "untimed workload", len(gaps))
     if result.selection:
-        yield Remark(f"Not checked: all but the tests that you selected ({result.selection})")
+        yield Remark(f"Only the selected tests ran ({result.selection}).")
 
 
 def remarks(result: PresetResult) -> list[Remark]:
@@ -155,9 +158,9 @@ def sharpness(result: PresetResult) -> str:
     sizes = [ruling.comparison.detectable for ruling in timed or passed if ruling.comparison]
     if not sizes or result.decision.wrong_answers:
         return ""
-    line = f"A {'slowdown' if timed else 'loss'} under {min(sizes):.0%} can go unnoticed"
+    line = f"A {'slowdown' if timed else 'loss'} of up to {min(sizes):.0%} can pass"
     if round(max(sizes), 2) > round(min(sizes), 2):
-        line += f", or under {max(sizes):.0%} in the noisiest test"
+        line += f", or {max(sizes):.0%} in the noisiest test"
     if result.baseline_boots < ENOUGH_BOOTS:
-        line += f" (baseline: {result.baseline_boots} of {ENOUGH_BOOTS} boots)"
+        line += f". The baseline has only {count(result.baseline_boots, 'boot')}"
     return f"{line}."

@@ -114,7 +114,7 @@ def test_each_boot_is_shown_a_disturbed_one_is_taken_again_and_it_ends_with_what
         3,
     )
     result.stdout.fnmatch_lines(["What the gate will catch*", "| speed | decode_tps * 2 |*% |", "recorded *"])
-    assert said(result).count("Not checked: all but the tests that you selected") == 1
+    assert said(result).count("Only the selected tests ran") == 1
 
 
 def test_a_machine_that_is_always_noisy_costs_two_spare_boots_and_is_said_to_be(project):

@@ -21,7 +21,7 @@ RESTLESS = [run(timed(step_ms=level)) for level in (85.0, 93.0, 100.0, 107.0, 11
     ("level", "at_a_desk", "in_ci", "words"),
     [
         (109.0, "inconclusive", "inconclusive", "To settle it"),
-        (120.0, "inconclusive", "failed", "A loss this large fails under CI"),
+        (120.0, "inconclusive", "failed", "In a CI job, a doubt this large fails"),
         (170.0, "regression", "regression", "accept the loss"),
     ],
 )

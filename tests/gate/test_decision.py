@@ -67,10 +67,14 @@ def test_the_policy_comes_from_the_environment_and_the_option():
 @pytest.mark.parametrize(
     ("cause", "verdict", "advice"),
     [
-        (Cause.UNSTABLE, "unstable", "Fix the error that is quoted, or undo the change."),
-        (Cause.QUALITY, "fast-but-invalid", "Do not serve with this setup until it is fixed."),
+        (Cause.UNSTABLE, "unstable", "Fix that error, or undo the change."),
+        (Cause.QUALITY, "fast-but-invalid", "No baseline shows what changed. Do not serve with this setup."),
         (Cause.REGRESSION, "regression", "Undo the change, or accept the loss with `RECORD`."),
-        (Cause.CHANGED, "changed-output", "If the new text is right, accept it with `RECORD`."),
+        (
+            Cause.CHANGED,
+            "changed-output",
+            "The report has the whole answers. If they are right, accept them with `RECORD`.",
+        ),
         (Cause.THRESHOLD, "failed", "Fix the setup, or change the threshold."),
         (Cause.INVALID, "failed", "Remove the cause that is named, and run again."),
         (Cause.BASELINE, "failed", "If that is meant, record a baseline with `RECORD`."),
@@ -103,7 +107,7 @@ def test_the_other_advice():
     )
     assert advice(run(FAST, errors=["no"])) == "Fix what failed."
     assert advice(run(FAST), log={"require": "x"}) == "Fix what failed."
-    assert advice(run(FAST, servers=[Boot(lost="x")])).startswith("Fix the error that is quoted")
+    assert advice(run(FAST, servers=[Boot(lost="x")])).startswith("Fix that error")
     assert advice(run(SLOW), commands=Recording("", "", True)).endswith(
         "accept the loss in the preset that gate.reference names."
     )
@@ -318,7 +322,7 @@ def test_changed_text_under_each_policy():
         run(texts("one two nine", "b", "e", partings={"one two three one two nine": Parting(0.1, 0.3)})),
     )
     diff = (
-        "the output changed for 1 prompt(s)\n  'prompt 0' differs at token 3 (a near tie)\n"
+        "the output changed for 1 of 1 prompt(s)\n  'prompt 0' differs at token 3 (a near tie)\n"
         '    was: "one two three"\n    now: "one two nine"'
     )
     failing, warning, off = (
@@ -557,7 +561,7 @@ def test_a_result_says_what_changed_and_what_was_no_obligation():
         gate={"tolerances": {"recall": 0.1}},
     )
     assert (narrowed.notes, narrowed.baseline_boots) == (
-        ["expect: ttft_ms @ a is measured by none of the selected tests"],
+        ["no selected test checks the threshold on ttft_ms @ a"],
         0,
     )
 

@@ -33,18 +33,26 @@ def test_a_healthy_server_reads_zero_on_every_path(audited):
 @pytest.mark.parametrize(
     ("script", "path", "words"),
     [
-        ({"state_fault": "short"}, "short", "right alone; wrong after a very short prompt: its KL"),
-        ({"state_fault": "crowd"}, "batch", "right alone; wrong in a batch of 24: its KL"),
-        ({"state_fault": "beside"}, "beside", "right alone; wrong beside a long prompt of 4096 tokens"),
-        ({"state_fault": "deep"}, "depth", "right alone; wrong at a depth of 16334 tokens"),
+        (
+            {"state_fault": "short"},
+            "short",
+            "right for a lone request; wrong after a very short prompt: decode and",
+        ),
+        ({"state_fault": "crowd"}, "batch", "right for a lone request; wrong in a batch of 24: decode and"),
+        (
+            {"state_fault": "beside"},
+            "beside",
+            "right for a lone request; wrong beside a long prompt of 4096 tokens",
+        ),
+        ({"state_fault": "deep"}, "depth", "right for a lone request; wrong at a depth of 16334 tokens"),
         (
             {"state_fault": "cached", "block": 1600},
             "cache",
-            "right alone; wrong on a cache hit of 1600 tokens",
+            "right for a lone request; wrong on a cache hit of 1600 tokens",
         ),
         ({"sampler_fault": "hot"}, "sampler", "wrong in the sampler: asked for temperature"),
         ({"sampler_fault": "cool"}, "sampler", "wrong in the sampler: asked for temperature"),
-        ({"sampler_fault": "no_top_k"}, "sampled", "token(s) were outside top-k"),
+        ({"sampler_fault": "no_top_k"}, "sampled", "token(s) were outside the server's own top-k"),
     ],
     ids=["short", "batch", "beside", "depth", "cache", "hot", "cool", "top-k"],
 )
@@ -65,8 +73,9 @@ def test_a_failure_shows_the_first_bad_token_in_its_context(audited):
     result = audited.run(sampler_fault="lenient")
     result.stdout.fnmatch_lines(
         [
-            "*audit: wrong alone: * token(s) were not the best one by the server's own logprobs",
-            "  first bad token, number *: ' * *>>> *<<< *'; the best is ' *'",
+            "*audit: wrong for a lone request: * token(s) were not the server's own top choice",
+            "  the answer's token * is ' *', in place of ' *':",
+            "  ' * *>>> *<<< *'",
         ]
     )
     assert audit_of(audited).paths["alone"][0].kl < 1e-9
@@ -74,7 +83,7 @@ def test_a_failure_shows_the_first_bad_token_in_its_context(audited):
 
 def test_a_fault_that_comes_with_use_is_blamed_on_the_load(audited):
     result = audited.run(state_fault="late")
-    assert "right alone; wrong after the load" in said(result)
+    assert "right for a lone request; wrong after the load" in said(result)
     assert "alone" not in wrong_paths(audited)
 
 
@@ -155,7 +164,7 @@ def test_the_servers_own_penalties_do_not_reach_the_audit(audited):
     ("rows", "fault", "words"),
     [
         (256, {"state_fault": "row", "bad_row": 200}, "has a KL of 0.2"),
-        (64, {"state_fault": "crowd", "damage": deviation_for(0.026)}, "its KL from its own prefill is 0.02"),
+        (64, {"state_fault": "crowd", "damage": deviation_for(0.026)}, "on the same text (KL 0.02"),
     ],
     ids=["row", "leak"],
 )

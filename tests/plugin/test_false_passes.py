@@ -178,7 +178,7 @@ def test_the_users_own_selection_narrows_the_scope_and_the_summary_says_so(proje
     monkeypatch.setenv("CI", "true")
     result = project.pytester.runpytest_subprocess(*args.split(), "--preset=p", "--vllmbench-strict")
     assert (result.ret, project.latest.verdict) == ((5, "skipped") if args.endswith("4") else (0, "pass"))
-    assert f"Not checked: all but the tests that you selected ({args.split()[0]}" in said(result)
+    assert f"Only the selected tests ran ({args.split()[0]}" in said(result)
 
 
 ADAPTER = """

@@ -101,7 +101,12 @@ def test_in_a_container_a_fault_planted_in_its_decode_path_is_caught_with_no_bas
         "suites/", "--preset=examples/lenient-drafts.yaml", "-k", "test_audit", *changes, timeout=900
     )
     result.stdout.fnmatch_lines(
-        ["lenient-drafts: fast-but-invalid. *", "Failed: audit: *", "  first bad token*>>>*<<<*"]
+        [
+            "lenient-drafts: fast-but-invalid. *",
+            "Failed: audit: *",
+            "  the answer's token *, in place of *",
+            "*>>>*<<<*",
+        ]
     )
     assert result.ret == 1
 

@@ -46,7 +46,7 @@ def test_25_regressions_show_the_count_the_worst_the_cause_and_the_command(page_
     with opened(page_of(gated(now, *[before] * 5, commands=commands)), **PHONE) as page:
         for words in (
             "regression",
-            "25 of 25 tests got worse than the baseline.",
+            "25 of 25 tests got worse than the baseline, so the run fails.",
             "throughput[depth=24576-c=16]",
             "22 more",
             "server.max-num-batched-tokens: 512 -> 8",
@@ -63,7 +63,7 @@ def test_a_run_with_wrong_answers_shows_no_speed_as_a_good_one(page_of):
     wrong = case(key="t::test_needle", outcome="failed", cause=Cause.QUALITY, message="missed")
     classes = timed("t::test_realistic", decode_tps=777.0, **{"decode_tps.code": 777.0, "ttft_ms.code": 9.0})
     with opened(page_of(gated(run(wrong, classes), run(classes))), **PHONE) as page:
-        assert "its speed does not count" in page.locator("header").inner_text()
+        assert "no speed counts" in page.locator("header").inner_text()
         rows = page.locator("tr", has_text="777").all_text_contents()
         assert rows
         assert all(row.endswith("discarded") for row in rows)
@@ -74,7 +74,7 @@ def test_each_changed_answer_is_shown_whole_before_and_after(page_of):
     old = [f"the sea {at} is full of salt" for at in range(4)]
     new = [f"the sea {at} is mostly water" for at in range(4)]
     with opened(page_of(gated(run(texts(*new)), run(texts(*old)))), **PHONE) as page:
-        assert "the output changed for 4 prompt(s)" in page.locator("header").inner_text()
+        assert "the output changed for 4 of 4 prompt(s)" in page.locator("header").inner_text()
         assert page.locator("pre[data-label=was]").all_inner_texts() == old
         assert page.locator("pre[data-label=now]").all_inner_texts() == new
         assert page.locator("del").first.inner_text() == " full of salt"

@@ -101,7 +101,10 @@ def test_a_wrong_answer_shows_each_path_and_the_bad_tokens(project):
     project.suite("def test_audit(vllm_bench):\n    vllm_bench.audit(['alone', 'short'])")
     assert project.run(state_fault="always").ret == 1
     with opened(report(project), **DESK) as page:
-        assert "audit: wrong alone: its KL" in page.locator("header").inner_text()
+        assert (
+            "audit: wrong for a lone request: decode and prefill disagree"
+            in page.locator("header").inner_text()
+        )
         assert page.locator("tr", has_text="alone").first.locator("td").last.inner_text() == "wrong"
         text = page.locator("pre:has(mark)").first
         assert text.locator("mark").count() > 1

@@ -40,13 +40,13 @@ def test_a_regression_has_the_verdict_a_row_for_each_test_the_cause_and_one_comm
     ]
     now = run(*slower, *speeds()[2:], SKIPPED, identity={"version": "2"})
     assert screen(gated(now, *[run(*speeds(), SKIPPED)] * 5)) == [
-        "p: regression. 2 of 25 tests got worse than the baseline.",
+        "p: regression. 2 of 25 tests got worse than the baseline, so the run fails.",
         "  test  metric        baseline         now   change",
-        "  1     ttft_ms        49.7 ms     99.8 ms  +101.1%  also decode_tps",
+        "  1     ttft_ms        49.7 ms     99.8 ms  +101.1%  also worse: decode_tps",
         "  0     decode_tps  99.8 tok/s  79.8 tok/s   -20.1%",
         "Likely cause: the one change to the setup, version: 1 -> 2",
         "Same as in the baseline: 1 skipped test, 2 untimed workloads.",
-        "Undo the change, or accept the loss with `RECORD`. To find the cause, run:",
+        "Undo the change, or accept the loss with `RECORD`. To confirm the cause, run:",
         "vllmbench why .vllmbench/runs/id",
     ]
 
@@ -96,6 +96,21 @@ def test_a_warning_is_never_crowded_out_of_a_pass():
         "pass",
         screen(result)[3],
     )
+
+
+@pytest.mark.parametrize(
+    ("changed", "explanation", "verb"),
+    [
+        (["server.a", "config.b"], "server.a: 1 -> 2. Perhaps as a result: config.b: 1 -> 2", "confirm"),
+        (["server.a", "server.b"], "one of these changes since the baseline: server.a", "find"),
+    ],
+)
+def test_what_follows_from_the_one_change_is_no_second_suspect(changed, explanation, verb):
+    before = run(*speeds(count=1), identity=dict.fromkeys(changed, "1"))
+    now = run(*speeds(50, count=1), identity=dict.fromkeys(changed, "2"))
+    text = " ".join(" ".join(screen(gated(now, *[before] * 5))).split())
+    assert explanation in text
+    assert f"To {verb} the cause" in text
 
 
 def test_a_doubt_shows_what_the_change_could_be():

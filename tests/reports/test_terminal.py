@@ -23,6 +23,13 @@ def test_notes_of_one_kind_fold_and_name_their_tests():
     assert "Note: 0, 1, 2: noisy: why" in terminal.summary_text(gated(run(*noisy)))
 
 
+def test_a_note_does_not_put_the_figures_of_one_test_on_another():
+    tests = [timed(f"t::test_{streams}", decode_tps=100.0) for streams in (4, 2)]
+    for found, streams in zip(tests, (4, 2), strict=True):
+        found.note(Code.QUEUED, f"1 of {streams} streams")
+    assert "Note: 4: queued: 1 of 4 streams (and similar in 2)" in terminal.summary_text(gated(run(*tests)))
+
+
 def test_a_rate_of_zero_that_passes_says_why():
     rows = [
         next(tables.metric_rows(gated(run(graded(marks)), run(graded(marks))), False))

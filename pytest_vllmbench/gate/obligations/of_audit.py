@@ -34,10 +34,9 @@ def _cause(found: PathTry) -> str:
 def _shown(found: PathTry) -> str:
     if (bad := found.bad_token) is None:
         return ""
-    wanted = "its logprobs are off there" if bad.wanted == bad.token else f"the best is {bad.wanted!r}"
-    return (
-        f"\n  first bad token, number {bad.place}: {f'{bad.before}>>>{bad.token}<<<{bad.after}'!r}; {wanted}"
-    )
+    flaw = "with wrong logprobs" if bad.wanted == bad.token else f"in place of {bad.wanted!r}"
+    text = f"{bad.before}>>>{bad.token}<<<{bad.after}"
+    return f"\n  the answer's token {bad.place} is {bad.token!r}, {flaw}:\n  {text!r}"
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class DecodesAsItPrefills(Obligation):
         preset = self.scope.presets[owner_of(key)]
         limits = {path: limit_for(measurement, path, self.reference, preset) for path in paths}
         faults = {path: audit.fault_of(tries, limits[path]) for path, tries in paths.items()}
-        right = "right alone; " if "alone" in paths and not faults["alone"] else ""
+        right = "right for a lone request; " if "alone" in paths and not faults["alone"] else ""
         for path, tries in paths.items():
             label, metric, worst = tries[0].label, metric_of(path), max(found.kl or 0 for found in tries)
             usual = max(tries[0].floor, audit.gap_by_design(tries[0], paths, preset))

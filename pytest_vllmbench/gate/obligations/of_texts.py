@@ -21,8 +21,8 @@ _SHARE = "stable_share"
 SHOWN_PROMPT = 48
 
 
-def _lines(changes: list[OutputChange]) -> str:
-    lines = [f"the output changed for {len(changes)} prompt(s)"] if changes else []
+def _lines(changes: list[OutputChange], compared: int) -> str:
+    lines = [f"the output changed for {len(changes)} of {compared} prompt(s)"] if changes else []
     for change in changes:
         more = "..." if change.prompt[SHOWN_PROMPT:] else ""
         lines.append(f"  {change.prompt[:SHOWN_PROMPT] + more!r} {change.where}")
@@ -128,7 +128,7 @@ class SameText(Compared):
         if (gap := self._gap_of_a_new_cache(evidence)) is not None:
             is_paid |= all(outputs.parts_at_ties(stable[name], new[name], partings, gap) for name in faults)
         if gate.outputs == "warn" or (gate.outputs != "fail" and is_paid):
-            return self.held(self.key, _SHARE, _lines(list(changes.values())), **more)
+            return self.held(self.key, _SHARE, _lines(list(changes.values()), len(stable)), **more)
         untold = (
             bool(faults)
             and not any(outputs.prompt_changed(stable[name], new[name]) for name in faults)
@@ -144,9 +144,8 @@ class SameText(Compared):
             )
             return self.unsure(reason, self.key, _SHARE, **more)
         if faults:
-            return self.broken(
-                Cause.CHANGED, _lines([changes[name] for name in faults]), self.key, _SHARE, **more
-            )
+            reason = _lines([changes[name] for name in faults], len(stable))
+            return self.broken(Cause.CHANGED, reason, self.key, _SHARE, **more)
         if wavering := [
             n
             for n in stable
