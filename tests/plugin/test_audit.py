@@ -296,6 +296,9 @@ def test_a_path_that_rated_too_little_is_not_covered_unless_it_is_grossly_wrong(
     )
     assert audited.run().ret == 0
     assert audit_of(audited).not_covered["depth"].startswith("only 3 token(s) could be rated")
+    left_out, too_thin = (finding.message for finding in audit_of(audited).findings)
+    assert left_out.startswith("did not try 'short', 'batch', 'beside', 'cache', ")
+    assert too_thin.startswith("did not try 'depth': only 3")
     assert (audited.run(state_fault="deep", damage=4).ret, wrong_paths(audited)) == (1, ["depth"])
 
 
