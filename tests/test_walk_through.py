@@ -8,6 +8,10 @@ from support import ROOT, SUITE, run_line, said, write_files
 PAGE = (ROOT / "docs" / "walk-through.md").read_text()
 
 
+def verdict_in(output):
+    return re.search(r"(?m)^mine: [\w-]+", output)[0]
+
+
 def test_the_walk_through_goes_as_it_is_printed(project, monkeypatch):
     """On the scripted server, with a suite of three tests."""
     monkeypatch.setenv("HF_HUB_CACHE", str(hub := project.path / "hub"))
@@ -26,9 +30,9 @@ def test_the_walk_through_goes_as_it_is_printed(project, monkeypatch):
         if command.startswith("cat "):
             assert result.outlines == printed.splitlines()
         if command.startswith("pytest "):
-            verdicts.append(verdict := printed.splitlines()[-1].partition(".")[0])
-            assert result.outlines[-1].startswith(verdict), said(result)
+            verdicts.append(verdict := verdict_in(printed))
+            assert verdict_in(result.stdout.str()) == verdict, said(result)
         else:
             assert result.ret == 0, (command, said(result))
     assert verdicts == ["mine: pass", "mine: regression"]
-    assert run_line("pytest suites/ --preset mine").outlines[-1] == "mine: pass. Nothing to do."
+    assert run_line("pytest suites/ --preset mine").outlines[-2].startswith("Nothing to do.")
