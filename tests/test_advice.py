@@ -1,7 +1,9 @@
 """Each command that the product gives as advice runs as it is printed."""
 
 import json
+import os
 import re
+import shlex
 import shutil
 
 import pytest
@@ -175,3 +177,18 @@ def test_a_command_in_a_job_summary_can_be_copied(setting):
     result = gated(run(timed(decode_tps=rounds(100))), commands=Recording(command, command))
     page = markdown.summary(RunResult(FORMAT, "id", "", "gate", "pytest", [result]), 10_000)
     assert f"Record a baseline with `{command}`.\n" in page
+
+
+def test_why_is_told_where_the_baselines_are(project):
+    project.record(*SPEED)
+    (project.path / "baselines").rename(project.path / "elsewhere")
+    command = project.run(*SPEED, "-o", "vllmbench_baselines=elsewhere", tpot=0.004).outlines[-1]
+    assert run_line(command).outlines[-1].startswith("cause: env.SCRIPT_TPOT")
+
+
+def test_why_works_from_outside_the_project(project, monkeypatch, tmp_path):
+    project.record(*SPEED)
+    monkeypatch.chdir(tmp_path)
+    arguments = [str(project.path / "suites"), "--preset=p", "--vllmbench-set=env.SCRIPT_TPOT=0.004", *SPEED]
+    command = run_line(shlex.join(["pytest", *arguments])).outlines[-1]
+    assert run_line(os.path.expandvars(command)).outlines[-1].startswith("cause: env.SCRIPT_TPOT")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import InputError, InvalidMeasurement, NotApplicable, ServerError
+from ..errors import InputError, InvalidMeasurement, NotApplicable, NoTime, ServerError
 from ..records.findings import Code, Flaw, Flawed, Level, NothingCached
 from ..records.raw import PROBE, Batch, Prompt, Reply
 from ..records.results import OWN, Cost, Measurement, Skip
@@ -39,6 +39,7 @@ class Notebook:
         self.failure: BaseException | None = None  # the last error that a finding already stands for
         self._phase = ""
         self.closed = False
+        self.lacked_time = False  # the budget left a call out
         self.spare = False  # the running round is one that a gate run with no finding would not play
         self._tokens, self._spare_seconds = [0, 0], 0.0
         self._first: int | None = None  # where the measurements of the running call begin
@@ -74,6 +75,7 @@ class Notebook:
             yield
         except NotApplicable as reason:
             del self.measurements[first:]
+            self.lacked_time |= isinstance(reason, NoTime)
             self.skips.append(Skip(key, scrub(str(reason)), isinstance(reason, NothingCached)))
             raise
         except (InvalidMeasurement, ServerError) as error:

@@ -19,6 +19,7 @@ _AFTER = {
     Cause.INVALID: "Remove the cause that is named, and run again.",
     Cause.BASELINE: "If that is meant, record a baseline with `{record}`.",
 }
+_MORE_TIME = "To check the rest, give the run more time."
 _FINE = {
     Verdict.PASS: "Nothing to do.",
     Verdict.INTERRUPTED: "Run again: the finished tests are kept, and nothing was recorded.",
@@ -85,7 +86,7 @@ def _after(ruling: Ruling, commands: Recording, known: Circumstances) -> str:
     if ruling.cause is Cause.QUALITY and not known.has_baseline:  # so we know of no change to undo
         return "No baseline shows what changed. Do not serve with this setup."
     if ruling.check is Check.BUDGET:
-        return "To check the rest, give the run more time."
+        return _MORE_TIME
     if ruling.comparison and ruling.comparison.note == IMPLAUSIBLE_GAIN and not commands.borrowed:
         return (
             f"{ruling.metric} is over twice as good: check that the server does all the work, "
@@ -135,6 +136,9 @@ def advise(
             return f"{mended.came_right} item(s) came right in {mended.key}. To guard that, {keep}"
         if commands.accept and not commands.has_settings and not all(map(is_observed, changes)):
             return f"To keep the new setup, {keep}"
+    left_out = [ruling for ruling in decision.that_are(Status.UNCHECKED) if ruling.check is Check.BUDGET]
+    if decision.verdict is Verdict.UNCOMPARED and left_out and circumstances(left_out[0]).has_baseline:
+        return _MORE_TIME
     if decision.verdict in _FINE:
         return _FINE[decision.verdict].format(record=commands.record)
     worst = [*decision.failures, *decision.that_are(Status.UNCHECKED), *decision.doubts][0]

@@ -131,6 +131,7 @@ class Baseline(Struct, omit_defaults=True):
     stacks: dict[str, Identity]  # several after a -k update on a changed setup, or with vllm_set
     entries: dict[str, Entry]
     passed: list[str] = []  # tests that measure nothing, and passed
+    skipped: dict[str, str] = {}  # tests, with their reasons
     costs: dict[str, Cost] = {}  # of each test, in the last boot
     boot_seconds: float = 0.0
 
@@ -151,6 +152,7 @@ class Baseline(Struct, omit_defaults=True):
                     entry.add_boot(measurement)
         plain = {case.key for case in result.cases if case.outcome == "passed" and not case.measurements}
         self.passed = sorted({*self.passed, *plain})
+        self.skipped |= {case.key: case.skip_reason for case in result.cases if case.skip_reason}
         self.costs |= result.costs
         self.boot_seconds = max((boot.seconds for boot in result.servers), default=0.0)
         self.provisional = self.boots < ENOUGH_BOOTS

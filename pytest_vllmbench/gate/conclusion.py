@@ -10,7 +10,7 @@ from ..presets.expectations import parse_expectations
 from ..presets.schema import Preset
 from ..records import catalog
 from ..records.findings import Code
-from ..records.identity import identity_changes, is_another_setup
+from ..records.identity import Identity, identity_changes, is_another_setup
 from ..records.results import OWN, Case, Decision, Measurement, PresetResult, Ruling
 from ..records.verdicts import Check, Status, Verdict
 from .accepting import obstacles
@@ -121,8 +121,10 @@ def _usual(result: PresetResult, reference: Reference) -> Iterator[str]:
     baseline = reference.baseline
     for case in result.cases:
         was_checked = case.key in reference.by_test or case.key in baseline.passed
-        is_new = bool(case.cost and baseline.costs and case.key not in baseline.costs)
-        if case.outcome == "skipped" and not (was_checked or is_new):
+        # An older baseline kept no reasons, but has a cost for each test that it began.
+        older_reason = case.skip_reason if case.key in baseline.costs else ""
+        recorded_reason = baseline.skipped.get(case.key, older_reason)
+        if case.skip_reason and case.skip_reason == recorded_reason and not was_checked:
             yield case.key
     for found in result.measurements():
         if entry := reference.entry_for(found):
@@ -130,17 +132,29 @@ def _usual(result: PresetResult, reference: Reference) -> Iterator[str]:
             yield from (f"{found.key}: {gist}" for gist in gists if gist in entry.notes)
 
 
-def _changes_of_failed_boots(result: PresetResult, reference: Reference) -> Iterator[str]:
-    """Compares what a boot was asked for with the baseline's setup, which also has what a launcher added."""
-    for boot in result.servers:
-        tests = (case.key for case in result.cases if case.variant == boot.variant)
-        entries = [entry for test in tests for entry in reference.by_test.get(test, {}).values()]
-        if not (boot.settings and entries):
-            continue
-        recorded = reference.setup_of(entries[0])
-        own_flags = () if {"command", "image"} & recorded.keys() else ("server.",)
-        stated = {k: value for k, value in recorded.items() if k in boot.settings or k.startswith(own_flags)}
-        yield from identity_changes(stated, boot.settings)
+def _changes_asked_for(recorded: Identity, settings: Identity) -> list[str]:
+    """Compares what a failed boot was asked for with a recorded setup, which also has what a launcher added."""
+    own_flags = () if {"command", "image"} & recorded.keys() else ("server.",)
+    stated = {key: value for key, value in recorded.items() if key in settings or key.startswith(own_flags)}
+    return identity_changes(stated, settings)
+
+
+def _changes_of(case: Case, result: PresetResult, reference: Reference) -> list[str]:
+    """Says how a test's server differs from its entries', or for a failure with none, from the nearest setup."""
+    has_entries = case.key in reference.by_test
+    if case.measurements and has_entries:
+        return reference.setup_changes(case.key, result.identity_of(case))
+    boots = [boot for boot in result.servers if boot.variant == case.variant]
+    if case.outcome != "failed" or not boots:
+        return []
+    own = [reference.setup_of(entry) for entry in reference.by_test.get(case.key, {}).values()]
+    setups = own or reference.baseline.stacks.values()
+    if boots[-1].identity or not boots[-1].settings:
+        seen = result.identity_of(case)
+        options = [identity_changes(setup, seen) for setup in setups if seen]
+    else:
+        options = [_changes_asked_for(setup, boots[-1].settings) for setup in setups]
+    return min(options, key=len, default=[])
 
 
 def _is_of_acceptance(ruling: Ruling, decision: Decision) -> bool:
@@ -184,7 +198,7 @@ def concluded(
     def annotated(case: Case) -> Case:
         own = scope.presets.get(case.key, preset)
         found = [_annotated(one, by_key[one.key], own, reference) for one in case.measurements]
-        changes = reference.setup_changes(case.key, result.identity_of(case)) if reference and found else []
+        changes = _changes_of(case, result, reference) if reference else []
         return replace(case, measurements=found, changes=changes)
 
     notes, cases = (
@@ -197,10 +211,7 @@ def concluded(
     gaps = [
         gap for case in measured if reference for gap in reference.unseen(case.key, result.identity_of(case))
     ]
-    changes = [change for case in cases for change in case.changes]
-    if reference:
-        changes += _changes_of_failed_boots(result, reference)
-    changes = list(dict.fromkeys(changes))
+    changes = list(dict.fromkeys(change for case in cases for change in case.changes))
     return replace(
         result,
         verdict=decision.verdict,

@@ -80,6 +80,7 @@ def _carry_over(path: Path, old: Baseline, new: Baseline, machine: Machine) -> I
     new.entries |= kept
     new.stacks, new.costs = old.stacks | new.stacks, old.costs | new.costs
     new.passed = sorted({*old.passed, *new.passed})
+    new.skipped = old.skipped | new.skipped
 
 
 def _unmeasured(old: Baseline, boots: Sequence[PresetResult], preset: Preset) -> list[str]:
@@ -137,6 +138,7 @@ def _updated(
     if old and prune:
         scope = Scope.of(first, preset)
         old.passed = [test for test in old.passed if not scope.covers(test)]
+        old.skipped = {test: reason for test, reason in old.skipped.items() if not scope.covers(test)}
         old.costs = {test: cost for test, cost in old.costs.items() if not scope.covers(test)}
     new = old if old and extend else Baseline.empty(first)
     for result in boots:

@@ -35,6 +35,13 @@ class Failed(pytest.fail.Exception):  # type: ignore[misc,name-defined]
         self.cause, self.by_gate = cause, by_gate
 
 
+def failure_text(report: pytest.TestReport, error: BaseException | None = None) -> str:
+    """Gives a failure's message, without its traceback or any secret."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    text = error.msg if isinstance(error, Failed) else crash.message if crash else report.longreprtext
+    return scrub(scrub_shortened(text.removeprefix("Failed: ")))[:MESSAGE_LIMIT]
+
+
 @dataclass(frozen=True)
 class Visit:
     """What one test put on a server, so that another boot can be given the same."""
@@ -115,14 +122,11 @@ class Attempt:
 
     def absorb(self, report: pytest.TestReport, error: BaseException | None) -> None:
         if self.outcome == "failed" and not (self.by_gate and report.failed):
-            return
-        if report.failed:
-            crash = getattr(report.longrepr, "reprcrash", None)
-            text = error.msg if isinstance(error, Failed) else crash.message if crash else report.longreprtext
-            self.outcome, self.message = (
-                "failed",
-                scrub(scrub_shortened(text.removeprefix("Failed: ")))[:MESSAGE_LIMIT],
-            )
+            is_news = report.failed and self.cause_of(error, report.when or "")[0] is Cause.OTHER
+            if is_news and (text := failure_text(report, error)) not in self.message:
+                self.message += f"\nand then: {text}"
+        elif report.failed:
+            self.outcome, self.message = "failed", failure_text(report, error)
             self.cause, self.by_gate = self.cause_of(error, report.when or "")
         elif report.skipped and hasattr(report, "wasxfail"):
             self.outcome, self.expected_to_fail, self.message = "skipped", True, "it is expected to fail"

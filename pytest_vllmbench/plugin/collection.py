@@ -48,12 +48,19 @@ def _values(preset: Preset, key: str) -> list[Any]:
     return list(dict.fromkeys(value)) if isinstance(value, list) else [] if value is None else [value]
 
 
+def _preset_keys(item: pytest.Item) -> dict[str, str]:
+    """Gives the preset's key behind each argument that `vllm_cells` fills."""
+    return {name: key for mark in item.iter_markers("vllm_cells") for name, key in mark.kwargs.items()}
+
+
+def soak_seconds(item: pytest.Item) -> float:
+    """Gives the length that the preset states for a soak, or 0 for any other test."""
+    names = [name for name, key in _preset_keys(item).items() if key == "workload.soak_seconds"]
+    return float(item.callspec.params[names[0]]) if names else 0.0  # type: ignore[attr-defined]
+
+
 def parametrise(metafunc: pytest.Metafunc, presets: Sequence[Preset]) -> None:
-    keys = {
-        name: key
-        for mark in metafunc.definition.iter_markers("vllm_cells")
-        for name, key in mark.kwargs.items()
-    }
+    keys = _preset_keys(metafunc.definition)
     rows = []
     for preset in presets:
         axes = {name: _values(preset, key) for name, key in keys.items()}

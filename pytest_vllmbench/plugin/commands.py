@@ -58,6 +58,18 @@ def _pytest_arguments(config: pytest.Config, suites: str) -> list[str]:
     return [word for word in rest if not (only_suites and word in paths)]
 
 
+def _root_argument(config: pytest.Config) -> list[str]:
+    is_inside = config.invocation_params.dir.resolve().is_relative_to(config.rootpath.resolve())
+    return [] if is_inside else [f"--rootdir={config.rootpath}"]
+
+
+def project_places(config: pytest.Config) -> list[str]:
+    """Gives the arguments without which a command would not find this run's project and folders."""
+    arguments = _pytest_arguments(config, "suites")
+    folders = [word for word in arguments if word.startswith("--override-ini=vllmbench_")]
+    return [*folders, *_root_argument(config)]
+
+
 def _is_temporary(setting: str, changed: Sequence[str]) -> bool:
     """Tells whether a setting changes the tests, or has made the server another one than the baseline's."""
     key = ".".join(key_path(setting.partition("=")[0]))
@@ -85,10 +97,9 @@ def recording(
     head = ["vllmbench", "record", borrowed or given_name, "--boots", "5"]
     head += [word for setting in settings for word in ("--set", setting)]
     tail = ["--", *arguments] if (arguments := _pytest_arguments(config, suites)) else []
-    places = [word for word in arguments if word.startswith("--override-ini=vllmbench_")]
-    if not config.invocation_params.dir.resolve().is_relative_to(config.rootpath.resolve()):
-        tail = [*(tail or ["--"]), f"--rootdir={config.rootpath}"]
-        places.append(tail[-1])
+    places = project_places(config)
+    if root := _root_argument(config):
+        tail = [*(tail or ["--"]), *root]
     accept = [
         "vllmbench",
         "accept",

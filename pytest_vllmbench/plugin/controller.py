@@ -30,6 +30,7 @@ from ..records.verdicts import Cause
 from ..redact import pastable, scrub
 from ..servers.finding import machine_of
 from . import COLLECTOR, collection, placement, publishing
+from .attempt import failure_text
 from .gathering import Gathered
 from .messages import Census, WorkerInput, WorkerUpdate
 from .pull_request import PullRequest
@@ -129,7 +130,8 @@ class Controller:
             self._keep_files(update)
         name, nodeid = collection.preset_in(report.nodeid, self._selected), scrub(report.nodeid)
         if report.failed and name is None:
-            self._errors.append(f"{nodeid} failed; it uses no server")
+            message = failure_text(report).partition("\n")[0]
+            self._errors.append(f"{nodeid} failed; it uses no server\n  {message}")
         elif (
             report.failed and name and report.when not in ("setup", "call", "teardown")
         ):  # its worker crashed

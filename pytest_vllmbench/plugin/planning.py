@@ -53,6 +53,8 @@ class Planner:
         for timing in self._timings(name):
             if key in timing.costs:
                 return PlannedTest(key, timing.costs[key], timing.source, quality)
+        if seconds := collection.soak_seconds(item):
+            return PlannedTest(key, Cost(seconds), "its stated length", quality)
         if live := self.live_costs.get(name):
             return PlannedTest(key, live, LIVE, quality)
         return PlannedTest(key, GUESSED_TEST, GUESS, quality)

@@ -9,10 +9,12 @@ import pytest
 
 from ..errors import InputError
 from ..files import write_atomically
-from ..records.results import RunResult
+from ..records.results import PresetResult, RunResult
 from ..records.store import Store, readable_json
+from ..records.verdicts import Verdict
 from ..redact import printable, scrub
 from ..reports import overview, terminal
+from .commands import project_places
 
 LEAST_WIDTH = 60
 
@@ -71,13 +73,18 @@ def hide_pytests_failures(config: pytest.Config) -> None:
         reporter.reportchars = reporter.reportchars.replace("f", "").replace("E", "")
 
 
+def _weight(result: PresetResult) -> tuple[bool, ...]:
+    verdict = result.verdict
+    return verdict.fails and verdict is not Verdict.INTERRUPTED, verdict.fails, verdict.warns
+
+
 def summarise(run: RunResult, config: pytest.Config, store: Store, reporter: Any) -> None:
     """Prints each preset's summary. Failures come last, where the eye lands."""
     folder = os.path.relpath(store.run_folder(run.id), config.invocation_params.dir)
     width = max(LEAST_WIDTH, config.get_terminal_writer().fullwidth)
     several = len(run.presets) > 1
-    for result in sorted(run.presets, key=lambda result: (result.verdict.fails, result.verdict.warns)):
+    for result in sorted(run.presets, key=_weight):
         reporter.write_sep("=", printable(f"vllmbench: {result.name} on {result.machine.name}"))
-        step = overview.next_step(result, folder, several)
+        step = overview.next_step(result, folder, several, project_places(config))
         for text, tone in terminal.summary(result, config.getoption("verbose") > 0, width, step):
             reporter.write_line(printable(text), **({tone: True} if tone else {}))

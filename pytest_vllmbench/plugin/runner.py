@@ -314,6 +314,8 @@ class Runner:
                 attempt.timing(),
             ):
                 yield
+                if attempt.notebook and attempt.notebook.lacked_time:  # the test caught that
+                    raise NoTime
         except pytest.skip.Exception as skip:
             self._check_server(attempt, False)
             attempt.skip_reason = scrub(str(skip))
@@ -350,6 +352,9 @@ class Runner:
         report = yield
         if (attempt := self._attempt) is None or attempt.item is not item:
             return report
+        if attempt.calling and call.excinfo and isinstance(call.excinfo.value, NotApplicable):  # in a subtest
+            report.outcome = "skipped"
+            report.longrepr = (str(item.path), item.location[1] or 0, f"Skipped: {call.excinfo.value}")
         attempt.absorb(report, call.excinfo.value if call.excinfo else None)
         if call.excinfo and isinstance(call.excinfo.value, Failed):
             report.vllmbench_cause = str(call.excinfo.value.cause)  # type: ignore[attr-defined]

@@ -30,12 +30,20 @@ def _distance(wanted: Identity, setup: Identity) -> int:
     return sum(wanted.get(key) != setup.get(key) for key in wanted | setup if is_a_setting(key))
 
 
-def _of_runs(store: Store, entries: Sequence[HistoryEntry], name: str) -> Iterator[Timing]:
+def _for_another_setup(timing: Timing, distance: int) -> Timing:
+    """Leaves out the tests that did not apply there, since they may apply here."""
+    costs = {test: cost for test, cost in timing.costs.items() if cost.shows_work or not distance}
+    return Timing(timing.source, costs, timing.boot_seconds)
+
+
+def _of_runs(store: Store, entries: Sequence[HistoryEntry], name: str, wanted: Identity) -> Iterator[Timing]:
     for entry in entries[:MOST_RUNS]:
         source = "an earlier run" if entry.preset == name else f"a run of {entry.preset}"
+        distance = 0 if entry.preset == name else _distance(wanted, entry.identity)
         with suppress(InputError):  # its folder may have been deleted
-            results = store.load(entry.run).presets
-            yield from (of_run(result, source) for result in results if result.name == entry.preset)
+            for result in store.load(entry.run).presets:
+                if result.name == entry.preset:
+                    yield _for_another_setup(of_run(result, source), distance)
 
 
 def _of_baselines(folder: Path, machine: str, wanted: Identity, name: str) -> list[Timing]:
@@ -48,7 +56,8 @@ def _of_baselines(folder: Path, machine: str, wanted: Identity, name: str) -> li
             if baseline and setup.get("model") == wanted.get("model"):
                 timing = Timing(f"the baseline of {baseline.preset}", baseline.costs, baseline.boot_seconds)
                 found.append((_distance(wanted, setup), timing))
-    return [timing for _, timing in sorted(found, key=lambda pair: pair[0])]
+    found.sort(key=lambda pair: pair[0])
+    return [_for_another_setup(timing, distance) for distance, timing in found]
 
 
 def from_elsewhere(
@@ -60,7 +69,7 @@ def from_elsewhere(
     runs = [
         entry for entry in reversed(history) if entry.metrics and model in (None, entry.identity.get("model"))
     ]
-    own = list(_of_runs(store, [entry for entry in runs if entry.preset == preset.name], preset.name))
+    own = list(_of_runs(store, [entry for entry in runs if entry.preset == preset.name], preset.name, wanted))
     if model is None or any(baselines.glob(f"*/{preset_folder(preset.name)}.json")):
         return own
     machine = slug(label) if label else history[-1].machine if history else "*"
@@ -71,5 +80,5 @@ def from_elsewhere(
     return [
         *own,
         *_of_baselines(baselines, machine, wanted, preset.name),
-        *_of_runs(store, others, preset.name),
+        *_of_runs(store, others, preset.name, wanted),
     ]

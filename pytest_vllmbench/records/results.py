@@ -74,6 +74,11 @@ class Cost(Struct, frozen=True, omit_defaults=True):
     output_tokens: int = 0
     more_seconds: float = 0.0  # of the rounds that a recording or a suspect gets besides
 
+    @property
+    def shows_work(self) -> bool:
+        """Tells a test that did something from one that only found that it does not apply."""
+        return bool(self.prompt_tokens or self.output_tokens or self.seconds >= 1)
+
 
 class Output(Struct, frozen=True, omit_defaults=True):
     """The answer to one prompt, and whether it was the same each time."""
@@ -291,6 +296,13 @@ class Case(Struct, frozen=True, omit_defaults=True):
     changes: list[str] = []  # how its server differs from the one that its entries were recorded on
     rested: bool = False  # its confirming boot had not served all that the first boot had
     inquiry: Inquiry | None = None  # on a boot of `vllmbench why`
+
+    @property
+    def skip_reason(self) -> str:
+        """Gives the first line of why it was skipped, unless the preset has no use for it."""
+        if self.outcome != "skipped" or self.unused:
+            return ""
+        return self.message.partition("\n")[0] or "no reason was given"
 
 
 class Boot(Struct, frozen=True, omit_defaults=True):

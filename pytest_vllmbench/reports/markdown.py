@@ -83,6 +83,8 @@ def _verdict(result: PresetResult) -> str:
     parts = [f"## {_MARKS[overview.colour(result.verdict)]} {text(result.name)}: {result.verdict}"]
     parts += map(text, result.given_up[:MOST_GIVEN_UP])
     parts += [text(overview.headline(result)), _advice(result.advice), *map(text, result.judged_by)]
+    if overview.has_a_cause_to_find(result):
+        parts.append("To find the cause, repeat the run on that machine, and then run `vllmbench why`.")
     return "\n\n".join(filter(None, parts))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..errors import TOLD_BEFORE
 from ..gate.attempts import COMES_WITH_USE
+from ..gate.obligations.base import MISSED_BEFORE
 from ..records import catalog
 from ..records.findings import Code
 from ..records.identity import may_be_a_cause
@@ -76,6 +77,8 @@ def _after_a_failure(result: PresetResult) -> str:
     share = _share(result, [r for r in failures if (r.status, r.cause) == (worst.status, worst.cause)])
     if _never_started(result):
         return "The server did not start, so nothing was tested."
+    if result.verdict is Verdict.UNSTABLE and not all(boot.identity for boot in result.servers):
+        return "One of the servers did not start, so not everything was tested."
     if result.verdict is Verdict.UNSTABLE:
         return "The server stopped working, so not everything was tested."
     if result.verdict is Verdict.FAST_BUT_INVALID and _is_only_the_drafter(result):
@@ -243,18 +246,25 @@ def _without_a_change(result: PresetResult, worst: Ruling) -> str:
     return f"Likely cause: the machine, since the setup is the baseline's, {seen}."
 
 
+def _may_be_of_the_setup(ruling: Ruling) -> bool:
+    is_new = not ruling.reason.endswith(MISSED_BEFORE)
+    return ruling.status is Status.BROKEN and ruling.cause in _OF_THE_SETUP and is_new
+
+
 def explanation(result: PresetResult) -> Explanation:
     """Blames the worst failure on the changes to the setup, or just lists them if there is none to blame."""
     listed = changes(result)
     failures = result.decision.failures
     worst = next(iter(failures or worse_numbers(result)), None)
     timing = _timing(result, worst) if worst else ""
-    if not (worst and worst.status is Status.BROKEN and worst.cause in _OF_THE_SETUP):
+    if not (worst and _may_be_of_the_setup(worst)):
         return Explanation("Changed since the baseline:" if listed else "", listed, timing)
     differing = result.changes
     if any(case.changes for case in result.cases):  # an older result has them for the whole run alone
         differing = next((case.changes for case in result.cases if case.key == worst.test), differing)
-    suspects = list(filter(may_be_a_cause, differing)) or differing
+    suspects = list(filter(may_be_a_cause, differing))
+    if differing and not suspects:
+        return Explanation("The settings are the baseline's, but this was seen to differ:", listed, timing)
     if not suspects:
         lead = _without_a_change(result, worst)
         return Explanation(f"{lead} For other tests it changed:" if listed else lead, listed, timing)
@@ -267,11 +277,22 @@ def explanation(result: PresetResult) -> Explanation:
     return Explanation(lead, others, timing)
 
 
-def next_step(result: PresetResult, folder: str, among_others: bool = False) -> NextStep:
-    """Gives the advice with its one command. `folder` is the run's, as the user would type it."""
+def has_a_cause_to_find(result: PresetResult) -> bool:
+    has_fault = any(ruling.fails and ruling.is_fault for ruling in result.rulings)
+    return bool(result.verdict.fails and result.servers and has_fault)
+
+
+def next_step(
+    result: PresetResult, folder: str, among_others: bool = False, places: Sequence[str] = ()
+) -> NextStep:
+    """Gives the advice with its one command.
+
+    `folder` is the run's, as the user would type it. `places` are the arguments that locate the project.
+    """
     advice = result.advice
-    if result.verdict.fails and result.servers and any(r.fails and r.is_fault for r in result.rulings):
+    if has_a_cause_to_find(result):
         which = ["--preset", result.name] if among_others else []
+        which += ["--", *places] if places else []
         has_a_suspect = sum(map(may_be_a_cause, result.changes)) == 1
         lead = f"To {'confirm' if has_a_suspect else 'find'} the cause, run:"
         return NextStep(advice, lead, pastable(["vllmbench", "why", folder, *which]))

@@ -16,7 +16,7 @@ def plan_table(plan: Schedule) -> list[str]:
         rows.append(["(boot)", "", "", spoken(plan.boot_seconds), plan.boot_source])
     for planned in plan.tests:
         cost = planned.cost
-        if cost.output_tokens or cost.prompt_tokens or cost.seconds >= 1:
+        if cost.shows_work:
             tokens = [f"{count:,}" if count else "" for count in (cost.prompt_tokens, cost.output_tokens)]
             rows.append([short(planned.test), *tokens, spoken(cost.seconds), planned.source])
     lines = aligned(rows, right=(1, 2, 3))

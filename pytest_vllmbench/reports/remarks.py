@@ -55,11 +55,11 @@ def _warnings(result: PresetResult) -> Iterator[Remark]:
         if ruling.reason:
             is_usual = NOT_GATED in ruling.reason
             yield Remark(f"Warning: {ruling.reason}", not is_usual, is_usual)
-    for found in result.measurements():
-        if found.kind == OWN and found.params.get("better") == "assumed":
-            for name in found.metrics.keys() - found.directions.keys():
-                fix = "so higher is taken to be better; say which way in record()"
-                yield Remark(f"Warning: {name} has no `better`, {fix}", is_urgent=True)
+    own = [found for found in result.measurements() if found.kind == OWN]
+    assumed = [found for found in own if found.params.get("better") == "assumed"]
+    names = sorted({name for found in assumed for name in found.metrics.keys() - found.directions.keys()})
+    if names:
+        yield Remark(f"Warning: record() got no `better` for {some(names)}, so higher counts as better", True)
 
 
 def _allowances(result: PresetResult) -> Iterator[Remark]:
@@ -85,8 +85,8 @@ def _skips(result: PresetResult) -> Iterator[Remark]:
     told = {ruling.test for ruling in result.decision.that_are(Status.UNCHECKED)}
     alike = defaultdict[tuple[str, bool], list[str]](list)
     for case in result.cases:
-        if case.outcome == "skipped" and not case.unused and case.key not in told:
-            alike[case.message.partition("\n")[0], case.key in result.usual].append(case.key)
+        if case.skip_reason and case.key not in told:
+            alike[case.skip_reason, case.key in result.usual].append(case.key)
     for (reason, is_usual), tests in alike.items():
         names = ", ".join(map(short, tests))
         yield Remark(f"Skipped: {names}: {reason}", False, is_usual, "skipped test", len(tests))
@@ -148,7 +148,7 @@ def usual_line(found: list[Remark]) -> str:
         if remark.is_usual:
             sizes[remark.subject] += remark.size
     counts = ", ".join(count(size, subject) for subject, size in sizes.items())
-    return f"Same as in the baseline: {counts}." if counts else ""
+    return f"Known from the baseline: {counts}." if counts else ""
 
 
 def sharpness(result: PresetResult) -> str:

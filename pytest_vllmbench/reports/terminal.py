@@ -12,7 +12,7 @@ from .overview import NextStep
 from .remarks import Remark, remarks, sharpness, usual_line
 from .tables import Row, aligned
 from .words import count
-from .wrapping import clipped, wrapped
+from .wrapping import abridged, clipped, wrapped
 
 WIDTH = 100
 PASS_LINES = 7  # at that width, under its heading
@@ -76,8 +76,10 @@ class _Screen:
         rows = overview.worse_rows(self._result)
         if not rows:
             return []
+        others = max(map(len, aligned([["", *row[1:]] for row in rows], right=(2, 3, 4))))
+        longest_name = max(LONGEST_NAME * self._width // WIDTH, self._width - others - 2)
         for row in rows:
-            row[0] = clipped(printable(row[0]), self._most(LONGEST_NAME * self._width // WIDTH))
+            row[0] = abridged(printable(row[0]), self._most(longest_name))
         tone = "red" if self._result.verdict.fails else "yellow"
         head, *body = (printable(f"  {line}") for line in aligned(rows, right=(2, 3, 4)))
         items = [[Line(clipped(line, self._most(self._width)), tone)] for line in body]

@@ -34,3 +34,11 @@ def wrapped(text: str, width: int) -> list[str]:
 def clipped(text: str, width: int) -> str:
     """Cuts off the end of a line that is too long."""
     return text if cell_len(text) <= width else set_cell_size(text, width - 3).rstrip(", ") + "..."
+
+
+def abridged(name: str, width: int) -> str:
+    """Cuts the middle out of a name that is too long, since tests often differ only at the end."""
+    if len(name) <= width:
+        return name
+    start = width // 3
+    return f"{name[:start]}...{name[start + 3 - width :]}"

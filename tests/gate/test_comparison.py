@@ -84,7 +84,7 @@ def test_values_that_reach_zero_are_compared_as_shares_of_the_baseline():
     assert (found.verdict, found.baseline, found.change) == (
         "regression",
         pytest.approx(10),
-        pytest.approx(-5.5 / 9),
+        pytest.approx(-0.55),
     )
     assert compared("goodput_rps", [10.0], 0.0).change == -1
     assert compared("goodput_rps", [0.0], 0.0).verdict == "pass"

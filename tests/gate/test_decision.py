@@ -322,7 +322,7 @@ def test_changed_text_under_each_policy():
         run(texts("one two nine", "b", "e", partings={"one two three one two nine": Parting(0.1, 0.3)})),
     )
     diff = (
-        "the output changed for 1 of 1 prompt(s)\n  'prompt 0' differs at token 3 (a near tie)\n"
+        "the output changed for 1 of 2 prompt(s)\n  'prompt 0' differs at token 3 (a near tie)\n"
         '    was: "one two three"\n    now: "one two nine"'
     )
     failing, warning, off = (

@@ -82,8 +82,9 @@ def test_a_failure_shows_the_first_bad_token_in_its_context(audited):
 
 
 def test_a_fault_that_comes_with_use_is_blamed_on_the_load(audited):
-    result = audited.run(state_fault="late")
-    assert "right for a lone request; wrong after the load" in said(result)
+    audited.run(state_fault="late")
+    reasons = " ".join(ruling.reason for ruling in audited.latest.rulings)
+    assert "right for a lone request; wrong after the load" in reasons
     assert "alone" not in wrong_paths(audited)
 
 
@@ -163,7 +164,7 @@ def test_the_servers_own_penalties_do_not_reach_the_audit(audited):
 @pytest.mark.parametrize(
     ("rows", "fault", "words"),
     [
-        (256, {"state_fault": "row", "bad_row": 200}, "has a KL of 0.2"),
+        (256, {"state_fault": "row", "bad_row": 200}, "in row 200 (KL 0.2"),
         (64, {"state_fault": "crowd", "damage": deviation_for(0.026)}, "on the same text (KL 0.02"),
     ],
     ids=["row", "leak"],

@@ -188,7 +188,7 @@ def test_acceptance_that_falls_only_when_sampling_is_drawn_to_the_end(project, b
     rounds = project.latest.cases[0].measurements[0].metrics["step_ms"].rounds
     assert project.latest.verdict == verdict
     assert len(rounds) == 15 or verdict == "regression"
-    assert ("fewer tokens in a step" in summed_up(result), "quiet" in summed_up(result)) == (True, False)
+    assert ("acceptance down" in summed_up(result), "quiet" in summed_up(result)) == (True, False)
 
 
 OWN = """
@@ -208,7 +208,9 @@ def test_own_numbers_are_tested_exactly_and_one_with_no_direction_warns(project)
     write_files(project.path, {"worse": ""})
     result = project.run()
     assert {ruling.metric for ruling in project.latest.decision.failures} == {"accuracy", "errors", "latency"}
-    assert "Warning: hallucination_rate has no `better`, so higher is taken to be better" in said(result)
+    assert "Warning: record() got no `better` for hallucination_rate, so higher counts as better" in said(
+        result
+    )
 
 
 def test_no_command_takes_an_unlucky_text_for_a_regression(project):

@@ -227,3 +227,41 @@ def test_a_busy_host_is_named_and_takes_the_blame(project, background):
     result.stdout.fnmatch_lines(
         ["p: failed. *", "Note: speed: busy_host: other work took*(pid *", "The host was busy: *"]
     )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "try: vllm_bench.soak(600)\n    except Exception: pass",
+        "with subtests.test('a'): vllm_bench.soak(600)",
+    ],
+    ids=["caught", "subtest"],
+)
+def test_a_call_that_the_budget_left_out_is_unchecked_whoever_catches_that(project, body):
+    project.suite(ONE)
+    project.record()
+    project.suite(f"{ONE}def test_long(vllm_bench, subtests):\n    {body}\n")
+    result = project.run("--vllmbench-budget=20s")
+    assert (result.ret, project.latest.verdict) == (0, "unchecked"), said(result)
+    assert "Not checked: long: the budget" in said(result)
+
+
+def test_a_budget_that_leaves_out_all_of_the_baseline_does_not_ask_for_a_new_one(project):
+    project.suite(ONE)
+    project.record()
+    baseline = project.baseline()
+    baseline["costs"]["test_suite.py::test_speed"]["seconds"] = 600
+    project.baseline_path().write_text(json.dumps(baseline))
+    project.suite(ONE + "def test_new(vllm_bench): vllm_bench.throughput(32, 8)\n")
+    result = project.run("--vllmbench-budget=60s")
+    assert (project.latest.verdict, "give the run more time" in said(result)) == ("uncompared", True)
+
+
+def test_a_plan_has_the_stated_length_of_a_soak_and_what_another_setup_skipped(project, cli):
+    project.use_shipped_suites()
+    selection = ("-k", "soak or acceptance or throughput")
+    project.record(*selection)
+    project.preset("q", server=SPECULATION, workload={"soak_seconds": 3600})
+    plan = cli("plan", "q", "--", *selection)[1]
+    assert re.search(r"(?m)^soak.* 60 min +its stated length$", plan)
+    assert re.search(r"(?m)^acceptance .* 15 s +a guess$", plan)

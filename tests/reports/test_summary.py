@@ -6,7 +6,7 @@ import pytest
 from builders import CI, case, gated, own, rounds, run, texts, timed
 from msgspec.structs import replace
 from rich.cells import cell_len
-from support import SPECULATION, SUITE, ending, said
+from support import SPECULATION, SUITE, ending, said, summed_up
 
 from pytest_vllmbench.gate.price import price_in_words
 from pytest_vllmbench.records.findings import Code
@@ -45,7 +45,7 @@ def test_a_regression_has_the_verdict_a_row_for_each_test_the_cause_and_one_comm
         "  1     ttft_ms        49.7 ms     99.8 ms  +101.1%  also worse: decode_tps",
         "  0     decode_tps  99.8 tok/s  79.8 tok/s   -20.1%",
         "Likely cause: the one change to the setup, version: 1 -> 2",
-        "Same as in the baseline: 1 skipped test, 2 untimed workloads.",
+        "Known from the baseline: 1 skipped test, 2 untimed workloads.",
         "Undo the change, or accept the loss with `RECORD`. To confirm the cause, run:",
         "vllmbench why .vllmbench/runs/id",
     ]
@@ -69,7 +69,7 @@ def test_only_what_every_boot_of_the_baseline_had_is_folded():
     old, new = (noted(Code.FALLBACK, line) for line in ("no Triton", "no FlashInfer"))
     plain = timed(old.key, decode_tps=rounds(100))
     folded = screen(gated(run(old), run(old), run(old)))
-    assert "Same as in the baseline: 1 note, 2 untimed workloads." in folded
+    assert "Known from the baseline: 1 note, 2 untimed workloads." in folded
     assert "no Triton" not in " ".join(folded)
     for now, before in ((new, [old, old]), (old, [plain, old]), (old, [old, plain])):
         lines = screen(gated(run(now), *map(run, before)))
@@ -101,7 +101,7 @@ def test_a_warning_is_never_crowded_out_of_a_pass():
 @pytest.mark.parametrize(
     ("changed", "explanation", "verb"),
     [
-        (["server.a", "config.b"], "server.a: 1 -> 2. Perhaps as a result: config.b: 1 -> 2", "confirm"),
+        (["server.a", "boot.kv_tokens"], "server.a: 1 -> 2. Perhaps as a result: boot.kv_tokens", "confirm"),
         (["server.a", "server.b"], "one of these changes since the baseline: server.a", "find"),
     ],
 )
@@ -189,7 +189,7 @@ def test_the_shipped_suites_at_a_hundred_columns(project, monkeypatch):
     project.record()
     passed = project.run()
     assert (passed.ret, len(ending(passed)) <= 8) == (0, True), said(passed)
-    assert "Same as in the baseline: 3 skipped tests, " in said(passed)
+    assert "Known from the baseline: 3 skipped tests, " in said(passed)
     assert passed.parseoutcomes()["skipped"] == 3 < sum(case.unused for case in project.latest.cases)
     assert "the server makes no tool call" in said(project.run("-v", "-k", "tool_calls or realistic"))
 
@@ -229,3 +229,67 @@ def test_of_several_presets_the_failure_comes_last(project):
         "a: failed",
     ]
     assert lines[-1].endswith(" --preset a")
+
+
+ONE = "import os, pytest\ndef test_speed(vllm_bench): vllm_bench.throughput(32, 8)\n"
+
+
+@pytest.mark.parametrize(
+    ("test", "reason"),
+    [
+        ("@pytest.mark.skip(reason='broken')\ndef test_new(vllm_bench): pass", "broken"),
+        ("@pytest.mark.xfail\ndef test_new(vllm_bench): assert 0", "it is expected to fail"),
+        (
+            "@pytest.fixture\ndef data(): pytest.skip('no data')\ndef test_new(data, vllm_bench): pass",
+            "no data",
+        ),
+    ],
+    ids=["marker", "xfail", "fixture"],
+)
+def test_a_new_skip_is_shown_until_the_baseline_has_it(project, test, reason):
+    project.suite(ONE)
+    project.record()
+    project.suite(ONE + test)
+    assert f"Skipped: new: {reason}" in ending(project.run())
+    project.record()
+    assert "Known from the baseline: 1 skipped test" in summed_up(project.run())
+
+
+def test_a_skip_for_a_new_reason_is_shown(project, monkeypatch):
+    project.suite(ONE + "def test_tools(vllm_bench): pytest.skip(os.environ.get('WHY', 'no parser'))")
+    project.record()
+    monkeypatch.setenv("WHY", "the server answered 500")
+    assert "Skipped: tools: the server answered 500" in ending(project.run())
+
+
+def test_a_second_failure_of_one_test_is_told_too(project):
+    project.suite(
+        ONE + "@pytest.fixture\ndef after(vllm_bench):\n    yield\n"
+        "    vllm_bench.throughput(prompts='second.jsonl')\n"
+        "def test_both(vllm_bench, after): vllm_bench.throughput(prompts='first.jsonl')\n"
+    )
+    assert re.search(r"first\.jsonl.* and then: .*second\.jsonl", summed_up(project.run()))
+
+
+def test_an_ordinary_test_that_fails_is_quoted(project):
+    project.suite(ONE + "def test_plain(): assert 0, 'the ' + 'reason'")
+    assert "it uses no server AssertionError: the reason" in summed_up(project.run())
+
+
+def test_a_preset_that_was_never_reached_does_not_bury_the_failure(project):
+    project.suite(ONE)
+    project.record()
+    project.preset("q")
+    assert project.run("-x", presets=["p", "q"], tpot=0.004).outlines[-1].startswith("vllmbench why")
+
+
+@pytest.mark.parametrize("width", [60, 100])
+def test_long_names_that_differ_at_the_end_can_be_told_apart(width):
+    def tests(*levels):
+        name = "t::test_throughput[prompt_tokens=1024-output_tokens=128-depth=0-c={}]"
+        return run(
+            *(timed(name.format(c), decode_tps=rounds(at)) for c, at in zip((16, 64), levels, strict=True))
+        )
+
+    lines = screen(gated(tests(80, 50), *[tests(100, 100)] * 5), width)
+    assert re.findall(r"c=\d+", " ".join(lines)) == ["c=64", "c=16"]

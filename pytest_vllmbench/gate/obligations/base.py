@@ -8,6 +8,7 @@ from ...records.results import Ruling
 from ...records.verdicts import Cause, Check, Status
 from ..evidence import Evidence
 
+MISSED_BEFORE = "; the baseline misses that too"
 NOT_GATED = "are not gated"  # said of items and answers that the baseline cannot guard
 
 

@@ -14,7 +14,7 @@ from ...redact import scrub
 from ..evidence import Evidence, Scope
 from ..outputs import never_stable
 from ..reference import Reference
-from .base import Obligation
+from .base import MISSED_BEFORE, Obligation
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,10 @@ class ThresholdHolds(Obligation):
         wanted, key, found = self.wanted, measurement.key, measurement.summary(self.wanted.metric)
         unit = measurement.unit(wanted.metric)
         expects = f"the preset expects {wanted.operator} {wanted.limit(unit):g}"
+        entry = self.reference.entry_for(measurement) if self.reference else None
+        recorded = [value for boot in entry.values(wanted.metric) for value in boot] if entry else []
         if found is None:
-            entry = self.reference.entry_for(measurement) if self.reference else None
-            lost = entry and entry.values(wanted.metric) and not measurement.void
+            lost = recorded and not measurement.void
             reason = f"{wanted.metric} is no longer measured, and {expects}"
             return self.unchecked(reason, key, wanted.metric) if lost else None
         reason = f"{wanted.metric} is {found.value:.4g}, and {expects}"
@@ -53,6 +54,8 @@ class ThresholdHolds(Obligation):
             )
         if wanted.holds(found.value, unit):
             return self.held(key, wanted.metric)
+        if recorded and not any(wanted.holds(value, unit) for value in recorded):
+            reason += MISSED_BEFORE
         return self.broken(
             Cause.QUALITY if measurement.quality else Cause.THRESHOLD, reason, key, wanted.metric
         )
