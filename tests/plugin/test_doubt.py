@@ -1,6 +1,7 @@
 """Ways in which a measured loss could hide behind an allowance, each from end to end."""
 
 import json
+import re
 
 import pytest
 from support import SPECULATION, said, summed_up, write_files
@@ -188,7 +189,8 @@ def test_acceptance_that_falls_only_when_sampling_is_drawn_to_the_end(project, b
     rounds = project.latest.cases[0].measurements[0].metrics["step_ms"].rounds
     assert project.latest.verdict == verdict
     assert len(rounds) == 15 or verdict == "regression"
-    assert ("acceptance down" in summed_up(result), "quiet" in summed_up(result)) == (True, False)
+    assert re.search("acceptance down|fewer tokens in a step", summed_up(result))  # by which metric fell most
+    assert "quiet" not in summed_up(result)
 
 
 OWN = """

@@ -105,6 +105,11 @@ def draw(rating, temperature, top_k, rng):
     return rng.choices(tokens, [math.exp(rating[token] / temperature) for token in tokens])[0]
 
 
+def race(rating, temperature, rng):
+    """Draws as vLLM does, with a random number for each token, so that a seed's draw outlasts slight noise."""
+    return max(sorted(rating), key=lambda token: math.exp(rating[token] / temperature) / rng.expovariate(1))
+
+
 def listed(rating, count, token):
     """As vLLM lists them: the token itself, and the best ones."""
     return {token: rating.get(token, UNLISTED)} | dict(list(rating.items())[:count])

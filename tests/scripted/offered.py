@@ -70,7 +70,8 @@ def _continuation(engine, body, prompt_ids, rng):
     while len(ids) < body["max_tokens"]:
         rating = decoding.rating_at(state, script, engine.feature_luck)
         adjusted = _adjusted(rating, body, prompt_ids, ids)
-        ids.append(language.draw(adjusted, body["temperature"], 1 if is_narrowed else -1, rng))
+        is_greedy = is_narrowed or not body["temperature"]
+        ids.append(next(iter(adjusted)) if is_greedy else language.race(adjusted, body["temperature"], rng))
         ratings.append(adjusted if "logprobs-mode" in engine.flags else rating)
         text += language.TEXTS[ids[-1]]
         state = language.state_after(ids[-1:], state)

@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 
 import httpx
 import pytest
-from support import SPECULATION, eventually, journal_entries, said
+from support import SPECULATION, eventually, journal_entries, said, summed_up
 
 from pytest_vllmbench.client.scrape import Scrape
 from pytest_vllmbench.records.raw import Reply, cache_hits
@@ -93,9 +94,8 @@ def test_without_metrics_urls_it_says_what_it_did_not_see(project, routed, mode,
     first, _ = routed(mode, named=0)
     result = project.run(*TIMED)
     assert result.ret == 0, said(result)
-    result.stdout.fnmatch_lines(
-        [f"Note: the server is a router, and *{seen}*launch.metrics_urls: ?*{first}/metrics*"]
-    )
+    note = f"*Note: the server is a router, and *{seen}*launch.metrics_urls: ?*{first}/metrics*"
+    assert fnmatch(summed_up(result), note)
     assert findings(project) - {"cache_unknown"} == {"idle_unknown", "steps_unknown"}
 
 
