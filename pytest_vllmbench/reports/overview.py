@@ -228,6 +228,9 @@ def changes(result: PresetResult) -> list[str]:
 def _timing(result: PresetResult, ruling: Ruling) -> str:
     if not (ruling.comparison and ruling.check is Check.METRIC):
         return ""
+    has_improved = (ruling.comparison.change < 0) == catalog.lower_is_better(ruling.metric)
+    if ruling.status is Status.UNSURE and catalog.is_timing(ruling.metric) and has_improved:
+        return ""
     note = ruling.comparison.note
     went = time_went(result, ruling, with_steps=not note) if catalog.is_timing(ruling.metric) else ""
     said = "; ".join(filter(None, [went, note]))

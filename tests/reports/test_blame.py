@@ -47,6 +47,14 @@ def test_a_change_is_blamed_for_a_threshold_only_if_the_baseline_met_it(recorded
     )
 
 
+@pytest.mark.parametrize(("ttft", "is_explained"), [(90.0, False), (110.0, True)])
+def test_a_doubt_is_explained_only_if_the_number_got_worse(ttft, is_explained):
+    restless = [run(timed(ttft_ms=level, server_queue_ms=10.0)) for level in (60.0, 100.0, 160.0)]
+    result = gated(run(timed(ttft_ms=ttft, server_queue_ms=20.0)), *restless)
+    assert result.verdict == "inconclusive"
+    assert ("in the queue" in terminal.summary_text(result)) == is_explained
+
+
 def test_a_figure_that_was_only_observed_is_no_change_to_the_setup():
     before = run(timed(decode_tps=rounds(100)), identity={"boot.kv_tokens": "100000"})
     now = run(timed(decode_tps=rounds(50)), identity={"boot.kv_tokens": "100016"})

@@ -40,8 +40,8 @@ def page_of(tmp_path, monkeypatch):
 
 
 def test_25_regressions_show_the_count_the_worst_the_cause_and_the_command(page_of):
-    now = run(*speeds(25), identity={"server.max-num-batched-tokens": "8"})
-    before = run(*speeds(0), identity={"server.max-num-batched-tokens": "512"})
+    now = run(*speeds(25), identity={"server.max-num-batched-tokens": "8", "boot.kv_tokens": "230000"})
+    before = run(*speeds(0), identity={"server.max-num-batched-tokens": "512", "boot.kv_tokens": "200000"})
     commands = Recording("", "", accept=f"vllmbench accept {RUN_ID}")
     with opened(page_of(gated(now, *[before] * 5, commands=commands)), **PHONE) as page:
         for words in (
