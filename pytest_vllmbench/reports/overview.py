@@ -229,10 +229,9 @@ def _timing(result: PresetResult, ruling: Ruling) -> str:
     if not (ruling.comparison and ruling.check is Check.METRIC):
         return ""
     has_improved = (ruling.comparison.change < 0) == catalog.lower_is_better(ruling.metric)
-    if ruling.status is Status.UNSURE and catalog.is_timing(ruling.metric) and has_improved:
-        return ""
+    took_longer = catalog.is_timing(ruling.metric) and not (ruling.status is Status.UNSURE and has_improved)
     note = ruling.comparison.note
-    went = time_went(result, ruling, with_steps=not note) if catalog.is_timing(ruling.metric) else ""
+    went = time_went(result, ruling, with_steps=not note) if took_longer else ""
     said = "; ".join(filter(None, [went, note]))
     return f"In {short(ruling.key)}: {said}." if said else ""
 
