@@ -174,7 +174,8 @@ def test_a_slight_fault_of_a_large_batch_shows_at_a_gpus_noise(audited, rows, fa
     audit = QUICK | {"batch": rows, "paths": ["alone", "short", "batch", "depth", "cache"]}
     audited.preset(script=BFLOAT16, quality={"audit": audit})
     result = audited.run(**fault)
-    words = words.format(worst=audit_of(audited).paths["batch"][-1].worst_row.number)
+    rows_of_tries = [found.worst_row for found in audit_of(audited).paths["batch"]]
+    words = words.format(worst=max(rows_of_tries, key=lambda row: row.kl).number)
     assert (audited.latest.verdict, wrong_paths(audited), words in said(result)) == (
         "fast-but-invalid",
         ["batch"],
