@@ -25,6 +25,7 @@ from standins import engines
 
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.servers import container, observed, process, reservation
+from pytest_vllmbench.servers.connection import Connection
 from pytest_vllmbench.servers.deployment import Deployment
 from pytest_vllmbench.servers.environment import ensure_environment
 from pytest_vllmbench.servers.resources import Site
@@ -95,6 +96,7 @@ def identity(trial: Trial, keys: dict[str, Any]) -> None:
 
     steps = [(reservation, "ensure_environment"), (process, "survey_launcher"), (process, "source_identity")]
     steps += [(process, "Installation"), (container, "Installation"), (observed, "of_launched")]
+    steps += [(Connection, "boot_log")]
     for module, name in steps:
         setattr(module, name, timed(getattr(module, name)))
     trial.write(CPU | keys)

@@ -26,6 +26,7 @@ from .survey import Survey
 from .watchdog import LOG_LIMIT
 
 LOG_READ_LIMIT = 8 * MIB  # of each end of the log
+LOG_LAG_LIMIT = 1.5  # seconds; a server that hides its last line costs this on each boot
 UNREACHABLE_LIMIT = 15.0
 _UNREACHABLE = (
     "the server's log says that it serves, and {url} does not reach it. If it ignores the port that we give it, "
@@ -129,6 +130,15 @@ class Connection:
             time.sleep(0.15)
             if size == (size := len(self.read_log())) and (size or not expect_text):
                 break
+
+    def boot_log(self) -> str:
+        """Gives the log once it holds the whole boot, which can be after the server's first answer."""
+        deadline = time.monotonic() + (LOG_LAG_LIMIT if self.engine == "vllm" else 0)
+        log = self.read_log()
+        while bootlog.SERVING not in log and time.monotonic() < deadline:
+            time.sleep(0.02)
+            log = self.read_log()
+        return log
 
     def traceback(self) -> str:
         self._await_log(False)

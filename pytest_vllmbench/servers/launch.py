@@ -33,7 +33,8 @@ def launch(preset: Preset, resources: Resources, machine_gpus: int | None) -> St
         if launched.pid:
             sampler.follow(launched.pid)
         connection.wait_until_ready(say)
-    facts = {"boot_s": time.monotonic() - began, **bootlog.facts(connection.read_log())}
+    facts = {"boot_s": time.monotonic() - began}
+    facts |= bootlog.facts(connection.boot_log())
     say(f"ready after {facts['boot_s']:.0f} s")
     origin = launched.identity() | observed.of_launched(preset, head, connection)
     installation = head.installation

@@ -75,12 +75,13 @@ def of_launched(preset: Preset, launched: Owned, connection: Connection) -> Iden
         survey = launched.survey(serving.process.argv if serving else None, env or {})
     installation.require_patched(survey)
     is_checkout = "source.commit" in launched.identity()
+    log = connection.read_log()
     parts = {
         Part.PACKAGES: survey_identity(survey, is_checkout) if survey else None,
         Part.COMMAND: command,
         Part.VARIABLES: live_variables(preset, env, launched.env) if env else None,
         Part.FILES: installation.files,
-        Part.LOG: log_identity(connection.read_log()),
+        Part.LOG: log_identity(log) if log else None,
     }
     return _joined(parts, connection.engine)
 

@@ -204,7 +204,8 @@ async def serve(script, flags, name, boot):
     print("INFO Model loading took 0.25 GiB memory and 1.5 seconds", file=sys.stderr)
     if script.compile_s:
         print(f"INFO torch.compile took {script.compile_s} s in total", file=sys.stderr)
-    print(f"INFO GPU KV cache size: {script.kv_tokens:,} tokens", file=sys.stderr, flush=True)
+    print(f"INFO GPU KV cache size: {script.kv_tokens:,} tokens", file=sys.stderr)
+    print("INFO:     Application startup complete.", file=sys.stderr, flush=True)
     await server.serve_forever()
 
 

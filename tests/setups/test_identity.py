@@ -91,6 +91,25 @@ def test_a_launcher_is_known_by_its_content_and_by_what_it_starts(lab):
     assert "s3cr3t" not in json.dumps(lab.latest.identity)
 
 
+def through_a_shell(redirection):
+    return {"command": ["sh", "-c", f'bin/vllm serve "$@" {redirection}', "sh"]}
+
+
+def test_a_log_that_comes_after_the_first_answer_is_awaited(project):
+    late = "2>&1 | (until grep -qs path journal.jsonl; do sleep 0.02; done; sleep 0.3; cat)"
+    project.preset(launch=through_a_shell(late), script={"log": logging("a=1", "FLASH_ATTN")})
+    assert project.run("-k", "speed").ret == 0
+    identity = project.latest.identity
+    assert (identity.get("boot.kv_tokens"), identity.get("backend.attention")) == ("23296", "FLASH_ATTN")
+
+
+def test_a_log_that_never_comes_is_said_to_be_unseen(project):
+    project.preset(launch=through_a_shell("> /dev/null 2>&1"))
+    project.record("-k", "speed")
+    assert project.run("-k", "speed").ret == 0
+    assert project.latest.unseen == ["the server's logged config, which could not be seen"]
+
+
 def test_an_attached_server_keeps_its_own_switches_and_says_what_was_not_seen(lab, serve):
     own = {"GENESIS_ENABLE_P67": "1", "CCL_ATL_TRANSPORT": "ofi", "LAB_FUSION": "on", "OLDPWD": "/a"}
     lab.preset(launch={"url": serve(env=own, exact=True)}, env=None)
