@@ -22,7 +22,8 @@ from audit_trials import DRAFTED, LARGE, Trial
 from pytest_vllmbench.presets.changes import with_settings
 from pytest_vllmbench.presets.library import Library
 from pytest_vllmbench.servers.environment import ensure_environment
-from pytest_vllmbench.servers.process import LAUNCH_ENV, LOOPBACK, free_port
+from pytest_vllmbench.servers.ports import LOOPBACK, free_port
+from pytest_vllmbench.servers.process import LAUNCH_ENV
 
 KEY = "a-key-for-this-trial"
 OTHER_MODEL = {

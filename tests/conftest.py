@@ -17,7 +17,7 @@ from pytest_vllmbench.bench.notebook import Notebook
 from pytest_vllmbench.cli import main
 from pytest_vllmbench.presets.flags import merge, to_argv
 from pytest_vllmbench.servers.deployment import Deployment
-from pytest_vllmbench.servers.process import free_port
+from pytest_vllmbench.servers.ports import claim_port
 from pytest_vllmbench.servers.resources import Site
 
 
@@ -75,6 +75,12 @@ def cleanup():
 
 
 @pytest.fixture
+def free_port(cleanup):
+    """Gives a port that no other test gets while this one runs."""
+    return lambda: claim_port(cleanup)
+
+
+@pytest.fixture
 def background(cleanup):
     """Starts a process that ends with the test."""
 
@@ -87,7 +93,7 @@ def background(cleanup):
 
 
 @pytest.fixture
-def serve(tmp_path, background):
+def serve(tmp_path, background, free_port):
     """Starts a scripted server as someone else would, and gives its URL."""
 
     def start(flags=None, env=None, command="vllm", **script):
@@ -172,7 +178,7 @@ def use_engine(started_engines, monkeypatch, cleanup):
 
 
 @pytest.fixture
-def sshd(tmp_path, background):
+def sshd(tmp_path, background, free_port):
     """A real sshd on loopback. Gives the arguments with which ssh reaches it."""
     folder, port = tmp_path / "ssh", free_port()
     folder.mkdir()

@@ -11,7 +11,7 @@ from ..presets.schema import Host, Preset
 from ..records.identity import Identity
 from .connection import Launched, Owned
 from .node import Node
-from .process import free_port
+from .ports import claim_port
 from .resources import Resources, Site
 
 
@@ -81,7 +81,7 @@ class Cluster:
             seen_as = node.begin("reserve", preset, resources.site.root)["head"]
             self.flags.setdefault("master-addr", preset.server.get("master-addr", seen_as))
         if self._nodes:
-            self.flags["master-port"] = preset.server.get("master-port") or free_port()
+            self.flags["master-port"] = preset.server.get("master-port") or claim_port(resources.cleanup)
             self.flags["nnodes"] = preset.node_count
 
     @property

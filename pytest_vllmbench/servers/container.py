@@ -26,7 +26,7 @@ from .container_survey import survey_container, survey_image
 from .installation import Installation, wanted_by
 from .mounts import Mounts
 from .overlay import Overlay, overlay_of
-from .process import free_port
+from .ports import claim_port, free_port
 from .resources import Resources, Site
 from .survey import Survey
 from .watchdog import Watchdog
@@ -148,7 +148,8 @@ class ServerContainer:
     """A container that we started."""
 
     def __init__(self, preset: Preset, gpus: Sequence[Gpu], resources: Resources, watchdog: Watchdog) -> None:
-        self._image, self._client, self.port = preset.launch.image or "", connect(), free_port()
+        self._image, self._client = preset.launch.image or "", connect()
+        self.port = claim_port(resources.cleanup)
         self._program = preset.program
         site, say = resources.site, resources.say
         for leftover in remove_containers(ownership.abandoned, 0):

@@ -9,7 +9,8 @@ from ..host import devices, visibility
 from ..host.gpu import Gpu
 from ..presets.schema import Preset
 from .mounts import Mounts
-from .process import LAUNCH_ENV, LOOPBACK
+from .ports import LOOPBACK
+from .process import LAUNCH_ENV
 
 _INTEL_LINKS = "/dev/dri/by-path"  # oneCCL finds the cards by these, and a device brings no links
 _NVIDIA_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # the last two are WSL's and a Jetson's

@@ -24,7 +24,8 @@ from .identity import hub_folder
 from .mounts import Mounts, hub_cache
 from .node import Node
 from .patch_check import check_patches
-from .process import find_program, free_port
+from .ports import free_port
+from .process import find_program
 from .resources import Resources, Site
 
 LEAST_DISK_GB = 2

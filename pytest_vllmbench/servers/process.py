@@ -3,13 +3,10 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from ..errors import ServerError
 from ..presets.patches import read_patches
@@ -20,33 +17,14 @@ from .checkout import source_identity
 from .compile_cache import ROOT
 from .installation import Installation, survey_identity, survey_launcher
 from .overlay import overlay_of
+from .ports import LOOPBACK, claim_port, listeners
 from .probe import interpreter
 from .resources import Resources
 from .survey import Survey, survey_here
 from .watchdog import Watchdog
 
-LOOPBACK = "127.0.0.1"
 DATE_PIN = ("VLLM_SYSTEM_START_DATE", "2026-01-01")  # gpt-oss would have today's date in each prompt
 LAUNCH_ENV = dict([DATE_PIN], VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", PYTHONUNBUFFERED="1")
-
-
-def free_port() -> int:
-    """Bound without SO_REUSEPORT, so a port that an old vLLM would share does not count as free."""
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
-
-
-def listeners(port: int) -> set[int]:
-    """The local processes that listen on a port, as far as we may see them."""
-    with suppress(psutil.Error):
-        found = psutil.net_connections("tcp")
-        return {
-            c.pid
-            for c in found
-            if c.pid and c.status == psutil.CONN_LISTEN and c.laddr and c.laddr.port == port
-        }
-    return set()
 
 
 def find_program(preset: Preset, env: Mapping[str, str], folder: Path) -> str:
@@ -68,7 +46,7 @@ class ServerProcess:
     def __init__(
         self, preset: Preset, env: Mapping[str, str], resources: Resources, watchdog: Watchdog
     ) -> None:
-        self.port, self._mark = free_port(), watchdog.mark
+        self.port, self._mark = claim_port(resources.cleanup), watchdog.mark
         self.env = {
             name: value.replace("{port}", str(self.port)) for name, value in (LAUNCH_ENV | dict(env)).items()
         }

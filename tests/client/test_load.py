@@ -16,7 +16,6 @@ from pytest_vllmbench.client.control import Control, retry_wait
 from pytest_vllmbench.client.load import send_batch
 from pytest_vllmbench.client.processes import send_spread
 from pytest_vllmbench.records.raw import Endpoint, Prompt, Request
-from pytest_vllmbench.servers.process import free_port
 from pytest_vllmbench.workloads.formulas import most_at_once
 
 
@@ -103,7 +102,7 @@ def test_a_request_that_never_ends_fails_and_the_rest_are_not_sent(serve, script
     assert second.error.startswith("not sent")
 
 
-def test_a_closed_port_and_a_refusal_are_failed_requests(serve):
+def test_a_closed_port_and_a_refusal_are_failed_requests(serve, free_port):
     assert (
         "cannot connect"
         in send_batch(Endpoint(f"http://127.0.0.1:{free_port()}"), [request()], 1).replies[0].error
@@ -151,7 +150,7 @@ def test_https_a_path_prefix_headers_body_fields_and_a_key(serve, attach, tmp_pa
     )
 
 
-def test_proxy_variables_do_not_touch_loopback(bench, monkeypatch):
+def test_proxy_variables_do_not_touch_loopback(bench, monkeypatch, free_port):
     for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
     for name in ("NO_PROXY", "no_proxy"):

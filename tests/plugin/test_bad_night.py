@@ -11,11 +11,13 @@ import psutil
 import pytest
 from support import SUITE, USERS_ENV, eventually, said, signal_each, summed_up
 
+from pytest_vllmbench import Preset, ServerError
 from pytest_vllmbench.gate.baseline import read_baseline
 from pytest_vllmbench.host.locks import lease
-from pytest_vllmbench.servers import ownership
-from pytest_vllmbench.servers.process import ServerProcess, free_port
+from pytest_vllmbench.servers import ownership, ports
+from pytest_vllmbench.servers.process import ServerProcess
 from pytest_vllmbench.servers.resources import Resources, Site
+from pytest_vllmbench.servers.watchdog import Watchdog
 
 FAULTS = ["error", "cut", "stall", "short", "die", "hang", "restart", "429"]
 KILLS = ["signal", "signal job", "signal watchdog", "kill server"]
@@ -154,9 +156,6 @@ def test_the_next_run_removes_leftovers_that_are_provably_ours(project, backgrou
 
 
 def test_a_port_that_a_stranger_shares_is_refused(project, cleanup):
-    from pytest_vllmbench import Preset, ServerError
-    from pytest_vllmbench.servers.watchdog import Watchdog
-
     watchdog = Watchdog(project.path / "log", None)
     cleanup.callback(watchdog.finish, 0.1)
     listen = "import socket, time; s = socket.create_server(('127.0.0.1', {port}), reuse_port=True); print(1); time.sleep(60)"
@@ -169,7 +168,24 @@ def test_a_port_that_a_stranger_shares_is_refused(project, cleanup):
     cleanup.enter_context(socket.create_server(("127.0.0.1", server.port), reuse_port=True))
     with pytest.raises(ServerError, match=f"is shared with pid {os.getpid()}"):
         server.check_port()
-    assert server.port not in {free_port() for _ in range(500)}
+    assert server.port not in {ports.free_port() for _ in range(500)}
+
+
+def test_a_port_is_not_given_out_again_while_its_server_is_still_starting(project, monkeypatch):
+    preset = Preset(launch={"command": ["sleep", "60"], "pass_flags": False})
+    first, second, later = (Resources(name, Site(project.path, print), project.path / name) for name in "abc")
+    one, other = ports.free_port(), ports.free_port()
+    offered = iter([one, one, other, one])  # the kernel may offer a port again until something binds it
+    monkeypatch.setattr(ports, "free_port", offered.__next__)
+
+    def start(resources):
+        server = ServerProcess(preset, os.environ, resources, resources.guard(preset))
+        return server.port
+
+    with first.cleanup, second.cleanup:
+        assert (start(first), start(second)) == (one, other)
+    with later.cleanup:
+        assert start(later) == one
 
 
 def test_hooks_run_around_the_server_and_after_runs_on_failure_too(project):

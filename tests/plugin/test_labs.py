@@ -7,7 +7,7 @@ from standins.hosts import A5000, RTX_3090, RYZEN, SPARK, TEGRA, THOR, TWO_B70S,
 from support import said, shared, write_files
 
 from pytest_vllmbench.presets.library import Library
-from pytest_vllmbench.servers.process import listeners
+from pytest_vllmbench.servers.ports import listeners
 
 
 @pytest.fixture

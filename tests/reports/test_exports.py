@@ -19,7 +19,6 @@ from pytest_vllmbench.records.store import Store
 from pytest_vllmbench.records.verdicts import Check, Status
 from pytest_vllmbench.reports import markdown
 from pytest_vllmbench.reports.exports import push
-from pytest_vllmbench.servers.process import free_port
 
 
 def first_speed(run):
@@ -47,7 +46,7 @@ def test_pytest_benchmark_compare_reads_our_export(store, cli):
 
 
 @pytest.fixture
-def gateway(background):
+def gateway(background, free_port):
     port = free_port()
     background(
         program("prometheus-pushgateway"), f"--web.listen-address=127.0.0.1:{port}", "--persistence.file="

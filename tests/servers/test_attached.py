@@ -14,7 +14,7 @@ from standins.hosts import RTX_3090, SPARK, uuid
 from support import eventually, program, said, write_files
 
 from pytest_vllmbench.host.locks import lease
-from pytest_vllmbench.servers.process import free_port, listeners
+from pytest_vllmbench.servers.ports import listeners
 
 FLAGS = {"gpu-memory-utilization": 0.25, "enforce-eager": True}
 DRIFTED = FLAGS | {"gpu-memory-utilization": 0.55}
@@ -82,7 +82,7 @@ def test_preflight_fails_drifted_flags_also_under_the_hosts_own_name(project, se
     assert (status, bool(MISMATCH.search(output))) == (1, True)
 
 
-def test_a_server_behind_a_published_port_is_found_by_the_engine(project, use_engine):
+def test_a_server_behind_a_published_port_is_found_by_the_engine(project, use_engine, free_port):
     engine, port, launch = use_engine("podman"), free_port(), boxed_launch(project)
     command = [
         *launch["entrypoint"],
@@ -123,7 +123,7 @@ def test_over_ssh_its_flags_are_read_and_its_gpu_is_locked_and_sensed(
     assert MISMATCH.search(said(project.run("--vllmbench-set=server.gpu-memory-utilization=0.55")))
 
 
-def test_where_ssh_does_not_answer_the_run_says_what_it_did_not_see(project, serve):
+def test_where_ssh_does_not_answer_the_run_says_what_it_did_not_see(project, serve, free_port):
     hosts = {"spark": {"ssh": f"-F none -p {free_port()} 127.0.0.1"}}
     write_files(project.path, {"suites/presets/hosts.yaml": yaml.safe_dump(hosts)})
     project.preset(launch={"url": serve(command="far", exact=True)}, host="spark")

@@ -11,7 +11,6 @@ from pytest_vllmbench.errors import ServerError
 from pytest_vllmbench.progress import Heartbeat
 from pytest_vllmbench.redact import scrub
 from pytest_vllmbench.servers import bootlog, connection
-from pytest_vllmbench.servers.process import free_port
 from pytest_vllmbench.servers.watchdog import copy_log
 
 
@@ -122,7 +121,7 @@ def test_the_stages_of_a_real_boot():
     ]
 
 
-def test_progress_names_the_stage_and_not_the_last_line(tmp_path, monkeypatch):
+def test_progress_names_the_stage_and_not_the_last_line(tmp_path, monkeypatch, free_port):
     monkeypatch.setattr(connection, "Heartbeat", partial(Heartbeat, interval=0))
     (tmp_path / "log").write_text("Starting to load model m...\nNo CUDA runtime is found\n")
     endings = iter([None, "exited"])

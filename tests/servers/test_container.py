@@ -20,7 +20,6 @@ from pytest_vllmbench.servers.container_engine import connect
 from pytest_vllmbench.servers.container_spec import create_options
 from pytest_vllmbench.servers.deployment import Deployment
 from pytest_vllmbench.servers.mounts import Mounts
-from pytest_vllmbench.servers.process import free_port
 from pytest_vllmbench.servers.resources import Site
 
 
@@ -168,7 +167,9 @@ def test_a_container_that_cannot_start_fails_preflight_too(project, use_engine, 
     assert message in said(project.run("-k", "speed"))
 
 
-def test_a_moving_tag_is_pulled_again_and_a_failed_pull_never_tests_the_old_image(project, use_engine):
+def test_a_moving_tag_is_pulled_again_and_a_failed_pull_never_tests_the_old_image(
+    project, use_engine, free_port
+):
     engine, image = use_engine("docker"), f"127.0.0.1:{free_port()}/vllm:nightly"
     engine.images.get(IMAGE).tag(image)
     project.preset(launch=boxed_launch(project) | {"image": image}, hardware={"gpus": 0})

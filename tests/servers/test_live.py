@@ -10,7 +10,7 @@ from pytest_vllmbench import ServerError
 from pytest_vllmbench.presets.schema import Launch
 from pytest_vllmbench.servers.checkout import source_identity
 from pytest_vllmbench.servers.environment import ensure_environment
-from pytest_vllmbench.servers.process import listeners
+from pytest_vllmbench.servers.ports import listeners
 from pytest_vllmbench.servers.uv import pip_sources
 
 FLAGS = {"gpu-memory-utilization": 0.25, "max-model-len": 2048, "enforce-eager": True}

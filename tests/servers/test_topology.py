@@ -12,7 +12,6 @@ from support import SPECULATION, eventually, journal_entries, said, summed_up
 
 from pytest_vllmbench.client.scrape import Scrape
 from pytest_vllmbench.records.raw import Reply, cache_hits
-from pytest_vllmbench.servers.process import free_port
 
 TIMED = ("-k", "realistic or throughput")
 COLD_AND_CACHED = """
@@ -25,7 +24,7 @@ def test_cached(vllm_bench):
 
 
 @pytest.fixture
-def routed(project, serve, background):
+def routed(project, serve, background, free_port):
     """Starts a server for each script and a router, points the preset at it, and gives the servers' URLs."""
 
     def start(mode, named=None, scripts=({}, {}), **keys):
@@ -130,7 +129,7 @@ def test_the_handing_over_does_not_hide_the_hits_of_a_prefiller_that_ignores_the
     assert (result.ret, "ignores cache_salt" in said(result)) == (0, True), said(result)
 
 
-def test_a_replica_that_cannot_be_read_is_named(project, serve):
+def test_a_replica_that_cannot_be_read_is_named(project, serve, free_port):
     url, dead = serve(exact=True), f"http://127.0.0.1:{free_port()}/metrics"
     project.preset(launch={"url": url, "metrics_urls": [url, dead]}, env=None)
     result = project.run("-k", "speed")

@@ -10,7 +10,6 @@ from support import eventually, said
 from pytest_vllmbench import ServerError
 from pytest_vllmbench.presets.schema import Launch
 from pytest_vllmbench.servers.environment import ensure_environment
-from pytest_vllmbench.servers.process import free_port
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
@@ -57,7 +56,7 @@ def test_a_rebuilt_wheel_is_a_regression_and_a_deleted_one_does_not_boot(lab):
     assert (result.ret, f"{wheel.name} does not exist" in said(result)) == (1, True)
 
 
-def test_it_works_offline_once_built_and_says_what_may_have_moved(pypi, background, monkeypatch):
+def test_it_works_offline_once_built_and_says_what_may_have_moved(pypi, background, monkeypatch, free_port):
     pypi.add("1.0")
     port = free_port()
     serve = [sys.executable, "-u", "-m", "http.server", port, "-b", "127.0.0.1", "-d", pypi.folder]
