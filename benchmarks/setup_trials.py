@@ -94,11 +94,17 @@ def identity(trial: Trial, keys: dict[str, Any]) -> None:
 
         return call
 
-    steps = [(reservation, "ensure_environment"), (process, "survey_launcher"), (process, "source_identity")]
-    steps += [(process, "Installation"), (container, "Installation"), (observed, "of_launched")]
-    steps += [(Connection, "boot_log")]
-    for module, name in steps:
-        setattr(module, name, timed(getattr(module, name)))
+    steps: list[tuple[object, str]] = [
+        (reservation, "ensure_environment"),
+        (process, "survey_launcher"),
+        (process, "source_identity"),
+        (process, "Installation"),
+        (container, "Installation"),
+        (Connection, "boot_log"),
+        (observed, "of_launched"),
+    ]
+    for owner, name in steps:
+        setattr(owner, name, timed(getattr(owner, name)))
     trial.write(CPU | keys)
     preset = Library(trial.folder / "suites" / "presets").load("trial")
     boots = []
