@@ -1,9 +1,11 @@
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from support import QUIET, SPECULATION, SUITE, said, write_files
 
+from pytest_vllmbench.experiments import trials
 from pytest_vllmbench.experiments.ab import EXIT_CODES
 
 SPEED = ("--", "-k", "speed")
@@ -116,12 +118,13 @@ def test_a_lucky_text_is_no_win(project):
     assert "steps unchanged, acceptance up 22.2% (within the luck of the text)" in result.outlines[-1]
 
 
-def test_a_budget_ends_an_ab_with_what_it_saw(project):
-    project.preset(script={"boot_delay": 1})
-    result = project.cli("ab", "p", "--set=SCRIPT_TPOT=0.001", "--budget=10s", *SPEED)
-    result.stdout.fnmatch_lines(
+def test_a_budget_ends_an_ab_with_what_it_saw(project, cli, monkeypatch):
+    an_hour_a_boot = SimpleNamespace(monotonic=lambda: 3600 * len(project.boots))
+    monkeypatch.setattr(trials, "time", an_hour_a_boot)
+    _, output = cli("ab", "p", "--set=SCRIPT_TPOT=0.001", "--budget=150m", *SPEED)
+    pytest.LineMatcher(output.splitlines()).fnmatch_lines(
         [
-            "inconclusive: the budget of 10 s had no room for more than ? boot(s); so far: decode_tps*95% interval*"
+            "inconclusive: the budget of * had no room for more than 2 boot(s); so far: decode_tps*95% interval*"
         ]
     )
 
