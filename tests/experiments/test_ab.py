@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from support import QUIET, SPECULATION, SUITE, said, write_files
 
+from pytest_vllmbench.cli import main
 from pytest_vllmbench.experiments import trials
 from pytest_vllmbench.experiments.ab import EXIT_CODES
 
@@ -118,13 +119,13 @@ def test_a_lucky_text_is_no_win(project):
     assert "steps unchanged, acceptance up 22.2% (within the luck of the text)" in result.outlines[-1]
 
 
-def test_a_budget_ends_an_ab_with_what_it_saw(project, cli, monkeypatch):
+def test_a_budget_ends_an_ab_with_what_it_saw(project, capsys, monkeypatch):
     an_hour_a_boot = SimpleNamespace(monotonic=lambda: 3600 * len(project.boots))
     monkeypatch.setattr(trials, "time", an_hour_a_boot)
-    _, output = cli("ab", "p", "--set=SCRIPT_TPOT=0.001", "--budget=150m", *SPEED)
-    pytest.LineMatcher(output.splitlines()).fnmatch_lines(
+    main(["ab", "p", "--set=SCRIPT_TPOT=0.001", "--budget=150m", *SPEED])
+    pytest.LineMatcher(capsys.readouterr().out.splitlines()).fnmatch_lines(
         [
-            "inconclusive: the budget of * had no room for more than 2 boot(s); so far: decode_tps*95% interval*"
+            "inconclusive: the budget of 2.5 h had no room for more than 2 boot(s); so far: decode_tps*95% interval*"
         ]
     )
 
